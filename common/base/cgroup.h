@@ -1,0 +1,16 @@
+/* Where cgroups are. A *directory* is in the file system; a *path* starts at cgroup2's root, as in
+ * /proc/PID/cgroup. */
+#pragma once
+
+#include "common/base/buffer.h"
+
+/* Each replaces the buffer's contents. */
+
+/* Where cgroup2 is mounted; -ENOENT if it is not. */
+int cgroup_mount_point(Buffer *out);
+
+/* -EMEDIUMTYPE if the directory is not in cgroup2. */
+int cgroup_path_of_directory(const char *directory, Buffer *out);
+
+/* -ESRCH if there is no such process. */
+int cgroup_path_of_pid(uint32_t pid, Buffer *out);

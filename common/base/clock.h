@@ -1,0 +1,31 @@
+/* Time is nanoseconds everywhere: on CLOCK_MONOTONIC, unless a name says `wall`. */
+#pragma once
+
+#include <stdint.h>
+#include <time.h>
+
+#define NS_PER_US ((uint64_t)1000)
+#define NS_PER_MS (1000 * NS_PER_US)
+#define NS_PER_SEC (1000 * NS_PER_MS)
+#define NS_PER_MIN (60 * NS_PER_SEC)
+#define NS_PER_HOUR (60 * NS_PER_MIN)
+#define NS_PER_DAY (24 * NS_PER_HOUR)
+
+static inline uint64_t clock_read_ns(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * NS_PER_SEC + now.tv_nsec;
+}
+
+static inline uint64_t clock_now_ns(void) {
+    return clock_read_ns(CLOCK_MONOTONIC);
+}
+
+static inline uint64_t clock_wall_ns(void) {
+    return clock_read_ns(CLOCK_REALTIME);
+}
+
+/* Wall time minus monotonic time. It changes only when the clock is stepped or after a suspend. */
+static inline int64_t clock_wall_offset_ns(void) {
+    return (int64_t)(clock_wall_ns() - clock_now_ns());
+}

@@ -1,0 +1,42 @@
+/* An array of fixed-size rows, numbered from 0 in order of arrival, that can find a row by its
+ * key. The key is the row's first `key_size` bytes, so it must have no padding. */
+#pragma once
+
+#include <assert.h>
+
+#include "common/base/memory.h"
+
+typedef struct Table {
+    uint8_t *rows;
+    size_t capacity;
+    uint32_t count;
+    uint32_t row_size;
+    uint32_t key_size;
+    uint32_t indexed; /* rows from here on were appended, and are not in `slots` yet */
+    uint32_t *slots;  /* row number + 1, or 0 */
+    size_t slot_count;
+} Table;
+
+#define TABLE_OF(Row) ((Table){.row_size = sizeof(Row), .key_size = sizeof(Row)})
+/* A table whose key is all that comes before the member `first_value`. */
+#define TABLE_KEYED(Row, first_value)                                                              \
+    ((Table){.row_size = sizeof(Row), .key_size = offsetof(Row, first_value)})
+
+/* Frees the rows. The table can be used again. */
+void table_done(Table *t);
+
+/* Finds the row with this row's key (0), or adds a copy of the row (1). */
+int table_intern(Table *t, const void *row, uint32_t *ret);
+
+/* Adds a row without looking for it, which costs no hashing until the next table_intern. */
+int table_append(Table *t, const void *row);
+
+/* Valid until the next row is added. */
+static inline void *table_row(const Table *t, uint32_t id) {
+    assert(id < t->count);
+    return t->rows + (size_t)id * t->row_size;
+}
+
+static inline size_t table_bytes(const Table *t) {
+    return (size_t)t->count * t->row_size + t->slot_count * sizeof(*t->slots);
+}

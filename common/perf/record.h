@@ -1,0 +1,77 @@
+/* perf records as the stages use them, from a ring or from a file. Pointers are into the record's
+ * own bytes, which must be 8-byte aligned. */
+#pragma once
+
+#include <linux/perf_event.h>
+
+#include "common/base/memory.h"
+
+#define PERF_BUILD_ID_MAX 20
+
+typedef struct PerfSample {
+    uint64_t ip;
+    uint64_t period; /* the attribute's, where the sample has none */
+    uint64_t cgroup_id;
+    const uint64_t *callchain; /* with its context markers */
+    uint64_t callchain_count;
+    const uint8_t *raw;
+    uint64_t raw_size;
+    uint64_t regs_abi;  /* PERF_SAMPLE_REGS_ABI_*, of the user registers */
+    uint64_t regs_mask; /* which ones `regs` holds, in perf's numbering */
+    const uint64_t *regs;
+    const uint8_t *stack;
+    uint64_t stack_size;     /* the bytes that are valid */
+    uint64_t stack_capacity; /* the bytes that were asked for */
+} PerfSample;
+
+/* MMAP and MMAP2. What a record lacks is zero. */
+typedef struct PerfMmap {
+    uint64_t start, size, offset;
+    uint32_t major, minor;
+    uint64_t inode, inode_generation;
+    uint32_t prot, flags;
+    uint8_t build_id_size;
+    uint8_t build_id[PERF_BUILD_ID_MAX];
+    const char *path;
+} PerfMmap;
+
+typedef struct PerfRecord {
+    uint32_t type;
+    uint16_t misc;
+    uint32_t pid, tid; /* whom it is about: in a FORK, the child */
+    uint32_t cpu;      /* UINT32_MAX where the record has none */
+    uint64_t time_ns;
+    uint64_t id;
+    union {
+        PerfSample sample;
+        PerfMmap mmap;
+        struct {
+            const char *name;
+        } comm;
+        struct {
+            uint32_t parent_pid, parent_tid;
+        } task; /* FORK, EXIT */
+        struct {
+            uint64_t count;
+        } lost; /* LOST, LOST_SAMPLES */
+        struct {
+            uint64_t id;
+            const char *path;
+        } cgroup;
+        struct {
+            uint64_t address;
+            uint32_t size;
+            uint16_t type, flags;
+            const char *name;
+        } ksymbol;
+        struct {
+            uint32_t other_pid, other_tid;
+        } context_switch; /* SWITCH_CPU_WIDE */
+    };
+} PerfRecord;
+
+/* Decodes one whole record, header included, of an event with this attribute. A type that is not
+ * in the union gets the members before it. -EBADMSG if a field runs past the end. Allocates
+ * nothing. */
+int perf_record_decode(const struct perf_event_attr *attr, const void *data, size_t size,
+                       PerfRecord *ret);

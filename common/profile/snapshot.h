@@ -1,0 +1,50 @@
+/* Writes and reads NAME.perfd.zst. docs/snapshot-format.md specifies the bytes. */
+#pragma once
+
+#include "common/base/log.h"
+#include "common/profile/batch.h"
+
+#define SNAPSHOT_SUFFIX ".perfd.zst"
+
+/* Writes a whole snapshot to a stream, on the calling thread. */
+typedef struct SnapshotWriter SnapshotWriter;
+
+/* Writes the header. The stream stays the caller's. */
+int snapshot_writer_new(FILE *stream, const Origin *origin, SnapshotWriter **ret);
+void snapshot_writer_free(SnapshotWriter *w);
+DEFINE_AUTO(SnapshotWriter, snapshot_writer_free)
+
+/* Appends the batch, and the rows that the profile gained since the last call. A profile of
+ * another generation starts a new segment. */
+int snapshot_writer_add(SnapshotWriter *w, const Profile *profile, const Batch *batch);
+
+typedef struct SnapshotReader SnapshotReader;
+
+/* What is known of a chunk without decompressing it. Times are wall-clock. */
+typedef struct ChunkInfo {
+    uint64_t number;                      /* from 0 in its file */
+    uint64_t start_wall_ns, end_wall_ns;  /* the span in which sampling ran */
+    uint64_t first_wall_ns, last_wall_ns; /* its samples lie within, ends included */
+    uint64_t sample_count;
+    uint64_t offset, size; /* in the file */
+} ChunkInfo;
+
+/* Reads the header. The descriptor, of a regular file, stays the caller's. -EBADMSG: not a
+ * snapshot. -EPROTONOSUPPORT: a later format. -ENODATA: cut within its header. */
+int snapshot_reader_new(int fd, SnapshotReader **ret, Problem *problem);
+void snapshot_reader_free(SnapshotReader *r);
+DEFINE_AUTO(SnapshotReader, snapshot_reader_free)
+
+const Origin *snapshot_reader_origin(const SnapshotReader *r);
+
+/* 32 hex digits, chosen at random when the file was created: copies share them. */
+const char *snapshot_reader_id(const SnapshotReader *r);
+
+/* Moves to the next chunk (1), or finds the end (0). -ENODATA: the file is cut here. -EBADMSG: it
+ * is damaged here. In both cases the earlier chunks stand. */
+int snapshot_reader_next(SnapshotReader *r, ChunkInfo *ret, Problem *problem);
+
+/* Decodes the current chunk's samples, and only now the rows of the segment's chunks so far. Every
+ * ID has been checked. The results are the reader's, and last until its next call. */
+int snapshot_reader_load(SnapshotReader *r, const Profile **ret_profile, const Batch **ret_batch,
+                         Problem *problem);

@@ -1,0 +1,44 @@
+/* Owns the event loop, and wires the stages to each other. */
+#pragma once
+
+#include "daemon/config.h"
+#include "daemon/source/live.h"
+#include "daemon/store/store.h"
+#include "daemon/unwind/unwinder.h"
+
+typedef struct Captures Captures;
+typedef struct Control Control;
+
+typedef struct ManagerOptions {
+    ConfigSource config;
+    const char *socket_path;
+    const char *state_directory;
+} ManagerOptions;
+
+typedef struct Manager {
+    ManagerOptions options;
+    Config config;
+    Origin origin;
+    char *state_directory; /* absolute */
+    uint64_t started_ns;
+    uint64_t period_ns; /* of the always-on event: longer than configured under overload */
+
+    sd_event *loop;
+    Live *live;
+    LiveStream *sampling;
+    Tracker *tracker;
+    Indexer *indexer;
+    Unwinder *unwinder;
+    UnwindStream *history;
+    Store *store;
+    Captures *captures;
+    Control *control;
+} Manager;
+
+/* Runs until SIGTERM or SIGINT. Logs its own errors. */
+int manager_run(const ManagerOptions *options);
+
+/* Puts all that has been sampled on disk, and maybe starts a new file. `done` is called once, from
+ * the event loop, unless manager_cancel_flush is called with its userdata first. */
+int manager_flush(Manager *m, bool rotate, StoreDone *done, void *userdata);
+void manager_cancel_flush(Manager *m, void *userdata);

@@ -1,0 +1,63 @@
+/* The live source: per-CPU perf rings, merged by time. */
+#pragma once
+
+#include <sched.h>
+#include <systemd/sd-event.h>
+
+#include "common/base/log.h"
+#include "daemon/source/source.h"
+
+typedef struct Live Live;
+
+/* One sampled event, open on every CPU. */
+typedef struct LiveStream LiveStream;
+
+typedef struct LiveSettings {
+    const char *cgroup_directory; /* NULL for the whole machine */
+    const cpu_set_t *excluded_cpus;
+    void *userdata;
+    /* Mapping, process, cgroup and kernel symbol records, and LOST where some of those were. */
+    void (*record)(void *userdata, const PerfRecord *record);
+    /* Everything up to this time has been delivered. */
+    void (*drained)(void *userdata, uint64_t time_ns);
+} LiveSettings;
+
+typedef struct StreamSettings {
+    uint32_t type; /* of perf_event_attr, as is `config` */
+    uint64_t config;
+    uint64_t period;       /* events per sample, which for a clock are nanoseconds; or */
+    uint32_t frequency_hz; /* samples per second */
+    uint32_t stack_bytes;  /* of user stack to copy; 0 for none */
+    bool kernel_frames;
+    const EventType *event;
+    SourceSink sink; /* its records are the stream's own: LOST, THROTTLE, SWITCH */
+} StreamSettings;
+
+/* `problem` says which setting or capability is missing when the kernel refuses. */
+int live_new(sd_event *loop, const LiveSettings *settings, Live **ret, Problem *problem);
+void live_free(Live *l);
+
+int live_stream_open(Live *l, const StreamSettings *settings, LiveStream **ret, Problem *problem);
+
+/* Stops the event; what it has sampled is still delivered by the next drain. */
+void live_stream_stop(LiveStream *s);
+
+/* Drops what has not been drained. Not from within a sink. */
+void live_stream_close(LiveStream *s);
+
+/* Changes the rate of a stream that has a period. Each sample carries its true weight. */
+int live_stream_set_period(LiveStream *s, uint64_t period);
+
+/* Delivers all that happened up to now, and returns that time. Not from within a sink. */
+uint64_t live_drain(Live *l);
+
+/* Follows CPUs that came online or were newly excluded. */
+void live_update_cpus(Live *l, const cpu_set_t *excluded_cpus);
+
+typedef struct LiveStats {
+    unsigned cpus;       /* that are sampled */
+    uint64_t ring_bytes; /* of kernel memory */
+    uint64_t wakeups;
+} LiveStats;
+
+LiveStats live_stats(const Live *l);

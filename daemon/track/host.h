@@ -1,0 +1,72 @@
+/* All that the stages ask about the machine that the samples came from: this one, or what a
+ * recording says. Calls may block, so they run on job threads, several at once. */
+#pragma once
+
+#include "common/base/buffer.h"
+#include "common/perf/record.h"
+
+typedef struct Host Host;
+
+/* A file as a process mapped it. */
+typedef struct MappedFile {
+    uint32_t pid, parent_pid;
+    PerfMmap mmap;
+} MappedFile;
+
+/* Changes whenever a file's contents may have. */
+typedef struct FileStamp {
+    uint64_t device, inode, size, modified_wall_ns, changed_wall_ns;
+} FileStamp;
+
+typedef struct OpenedFile {
+    int fd;      /* -1 if the stamp is the one that the caller knew */
+    int root_fd; /* the directory in which its path is meant, or -1 */
+    FileStamp stamp;
+    char build_id[2 * PERF_BUILD_ID_MAX + 1]; /* if not "", use the file only if it has this one */
+} OpenedFile;
+
+/* What records do not say about a process. Strings are bytes, cut to fit. */
+typedef struct ProcessFacts {
+    uint32_t parent_pid, uid;
+    uint32_t inner_pid; /* in its own PID namespace */
+    bool is_kernel_thread;
+    char name[64];
+    char executable[512];
+    char script[256];
+    char command_line[1024];
+} ProcessFacts;
+
+typedef void HostMappingFound(void *userdata, const PerfMmap *mmap);
+typedef void HostTaskFound(void *userdata, uint32_t id, const char *name);
+
+/* A host leaves NULL what it cannot answer. */
+struct Host {
+    /* The processes are running now, so questions about them are urgent. */
+    bool is_live;
+
+    /* Opens the very file that was mapped, unless it still has the stamp `known` (may be NULL). */
+    int (*open_file)(Host *h, const MappedFile *file, const FileStamp *known, OpenedFile *ret);
+
+    /* Names an offset of a file from the host's own tables, where no index does. `name` lasts as
+     * long as the host. Called on the event loop. */
+    bool (*find_function)(Host *h, const char *path, uint64_t offset, uint64_t *ret_start,
+                          const char **ret_name);
+
+    /* The build ID, in hex, that the host knows for a path or for "[kernel.kallsyms]", or NULL.
+     * It lasts as long as the host. Called on the event loop. */
+    const char *(*find_build_id)(Host *h, const char *path);
+
+    /* Opens the kernel's symbols, as text in the form of /proc/kallsyms. */
+    int (*open_kernel_symbols)(Host *h);
+
+    /* Opens a process's /tmp/perf-PID.map. */
+    int (*open_jit_map)(Host *h, uint32_t pid);
+
+    int (*list_processes)(Host *h, HostTaskFound *found, void *userdata);
+    int (*read_facts)(Host *h, uint32_t pid, ProcessFacts *ret);
+    int (*read_threads)(Host *h, uint32_t pid, HostTaskFound *found, void *userdata);
+    int (*read_mappings)(Host *h, uint32_t pid, HostMappingFound *found, void *userdata);
+
+    /* The path of the cgroup with this ID, in which `tid` ran. */
+    int (*read_cgroup)(Host *h, uint64_t id, uint32_t tid, Buffer *out);
+};

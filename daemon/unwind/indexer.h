@@ -1,0 +1,44 @@
+/* Gets a binary's index, from the cache on disk or from a fresh worker, off the event loop. */
+#pragma once
+
+#include <systemd/sd-event.h>
+
+#include "common/base/log.h"
+#include "daemon/unwind/index.h"
+
+typedef struct Indexer Indexer;
+typedef struct IndexRequest IndexRequest;
+
+typedef struct IndexerSettings {
+    const char *cache_directory; /* created if missing; NULL keeps indexes in memory only */
+    uint64_t cache_bytes;
+    uint64_t worker_memory_bytes;
+    uint64_t worker_time_ns;
+    const char *debug_root; /* debug files are also sought below it: "/", or --symfs */
+} IndexerSettings;
+
+int indexer_new(sd_event *loop, const IndexerSettings *settings, Indexer **ret);
+
+/* Cancels the open requests. */
+void indexer_free(Indexer *x);
+
+/* On the event loop, once, and never from within indexer_submit. The callee owns a reference to
+ * `index`, which is NULL on failure; `problem` then says why. */
+typedef void IndexerDone(void *userdata, Index *index, const char *problem);
+
+/* Takes both descriptors, even on failure, and closes them as soon as it can. `root_fd` is the root
+ * directory in which `path` names the binary, for its debug files, or -1. `*ret` lasts until
+ * `done` is called. -ENOBUFS if too many requests are open. */
+int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, IndexerDone *done,
+                   void *userdata, IndexRequest **ret);
+
+/* Samples are waiting for this one. */
+void indexer_hurry(Indexer *x, IndexRequest *request);
+
+typedef struct IndexerStats {
+    uint64_t built, cached, failed; /* requests so far, by outcome */
+    uint64_t pending;
+    uint64_t cache_bytes;
+} IndexerStats;
+
+IndexerStats indexer_stats(const Indexer *x);

@@ -1,0 +1,46 @@
+/* The compact unwind rule, and one step by it. */
+#pragma once
+
+#include "daemon/source/source.h"
+
+typedef enum RuleKind {
+    RULE_NONE,      /* no unwind information covers the address */
+    RULE_OUTERMOST, /* a thread's first function: it has no caller */
+    RULE_PLAIN,     /* CFA = register + cfa_offset */
+    RULE_INDIRECT,  /* CFA = *(register + cfa_offset) + cfa_addend, as after realigning the stack */
+    RULE_PLT,       /* as plain, and one word more from byte `cfa_addend` of each 16 on */
+    RULE_SIGNAL,    /* a signal trampoline: the kernel saved all registers at sp + cfa_offset */
+    RULE_HARD,      /* anything else: ask libunwind */
+} RuleKind;
+
+/* Where the caller's value of a register is. */
+typedef enum SavedHow {
+    SAVED_SAME,        /* still in its register */
+    SAVED_AT_CFA,      /* at CFA + offset */
+    SAVED_AT_FP,       /* at the frame pointer + offset */
+    SAVED_IN_REGISTER, /* in the register numbered `offset` */
+    SAVED_LOST,
+} SavedHow;
+
+typedef struct UnwindRule {
+    uint8_t kind; /* RuleKind */
+    uint8_t cfa_register;
+    uint8_t return_how, fp_how, aux_how; /* SavedHow */
+    uint8_t flags;
+    int16_t cfa_addend;
+    int32_t cfa_offset;
+    int32_t return_offset, fp_offset, aux_offset;
+} UnwindRule;
+
+typedef enum StepResult {
+    STEP_OK,
+    STEP_OUTERMOST,
+    STEP_NO_RULE,
+    STEP_COPY_ENDED, /* it needs bytes that the copy lacks */
+    STEP_HARD,       /* libunwind may manage: a hard rule, or a register that rules do not follow */
+    STEP_BAD,        /* the result cannot be a frame */
+} StepResult;
+
+/* Turns a frame's registers into its caller's; they change only on STEP_OK. The rule comes from an
+ * index, so any of its values may be wrong. Return addresses lose their arm64 signature. */
+StepResult rule_step(const UnwindRule *rule, const StackCopy *stack, Registers *registers);

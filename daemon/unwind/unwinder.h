@@ -1,0 +1,75 @@
+/* The unwind stage: turns raw samples into samples of a profile. A sample whose binary is not
+ * indexed yet waits, so samples can come out later than they went in, and out of order. */
+#pragma once
+
+#include "daemon/track/tracker.h"
+#include "daemon/unwind/indexer.h"
+
+typedef struct Unwinder Unwinder;
+
+/* A destination: the always-on table, or a capture's own. */
+typedef struct UnwindStream UnwindStream;
+
+typedef struct UnwinderSettings {
+    uint32_t frames_max;
+    uint64_t queue_bytes; /* for samples that wait; past it they come out cut */
+    bool join;
+    bool kernel_frames;
+} UnwinderSettings;
+
+typedef struct UnwindSink {
+    Profile *profile; /* may be cleared at any time outside the unwinder, or within `sample` */
+    void *userdata;
+    /* `lineage` has the bits of tracker_follow. */
+    void (*sample)(void *userdata, const Sample *sample, uint64_t lineage);
+    /* There was no memory to name a sample. */
+    void (*lost)(void *userdata);
+    /* Optional: sees each sample whose stack is cut, with its process's mappings. */
+    void (*cut)(void *userdata, const RawSample *sample, const SampleContext *context);
+} UnwindSink;
+
+int unwinder_new(sd_event *loop, Tracker *tracker, Indexer *indexer,
+                 const UnwinderSettings *settings, Unwinder **ret);
+void unwinder_free(Unwinder *u);
+void unwinder_configure(Unwinder *u, const UnwinderSettings *settings);
+
+int unwinder_stream_new(Unwinder *u, const UnwindSink *sink, UnwindStream **ret);
+
+/* Drops its waiting samples. Not from within a sink. */
+void unwinder_stream_free(UnwindStream *s);
+
+void unwinder_add(UnwindStream *s, const RawSample *sample);
+
+/* The tracker's callbacks, which the manager wires. */
+void unwinder_file_opened(Unwinder *u, BinaryFile *file);
+void unwinder_retry(Unwinder *u);
+
+/* Calls `done` from the event loop, never from within this call, once every sample that is waiting
+ * now has come out. After `timeout_ns` the rest come out cut. */
+int unwinder_flush(Unwinder *u, uint64_t timeout_ns, void (*done)(void *userdata), void *userdata);
+
+/* Forgets the flushes that have this userdata. */
+void unwinder_cancel_flush(Unwinder *u, void *userdata);
+
+typedef struct UnwinderStats {
+    uint64_t waiting, waiting_bytes;
+    uint64_t hard_frames; /* sent to libunwind */
+} UnwinderStats;
+
+UnwinderStats unwinder_stats(const Unwinder *u);
+
+/* What came out of one stream. */
+typedef struct BinaryTrouble {
+    char path[256];
+    char problem[128];             /* why it has no index, or "" */
+    uint64_t cut[STACK_END_COUNT]; /* stacks whose outermost frame is in it, by reason */
+    uint64_t nameless;             /* samples whose innermost user frame is in it, with no name */
+} BinaryTrouble;
+
+typedef struct StreamStats {
+    uint64_t ends[STACK_END_COUNT];
+    const BinaryTrouble *binaries; /* in no order; valid until the next sample */
+    size_t binary_count;
+} StreamStats;
+
+StreamStats unwinder_stream_stats(const UnwindStream *s);
