@@ -2,6 +2,7 @@
  * of its values. Works when zeroed, and then selects everything. */
 #pragma once
 
+#include "common/base/cpus.h"
 #include "common/base/log.h"
 #include "common/profile/batch.h"
 
@@ -32,9 +33,41 @@ typedef struct SelectorTerm {
 typedef struct Selector {
     SelectorTerm *terms;
     size_t term_count, term_capacity;
+    uint32_t keys;             /* a bit for each key that has a term */
+    cpu_set_t cpus;            /* of all SELECT_CPU terms */
     struct SelectorMemo *memo; /* verdicts by ID, for one generation of one profile */
 } Selector;
 
+#define SELECTOR_TERMS_MAX 1024
+
 void selector_done(Selector *s);
+
+/* Checks the value's form only, and opens nothing that it names. A list of PIDs, "1,2", becomes
+ * one term for each. */
 int selector_add(Selector *s, SelectorKey key, const char *value, Problem *problem);
+
+static inline bool selector_has(const Selector *s, SelectorKey key) {
+    return s->keys & (1U << key);
+}
+
 bool selector_matches(Selector *s, const Profile *profile, const Sample *sample);
+
+/* The three parts of selector_matches, for callers that ask once for many samples. */
+bool selector_matches_task(Selector *s, const Profile *profile, TaskId task);
+bool selector_matches_stack(Selector *s, const Profile *profile, StackId stack);
+
+static inline bool selector_matches_cpu(const Selector *s, uint16_t cpu) {
+    return !selector_has(s, SELECT_CPU) || CPU_ISSET(cpu, &s->cpus);
+}
+
+/* Whether a cgroup path passes the SELECT_CGROUP and SELECT_UNIT terms. */
+bool selector_matches_cgroup(const Selector *s, const char *path);
+
+/* Whether a host with these labels passes the SELECT_HOST and SELECT_LABEL terms. */
+bool selector_matches_host(const Selector *s, const char *host, const char *labels);
+
+/* Appends the terms as flags, not escaped: "--pid 12 --comm sh". */
+void selector_describe(const Selector *s, Buffer *out);
+
+/* The value of `key` in "key=value\n" lines, which ends at a newline; NULL if it has none. */
+const char *labels_find(const char *labels, const char *key, size_t key_length);
