@@ -22,6 +22,11 @@ typedef struct PerfSample {
     const uint8_t *stack;
     uint64_t stack_size;     /* the bytes that are valid */
     uint64_t stack_capacity; /* the bytes that were asked for */
+    /* PERF_SAMPLE_READ: each counter is `counter_words` words, of which the first is its value. */
+    const uint64_t *counters;
+    uint64_t counter_count;
+    uint8_t counter_words;
+    uint8_t counter_id_word; /* which of them is its event's ID; 0 if none is */
 } PerfSample;
 
 /* MMAP and MMAP2. What a record lacks is zero. */
@@ -38,7 +43,7 @@ typedef struct PerfMmap {
 typedef struct PerfRecord {
     uint32_t type;
     uint16_t misc;
-    uint32_t pid, tid; /* whom it is about: in a FORK, the child */
+    uint32_t pid, tid; /* whom it is about: in a FORK, the child; UINT32_MAX if unknown */
     uint32_t cpu;      /* UINT32_MAX where the record has none */
     uint64_t time_ns;
     uint64_t id;

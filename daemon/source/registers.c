@@ -1,0 +1,76 @@
+#include "daemon/source/registers.h"
+
+#include <linux/perf_event.h>
+
+/* What a register of perf's numbering is: a DWARF number, or one of these. */
+enum {
+    UNUSED = 0xfe,
+    PC = 0xff
+};
+
+#define X86_PERF_REGISTERS 24
+#define ARM64_PERF_PC 32
+
+/* perf's order: ax bx cx dx si di bp sp ip flags, six segment registers, r8 to r15. */
+static const uint8_t x86_64_numbers[X86_PERF_REGISTERS] = {
+    0,      3,      2,      1,      4, 5, 6,  7,  PC, UNUSED, UNUSED, UNUSED,
+    UNUSED, UNUSED, UNUSED, UNUSED, 8, 9, 10, 11, 12, 13,     14,     15,
+};
+static const uint8_t i386_numbers[] = {0, 3, 1, 2, 6, 7, 5, 4, PC};
+
+uint64_t registers_perf_mask(Arch kernel) {
+    switch (kernel) {
+    case ARCH_X86_64:
+        return 0xff01ff;
+    case ARCH_I386:
+        return 0x1ff;
+    case ARCH_ARM64:
+        return (2ULL << ARM64_PERF_PC) - 1;
+    default:
+        return 0;
+    }
+}
+
+static Arch task_arch(Arch kernel, uint64_t abi) {
+    if (abi == PERF_SAMPLE_REGS_ABI_64)
+        return kernel;
+    if (abi == PERF_SAMPLE_REGS_ABI_32 && (kernel == ARCH_X86_64 || kernel == ARCH_I386))
+        return ARCH_I386;
+    return ARCH_UNKNOWN;
+}
+
+static unsigned dwarf_number(Arch arch, unsigned perf_number) {
+    switch (arch) {
+    case ARCH_X86_64:
+        return perf_number < ARRAY_SIZE(x86_64_numbers) ? x86_64_numbers[perf_number] : UNUSED;
+    case ARCH_I386:
+        return perf_number < ARRAY_SIZE(i386_numbers) ? i386_numbers[perf_number] : UNUSED;
+    case ARCH_ARM64:
+        if (perf_number == ARM64_PERF_PC)
+            return PC;
+        return perf_number < ARM64_PERF_PC ? perf_number : UNUSED;
+    default:
+        return UNUSED;
+    }
+}
+
+void registers_from_perf(Arch kernel, uint64_t abi, uint64_t mask, const uint64_t *values,
+                         Registers *ret) {
+    Arch arch = task_arch(kernel, abi);
+    uint64_t word_mask = arch == ARCH_I386 ? UINT32_MAX : UINT64_MAX;
+    bool has_pc = false;
+
+    *ret = (Registers){0};
+    if (arch == ARCH_UNKNOWN)
+        return;
+    for (; mask; mask &= mask - 1, values++) {
+        unsigned number = dwarf_number(arch, __builtin_ctzll(mask));
+        if (number == PC) {
+            ret->pc = *values & word_mask;
+            has_pc = true;
+        } else if (number != UNUSED)
+            registers_set(ret, number, *values & word_mask);
+    }
+    if (has_pc && registers_know(ret, arch_info(arch)->sp))
+        ret->arch = arch;
+}
