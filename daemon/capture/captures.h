@@ -1,0 +1,40 @@
+/* The capture stage, as the manager sees it. It keeps its own time: while a capture runs it calls
+ * live_drain a few times a second, and unwinder_flush at the end. */
+#pragma once
+
+#include "daemon/config.h"
+#include "daemon/source/live.h"
+#include "daemon/unwind/unwinder.h"
+
+typedef struct Captures Captures;
+
+/* All of these outlive the captures. A reload may change `config` and `origin` in place. */
+typedef struct CapturesSettings {
+    const Config *config;
+    const Origin *origin;
+    Live *live;
+    Tracker *tracker;
+    Unwinder *unwinder;
+} CapturesSettings;
+
+int captures_new(sd_event *loop, const CapturesSettings *settings, Captures **ret);
+
+/* After control_free, and before the stages in the settings are freed. */
+void captures_free(Captures *all);
+
+/* Takes each always-on sample. Call it before store_add, which may clear the profile. */
+void captures_add(Captures *all, const Profile *profile, const Sample *sample, uint64_t lineage);
+
+/* Takes what store_count does. `subject` may be NULL. */
+void captures_count(Captures *all, CounterKind kind, const char *subject, uint64_t value);
+
+/* Ends every capture now, and refuses new ones. Their results still go out, so keep the stages and
+ * the event loop running until control_shutdown is done. */
+void captures_shutdown(Captures *all);
+
+typedef struct CapturesStats {
+    uint64_t active, started;
+    uint64_t lost; /* samples */
+} CapturesStats;
+
+CapturesStats captures_stats(const Captures *all);
