@@ -54,6 +54,10 @@ uint64_t live_drain(Live *l);
 /* Follows CPUs that came online or were newly excluded. */
 void live_update_cpus(Live *l, const cpu_set_t *excluded_cpus);
 
+/* A CPU that goes offline takes its events with it for good, even if it is back before anyone
+ * looks. This opens them again. */
+void live_cpu_replugged(Live *l, unsigned cpu);
+
 typedef struct LiveStats {
     unsigned cpus;       /* that are sampled */
     uint64_t ring_bytes; /* of kernel memory */

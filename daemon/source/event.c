@@ -1,0 +1,141 @@
+#include "daemon/source/event.h"
+
+#include <sys/syscall.h>
+
+#include "common/base/clock.h"
+#include "common/base/file.h"
+
+#define TRACKING_RING_BYTES (256 * KIB)
+#define SAMPLE_RING_MIN_BYTES (256 * KIB)
+#define SAMPLE_RING_MAX_BYTES (16 * MIB)
+#define SAMPLE_RING_MIN_RECORDS 15
+#define SAMPLE_RING_SPAN_NS (50 * NS_PER_MS)
+#define SAMPLE_FIXED_BYTES 512 /* registers, IDs and a typical kernel chain */
+#define UNKNOWN_RATE_HZ 4000
+
+static struct perf_event_attr common_attr(void) {
+    return (struct perf_event_attr){
+        .size = sizeof(struct perf_event_attr),
+        .sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU,
+        .sample_id_all = 1,
+        .disabled = 1,
+        .use_clockid = 1,
+        .clockid = CLOCK_MONOTONIC,
+        .watermark = 1,
+    };
+}
+
+uint64_t event_record_time_ns(const Ring *ring) {
+    /* A sample starts with its header, IP and IDs. Any other record ends with time and CPU. */
+    struct perf_event_header header = ring_header(ring);
+    size_t word = sizeof(uint64_t);
+    return ring_word(ring, header.type == PERF_RECORD_SAMPLE ? 3 * word : header.size - 2 * word);
+}
+
+EventPlan event_plan_tracking(void) {
+    EventPlan plan = {.attr = common_attr(), .ring_bytes = TRACKING_RING_BYTES};
+    plan.attr.type = PERF_TYPE_SOFTWARE;
+    plan.attr.config = PERF_COUNT_SW_DUMMY;
+    plan.attr.mmap = plan.attr.mmap2 = 1;
+    plan.attr.comm = plan.attr.comm_exec = plan.attr.task = 1;
+    plan.attr.ksymbol = plan.attr.cgroup = 1;
+    plan.attr.wakeup_watermark = 1;
+    return plan;
+}
+
+static bool is_clock(const StreamSettings *s) {
+    return s->type == PERF_TYPE_SOFTWARE &&
+           (s->config == PERF_COUNT_SW_CPU_CLOCK || s->config == PERF_COUNT_SW_TASK_CLOCK);
+}
+
+static size_t sample_ring_bytes(const StreamSettings *s, uint64_t rate_hz) {
+    uint64_t records = MAX(rate_hz * SAMPLE_RING_SPAN_NS / NS_PER_SEC, SAMPLE_RING_MIN_RECORDS);
+    size_t size = SAMPLE_RING_MIN_BYTES;
+    while (size < records * (s->stack_bytes + SAMPLE_FIXED_BYTES) && size < SAMPLE_RING_MAX_BYTES)
+        size *= 2;
+    return size;
+}
+
+EventPlan event_plan_sampling(const StreamSettings *s) {
+    EventPlan plan = {.attr = common_attr()};
+    struct perf_event_attr *attr = &plan.attr;
+    attr->type = s->type;
+    attr->config = s->config;
+    attr->exclude_idle = is_clock(s);
+    attr->sample_type |= PERF_SAMPLE_CGROUP;
+
+    /* A fixed period is not put in samples: that makes a software event sample every time. */
+    uint64_t rate_hz = s->frequency_hz;
+    if (s->period) {
+        attr->sample_period = s->period;
+        rate_hz = is_clock(s) ? NS_PER_SEC / s->period : UNKNOWN_RATE_HZ;
+    } else if (is_clock(s)) {
+        attr->sample_period = NS_PER_SEC / MAX(rate_hz, 1);
+    } else {
+        attr->freq = 1;
+        attr->sample_freq = rate_hz;
+        attr->sample_type |= PERF_SAMPLE_PERIOD;
+    }
+
+    if (s->kernel_frames) {
+        attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+        attr->exclude_callchain_user = 1;
+    }
+    if (s->stack_bytes) {
+        attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+        attr->sample_regs_user = registers_perf_mask(ARCH_NATIVE);
+        attr->sample_stack_user = s->stack_bytes;
+    }
+    plan.ring_bytes = sample_ring_bytes(s, rate_hz);
+    attr->wakeup_watermark = plan.ring_bytes / 4;
+    return plan;
+}
+
+static long read_sysctl(const char *path) {
+    AUTO(buffer_done) Buffer text = {0};
+    return file_read(AT_FDCWD, path, KIB, &text) < 0 ? 0 : strtol(buffer_string(&text), NULL, 10);
+}
+
+static int explain(int error, const EventPlan *plan, bool has_cgroup, Problem *problem) {
+    const char *refused = "The kernel refused the perf event";
+    if (error == -EACCES || error == -EPERM) {
+        long paranoid = read_sysctl("/proc/sys/kernel/perf_event_paranoid");
+        return problem_set(problem, error,
+                           "%s: kernel.perf_event_paranoid is %ld, so perfd needs %s. Run it as "
+                           "root; in a container, also allow the perf_event_open system call",
+                           refused, paranoid, paranoid > 2 ? "CAP_SYS_ADMIN" : "CAP_PERFMON");
+    }
+    if (error == -ENOSYS)
+        return problem_set(problem, error,
+                           "%s: it lacks CONFIG_PERF_EVENTS, or a seccomp filter forbids "
+                           "perf_event_open",
+                           refused);
+    if (error == -EMFILE || error == -ENFILE)
+        return problem_set(problem, error, "%s: too many open files. Raise LimitNOFILE", refused);
+
+    bool always_there = plan->attr.type == PERF_TYPE_SOFTWARE;
+    if (error == -ENOENT && has_cgroup && always_there)
+        return problem_set(problem, error,
+                           "%s: the cgroup is gone, or the perf_event controller is bound to "
+                           "cgroup v1. Boot with cgroup_no_v1=perf_event, or leave out --cgroup",
+                           refused);
+    if ((error == -ENOENT || error == -EOPNOTSUPP) && !always_there)
+        return problem_set(problem, error,
+                           "This machine cannot sample that event; virtual machines often have no "
+                           "hardware counters. 'perfctl events' lists what it has");
+    long most_hz = read_sysctl("/proc/sys/kernel/perf_event_max_sample_rate");
+    if (error == -EINVAL && plan->attr.freq && plan->attr.sample_freq > (uint64_t)most_hz)
+        return problem_set(problem, error, "%s: kernel.perf_event_max_sample_rate allows %ld Hz",
+                           refused, most_hz);
+    if (error == -EINVAL || error == -E2BIG)
+        return problem_set(problem, error,
+                           "%s as invalid. perfd needs Linux 5.9 or later with CONFIG_CGROUP_PERF",
+                           refused);
+    return problem_set(problem, error, "%s: %s", refused, strerror(-error));
+}
+
+int event_open(const EventPlan *plan, int cgroup_fd, unsigned cpu, Problem *problem) {
+    unsigned long flags = PERF_FLAG_FD_CLOEXEC | (cgroup_fd >= 0 ? PERF_FLAG_PID_CGROUP : 0);
+    int fd = syscall(SYS_perf_event_open, &plan->attr, cgroup_fd, cpu, -1, flags);
+    return fd >= 0 ? fd : explain(-errno, plan, cgroup_fd >= 0, problem);
+}

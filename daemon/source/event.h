@@ -1,0 +1,20 @@
+/* What perfd asks of perf_event_open, and what a refusal means. */
+#pragma once
+
+#include "daemon/source/live.h"
+#include "daemon/source/ring.h"
+
+typedef struct EventPlan {
+    struct perf_event_attr attr;
+    size_t ring_bytes;
+} EventPlan;
+
+/* Counts nothing, and reports mappings, processes, cgroups and kernel symbols. */
+EventPlan event_plan_tracking(void);
+EventPlan event_plan_sampling(const StreamSettings *settings);
+
+/* The time of the next record in the ring of either kind of event. */
+uint64_t event_record_time_ns(const Ring *ring);
+
+/* Opens the event, disabled, on one CPU, for a cgroup or (with -1) for all tasks. */
+int event_open(const EventPlan *plan, int cgroup_fd, unsigned cpu, Problem *problem);

@@ -1,0 +1,383 @@
+#include "daemon/source/live.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+
+#include "common/base/clock.h"
+#include "common/base/cpus.h"
+#include "daemon/source/event.h"
+
+/* A tracking record is acted on after a short delay, in which a new process maps the rest of its
+ * files. A burst of such wake-ups is allowed; past it they come one to an interval. */
+#define PROMPT_DELAY_NS (4 * NS_PER_MS)
+#define PROMPT_INTERVAL_NS (100 * NS_PER_MS)
+#define PROMPT_BURST 30
+#define TRACKING_RECORD_MAX (PATH_MAX + 256)
+
+/* One event on one CPU. */
+typedef struct Channel {
+    LiveStream *stream;
+    int fd;
+    Ring ring;
+    sd_event_source *readable;
+    uint64_t next_ns; /* of its next record */
+    bool overflowed;  /* a tracking ring was found full */
+    bool muted;       /* its wake-up is off until the prompt drain */
+} Channel;
+
+struct LiveStream {
+    Live *live;
+    LiveStream *next;
+    StreamSettings settings;
+    EventPlan plan;
+    Channel *channels[CPU_SETSIZE];
+    uint64_t earlier_period, period_changed_ns;
+    bool stopped;
+};
+
+struct Live {
+    sd_event *loop;
+    LiveSettings settings;
+    int cgroup_fd;
+    cpu_set_t online, excluded;
+    LiveStream *tracking, *streams;
+
+    Channel **channels; /* of all streams */
+    Channel **heap;     /* those with records to deliver, the oldest first */
+    size_t channel_count, channel_capacity, heap_capacity;
+    void *scratch;
+
+    sd_event_source *prompt;
+    bool prompt_armed;
+    uint64_t prompt_debt_ns; /* when the wake-ups so far will have been paid for */
+    uint64_t wakeups;
+};
+
+static bool is_tracking(const Channel *c) {
+    return c->stream == c->stream->live->tracking;
+}
+
+static void deliver(Live *l, Channel *c) {
+    LiveStream *s = c->stream;
+    const SourceSink *sink = &s->settings.sink;
+    PerfRecord record;
+    if (perf_record_decode(&s->plan.attr, ring_record(&c->ring, l->scratch),
+                           ring_header(&c->ring).size, &record) < 0)
+        record = (PerfRecord){.type = PERF_RECORD_LOST, .time_ns = c->next_ns, .lost.count = 1};
+
+    if (record.type != PERF_RECORD_SAMPLE) {
+        if (sink->record)
+            sink->record(sink->userdata, &record);
+        return;
+    }
+    if (record.time_ns < s->period_changed_ns)
+        record.sample.period = s->earlier_period;
+    RawSample sample;
+    raw_sample_from_perf(&record, ARCH_NATIVE, &sample);
+    sample.event = s->settings.event;
+    sink->sample(sink->userdata, &sample, &record);
+}
+
+/* The kernel reports a loss only with the next record that fits, and the samples in between must
+ * not be trusted to the mappings that are known. */
+static void report_overflow(Live *l, Channel *c) {
+    c->overflowed = false;
+    l->settings.record(l->settings.userdata,
+                       &(PerfRecord){.type = PERF_RECORD_LOST, .time_ns = c->next_ns});
+}
+
+static bool has_record_until(Channel *c, uint64_t time_ns) {
+    if (ring_is_empty(&c->ring))
+        return false;
+    c->next_ns = event_record_time_ns(&c->ring);
+    return c->next_ns <= time_ns;
+}
+
+static void sift_down(Channel **heap, size_t count, size_t i) {
+    for (size_t child; (child = 2 * i + 1) < count; i = child) {
+        if (child + 1 < count && heap[child + 1]->next_ns < heap[child]->next_ns)
+            child++;
+        if (heap[i]->next_ns <= heap[child]->next_ns)
+            return;
+        Channel *parent = heap[i];
+        heap[i] = heap[child];
+        heap[child] = parent;
+    }
+}
+
+uint64_t live_drain(Live *l) {
+    /* A mapping's record is written before its code can run. So once the clock has been read, the
+     * rings hold every record that a sample older than that reading depends on. */
+    uint64_t now_ns = clock_now_ns();
+    size_t count = 0;
+    for (size_t i = 0; i < l->channel_count; i++) {
+        Channel *c = l->channels[i];
+        size_t unread = ring_refresh(&c->ring);
+        if (is_tracking(c) && unread > c->ring.size - TRACKING_RECORD_MAX)
+            c->overflowed = true;
+        if (is_tracking(c) && unread > c->ring.size / 8)
+            l->prompt_debt_ns = 0; /* a lost mapping costs more than a wake-up */
+        if (has_record_until(c, now_ns))
+            l->heap[count++] = c;
+    }
+    for (size_t i = count / 2; i-- > 0;)
+        sift_down(l->heap, count, i);
+
+    while (count > 0) {
+        Channel *c = l->heap[0];
+        deliver(l, c);
+        ring_consume(&c->ring);
+        if (!has_record_until(c, now_ns)) {
+            if (c->overflowed)
+                report_overflow(l, c);
+            l->heap[0] = l->heap[--count];
+        }
+        sift_down(l->heap, count, 0);
+    }
+    l->settings.drained(l->settings.userdata, now_ns);
+    return now_ns;
+}
+
+static int on_prompt(sd_event_source *source, uint64_t usec, void *userdata) {
+    (void)source, (void)usec;
+    Live *l = userdata;
+    l->prompt_armed = false;
+    l->wakeups++;
+    live_drain(l);
+    for (size_t i = 0; i < l->channel_count; i++) {
+        Channel *c = l->channels[i];
+        if (c->muted)
+            sd_event_source_set_enabled(c->readable, SD_EVENT_ON);
+        c->muted = false;
+    }
+    return 0;
+}
+
+static void drain_promptly(Live *l, Channel *c) {
+    sd_event_source_set_enabled(c->readable, SD_EVENT_OFF);
+    c->muted = true;
+    if (l->prompt_armed)
+        return;
+    uint64_t now_ns = clock_now_ns(), burst_ns = PROMPT_BURST * PROMPT_INTERVAL_NS;
+    l->prompt_debt_ns = MAX(l->prompt_debt_ns, now_ns) + PROMPT_INTERVAL_NS;
+    uint64_t due_ns = MAX(now_ns + PROMPT_DELAY_NS + burst_ns, l->prompt_debt_ns) - burst_ns;
+    sd_event_source_set_time(l->prompt, due_ns / NS_PER_US);
+    sd_event_source_set_enabled(l->prompt, SD_EVENT_ONESHOT);
+    l->prompt_armed = true;
+}
+
+static int on_readable(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+    (void)fd;
+    Channel *c = userdata;
+    Live *l = c->stream->live;
+    if (events & (EPOLLHUP | EPOLLERR))
+        return sd_event_source_set_enabled(source, SD_EVENT_OFF);
+    if (ring_refresh(&c->ring) == 0)
+        return 0;
+    l->wakeups++;
+    if (is_tracking(c))
+        drain_promptly(l, c);
+    else
+        live_drain(l);
+    return 0;
+}
+
+static void channel_free(Channel *c) {
+    if (!c)
+        return;
+    Live *l = c->stream->live;
+    for (size_t i = 0; i < l->channel_count; i++)
+        if (l->channels[i] == c)
+            l->channels[i] = l->channels[--l->channel_count];
+    sd_event_source_disable_unref(c->readable);
+    ring_unmap(&c->ring);
+    close_at(&c->fd);
+    free(c);
+}
+DEFINE_AUTO(Channel, channel_free)
+
+static int channel_open(LiveStream *s, unsigned cpu, Problem *problem) {
+    Live *l = s->live;
+    AUTO(channel_free_at) Channel *c = malloc(sizeof *c);
+    if (c)
+        *c = (Channel){.stream = s, .fd = -1};
+    if (!c || ARRAY_RESERVE(l->channels, l->channel_capacity, l->channel_count + 1) < 0 ||
+        ARRAY_RESERVE(l->heap, l->heap_capacity, l->channel_count + 1) < 0)
+        return problem_set(problem, -ENOMEM, "Out of memory");
+
+    c->fd = event_open(&s->plan, l->cgroup_fd, cpu, problem);
+    if (c->fd < 0)
+        return c->fd;
+    int r = ring_map(&c->ring, c->fd, s->plan.ring_bytes);
+    if (r < 0)
+        return problem_set(problem, r, "Cannot map a perf ring of %zu KiB: %s",
+                           s->plan.ring_bytes / KIB,
+                           r == -EPERM ? "perfd needs CAP_IPC_LOCK, or a higher RLIMIT_MEMLOCK or "
+                                         "kernel.perf_event_mlock_kb"
+                                       : strerror(-r));
+    r = sd_event_add_io(l->loop, &c->readable, c->fd, EPOLLIN, on_readable, c);
+    if (r >= 0 && ioctl(c->fd, PERF_EVENT_IOC_ENABLE, 0) < 0)
+        r = -errno;
+    if (r < 0)
+        return problem_set(problem, r, "Cannot start a perf event: %s", strerror(-r));
+    l->channels[l->channel_count++] = c;
+    s->channels[cpu] = TAKE(c);
+    return 0;
+}
+
+/* Opens and closes the stream's events to match the CPUs. Tracking covers the excluded ones too:
+ * it costs them no interrupt, and a process can map a file on any. */
+static int stream_follow_cpus(LiveStream *s, Problem *problem) {
+    const Live *l = s->live;
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE && !s->stopped; cpu++) {
+        if (!CPU_ISSET(cpu, &l->online) || (s != l->tracking && CPU_ISSET(cpu, &l->excluded))) {
+            channel_free(TAKE(s->channels[cpu]));
+        } else if (!s->channels[cpu]) {
+            int r = channel_open(s, cpu, problem);
+            if (r < 0 && r != -ENODEV) /* the CPU has just gone offline */
+                return r;
+        }
+    }
+    return 0;
+}
+
+static LiveStream *stream_new(Live *l, const StreamSettings *settings, EventPlan plan) {
+    LiveStream *s = calloc(1, sizeof *s);
+    if (!s)
+        return NULL;
+    s->live = l;
+    s->settings = *settings;
+    s->plan = plan;
+    s->next = l->streams;
+    return l->streams = s;
+}
+
+int live_stream_open(Live *l, const StreamSettings *settings, LiveStream **ret, Problem *problem) {
+    LiveStream *s = stream_new(l, settings, event_plan_sampling(settings));
+    if (!s)
+        return problem_set(problem, -ENOMEM, "Out of memory");
+    int r = stream_follow_cpus(s, problem);
+    if (r < 0) {
+        live_stream_close(s);
+        return r;
+    }
+    *ret = s;
+    return 0;
+}
+
+static int stream_ioctl(LiveStream *s, unsigned long request, void *argument) {
+    int r = 0;
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (s->channels[cpu] && ioctl(s->channels[cpu]->fd, request, argument) < 0)
+            r = -errno;
+    return r;
+}
+
+void live_stream_stop(LiveStream *s) {
+    stream_ioctl(s, PERF_EVENT_IOC_DISABLE, NULL);
+    s->stopped = true;
+}
+
+void live_stream_close(LiveStream *s) {
+    if (!s)
+        return;
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        channel_free(s->channels[cpu]);
+    LiveStream **link = &s->live->streams;
+    while (*link != s)
+        link = &(*link)->next;
+    *link = s->next;
+    free(s);
+}
+
+int live_stream_set_period(LiveStream *s, uint64_t period) {
+    if (s->plan.attr.freq)
+        return -EINVAL;
+    s->earlier_period = s->plan.attr.sample_period;
+    s->period_changed_ns = clock_now_ns();
+    s->plan.attr.sample_period = period;
+    return stream_ioctl(s, PERF_EVENT_IOC_PERIOD, &period);
+}
+
+void live_update_cpus(Live *l, const cpu_set_t *excluded_cpus) {
+    cpu_set_t online;
+    if (cpus_read("online", &online) < 0 ||
+        (CPU_EQUAL(&online, &l->online) && CPU_EQUAL(excluded_cpus, &l->excluded)))
+        return;
+    live_drain(l);
+    l->online = online;
+    l->excluded = *excluded_cpus;
+    Problem problem;
+    for (LiveStream *s = l->streams; s; s = s->next)
+        if (stream_follow_cpus(s, &problem) < 0)
+            log_warning("Some CPUs are not sampled. %s", problem.text);
+    /* Processes ran on a new CPU before its tracking began. */
+    l->settings.record(l->settings.userdata,
+                       &(PerfRecord){.type = PERF_RECORD_LOST, .time_ns = clock_now_ns()});
+}
+
+void live_cpu_replugged(Live *l, unsigned cpu) {
+    if (cpu >= CPU_SETSIZE)
+        return;
+    live_drain(l);
+    for (LiveStream *s = l->streams; s; s = s->next)
+        channel_free(TAKE(s->channels[cpu]));
+    CPU_CLR(cpu, &l->online);
+    live_update_cpus(l, &l->excluded);
+}
+
+static int live_start(Live *l, Problem *problem) {
+    const char *directory = l->settings.cgroup_directory;
+    if (directory && (l->cgroup_fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return problem_set(problem, -errno, "Cannot open the cgroup %s: %m", directory);
+    int r = cpus_read("online", &l->online);
+    if (r < 0)
+        return problem_set(problem, r, "Cannot read the online CPUs from /sys: %s", strerror(-r));
+
+    StreamSettings tracking = {
+        .sink = {.userdata = l->settings.userdata, .record = l->settings.record}};
+    l->tracking = stream_new(l, &tracking, event_plan_tracking());
+    l->scratch = malloc(RING_RECORD_MAX);
+    if (!l->tracking || !l->scratch ||
+        sd_event_add_time(l->loop, &l->prompt, CLOCK_MONOTONIC, UINT64_MAX, 1, on_prompt, l) < 0)
+        return problem_set(problem, -ENOMEM, "Out of memory");
+    return stream_follow_cpus(l->tracking, problem);
+}
+
+int live_new(sd_event *loop, const LiveSettings *settings, Live **ret, Problem *problem) {
+    Live *l = malloc(sizeof *l);
+    if (!l)
+        return problem_set(problem, -ENOMEM, "Out of memory");
+    *l = (Live){.loop = loop, .settings = *settings, .cgroup_fd = -1};
+    if (settings->excluded_cpus)
+        l->excluded = *settings->excluded_cpus;
+    int r = live_start(l, problem);
+    if (r < 0) {
+        live_free(l);
+        return r;
+    }
+    *ret = l;
+    return 0;
+}
+
+void live_free(Live *l) {
+    if (!l)
+        return;
+    while (l->streams)
+        live_stream_close(l->streams);
+    sd_event_source_disable_unref(l->prompt);
+    close_at(&l->cgroup_fd);
+    free(l->channels);
+    free(l->heap);
+    free(l->scratch);
+    free(l);
+}
+
+LiveStats live_stats(const Live *l) {
+    LiveStats stats = {.wakeups = l->wakeups};
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        stats.cpus += CPU_ISSET(cpu, &l->online) && !CPU_ISSET(cpu, &l->excluded);
+    for (size_t i = 0; i < l->channel_count; i++)
+        stats.ring_bytes += l->channels[i]->ring.size + getpagesize();
+    return stats;
+}
