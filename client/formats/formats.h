@@ -1,0 +1,34 @@
+/* A format only prints. A new one is a file here, its line below, and an entry in the table of
+ * formats.c, which says how much detail it needs. */
+#pragma once
+
+#include "client/report/report.h"
+
+typedef enum FormatFlags {
+    FORMAT_BINARY = 1 << 0,    /* refused on a terminal */
+    FORMAT_DIFFS = 1 << 1,     /* can print a diff */
+    FORMAT_ONE_EVENT = 1 << 2, /* prints only the view's event, so a warning names the others */
+    FORMAT_BY_NAME = 1 << 3,   /* wants MATCH_BY_NAME */
+    FORMAT_IN_PIECES = 1 << 4, /* is called for piece after piece, which bounds the memory */
+    FORMAT_BY_UNIT = 1 << 5,   /* wants a lane of the timeline for each unit */
+} FormatFlags;
+
+typedef struct Format {
+    const char *name;
+    /* Need not check for write errors, and logs nothing. */
+    int (*print)(FILE *out, Report *report);
+    const char *extensions[3];
+    unsigned detail; /* Detail */
+    unsigned flags;  /* FormatFlags */
+    size_t slice_limit;
+} Format;
+
+/* By --format, --json, --samples and the extension of --output. Logs what is wrong. */
+int format_choose(const Options *o, const Format **ret);
+
+int format_text(FILE *out, Report *report);
+int format_folded(FILE *out, Report *report);
+int format_json(FILE *out, Report *report);
+int format_snapshot(FILE *out, Report *report);
+int format_text_samples(FILE *out, Report *report);
+int format_json_samples(FILE *out, Report *report);

@@ -1,0 +1,29 @@
+/* --focus, --ignore, --user and --kernel. Works when zeroed. */
+#pragma once
+
+#include <regex.h>
+
+#include "client/options.h"
+#include "common/query/aggregate.h"
+
+typedef struct Pattern {
+    regex_t regex;
+    FunctionVerdict verdict;
+} Pattern;
+
+typedef struct Filter {
+    Pattern *patterns;
+    size_t pattern_count;
+    bool user, kernel;
+    Buffer name;
+    StringPool judged;  /* the names that have met the patterns, */
+    Buffer verdicts;    /* and a byte for each */
+    StackFilter stacks; /* for a query; it points to this filter */
+} Filter;
+
+/* Logs what is wrong. */
+int filter_init(Filter *f, const Options *o);
+void filter_done(Filter *f);
+
+/* Appends the flags that it came from, not escaped, each after a space. */
+void filter_describe(const Options *o, Buffer *out);

@@ -1,0 +1,34 @@
+/* Stacks merged by symbol, for call trees and flame graphs. In a diff both sides share one tree. */
+#pragma once
+
+#include "client/report/report.h"
+
+typedef struct TreeNode {
+    uint32_t parent; /* comes earlier in the table */
+    SymbolId symbol;
+    uint32_t first_child, next_sibling; /* 0 for none */
+    Amount total[SIDE_COUNT];
+    Amount self[SIDE_COUNT]; /* of the stacks that have nothing further from the root */
+} TreeNode;
+
+/* Node 0 is the root, which has no symbol. */
+typedef struct Tree {
+    Table nodes;
+} Tree;
+
+typedef struct TreeShape {
+    bool by_process; /* the root's children are the process names */
+    bool by_name;    /* siblings are in order of name; else the largest comes first */
+    bool inverted;   /* from the innermost frames towards their callers */
+    /* An inverted tree can be huge, so nodes below this share or this deep get no children. */
+    double least_share;
+    unsigned depth_limit; /* 0 for none */
+} TreeShape;
+
+/* A cut or joined stack has a SYMBOL_MARK as its outermost frame. Adds to the report's symbols. */
+int tree_build(Tree *tree, Report *report, TreeShape shape);
+void tree_done(Tree *tree);
+
+static inline TreeNode *tree_node(const Tree *tree, uint32_t id) {
+    return table_row(&tree->nodes, id);
+}

@@ -1,0 +1,47 @@
+/* Selects samples and sums them into a result. A sample costs a few array lookups by ID; stacks
+ * and tasks are translated once for each segment, and only as far as the detail needs. */
+#pragma once
+
+#include "common/query/history.h"
+#include "common/query/result.h"
+#include "common/query/selector.h"
+
+typedef enum FunctionVerdict {
+    FUNCTION_HIDDEN = 1 << 0, /* its frames are left out of stacks */
+    FUNCTION_SIDE = 1 << 1,   /* these two can be required of a stack */
+    FUNCTION_FOCUSED = 1 << 2,
+    FUNCTION_REJECTED = 1 << 3, /* samples that have it are dropped */
+} FunctionVerdict;
+
+typedef struct StackFilter {
+    /* Gives FunctionVerdict bits. NULL keeps everything. */
+    unsigned (*judge)(void *userdata, const Profile *profile, FunctionId function);
+    void *userdata;
+    unsigned required;  /* a stack needs each of these bits in some frame */
+    bool ends_complete; /* what was cut lies in the hidden frames */
+} StackFilter;
+
+typedef struct Query {
+    Window window;      /* with both ends: the timeline spans it */
+    Selector *selector; /* may be NULL */
+    const char *event;  /* only this one, or all if NULL */
+    StackFilter filter;
+    unsigned detail;
+    size_t slice_limit; /* the timeline has at most this many slices, of a round length */
+    bool by_unit;       /* else the timeline has one lane for each event */
+} Query;
+
+typedef struct Aggregator Aggregator;
+
+/* The selector and the event's name must outlast it. */
+int aggregator_new(const Query *query, Aggregator **ret);
+void aggregator_free(Aggregator *a);
+DEFINE_AUTO(Aggregator, aggregator_free)
+
+int aggregator_add(Aggregator *a, const Chunk *chunk);
+
+/* How many sums it holds. */
+size_t aggregator_size(const Aggregator *a);
+
+/* Hands over all that was added since the last call, as a result that the caller releases. */
+int aggregator_take(Aggregator *a, Result *ret);

@@ -1,0 +1,61 @@
+/* A set of snapshots, read as one. Copies of a file count once, even if one is shorter. A file
+ * that is cut or damaged gives what it can and a warning, once. Works when zeroed. */
+#pragma once
+
+#include "common/profile/snapshot.h"
+#include "common/query/window.h"
+
+/* Snapshots that repeat part of the history lie in subdirectories of this name. */
+#define HISTORY_INCIDENTS "incidents"
+
+typedef struct HistoryFile {
+    char *path;
+    int fd;      /* for a file with no name; else -1, and it is opened when it is read */
+    char id[33]; /* shared by copies */
+    char *host, *labels;
+    uint64_t size, sample_count;
+    Window span; /* of its sampling and its samples; WINDOW_NONE if it has no chunk */
+    Window clip; /* nothing outside this is read */
+    bool warned;
+} HistoryFile;
+
+typedef struct History {
+    HistoryFile *files;
+    size_t file_count, file_capacity;
+    size_t fault_count; /* files that could not be read to their end */
+    Window clip;        /* for the files that are added next; zero for none */
+} History;
+
+void history_done(History *h);
+
+/* These three log their errors. */
+int history_add_file(History *h, const char *path);
+
+/* With its subdirectories, except hidden ones and HISTORY_INCIDENTS. */
+int history_add_directory(History *h, const char *path);
+
+/* Takes over the descriptor, also on failure. `name` is for messages. */
+int history_add_fd(History *h, const char *name, int fd);
+
+/* Oldest first; copies follow each other, the longest first. */
+void history_sort(History *h);
+
+/* From the first to the last moment of any file. */
+Window history_span(const History *h);
+
+typedef struct Chunk {
+    const Origin *origin;
+    const Profile *profile;
+    const Batch *batch;
+    Window window;   /* the part of all time that is wanted from it */
+    double progress; /* of the whole reading, from 0 to 1 */
+} Chunk;
+
+/* A negative result ends the reading. */
+typedef int ChunkVisitor(void *userdata, const Chunk *chunk);
+
+/* Visits the chunks that touch the window, oldest file first. `hosts` may be NULL; else it spares
+ * the files of hosts that it does not select. */
+struct Selector;
+int history_read(History *h, Window window, const struct Selector *hosts, ChunkVisitor *visit,
+                 void *userdata);

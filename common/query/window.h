@@ -1,0 +1,47 @@
+/* Spans of wall-clock time, and times as people type and read them. */
+#pragma once
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/units.h"
+
+/* From `since`, up to but without `until`, in nanoseconds since 1970. */
+typedef struct Window {
+    uint64_t since, until;
+} Window;
+
+#define WINDOW_ALL ((Window){0, UINT64_MAX})
+#define WINDOW_NONE ((Window){UINT64_MAX, 0}) /* to start a hull from */
+
+static inline uint64_t window_length_ns(Window w) {
+    return w.until > w.since ? w.until - w.since : 0;
+}
+
+static inline Window window_overlap(Window a, Window b) {
+    return (Window){MAX(a.since, b.since), MIN(a.until, b.until)};
+}
+
+static inline Window window_hull(Window a, Window b) {
+    return (Window){MIN(a.since, b.since), MAX(a.until, b.until)};
+}
+
+static inline bool window_meets(Window a, Window b) {
+    return window_length_ns(window_overlap(a, b)) > 0;
+}
+
+/* "@1766650000.250", "-10m", "10 min ago", "now", "03:12" (the latest past one), "yesterday",
+ * "yesterday 03:12", "2026-12-25 03:12:00", ISO 8601. Local time, unless it names a zone. */
+int parse_time(const char *text, uint64_t now_wall_ns, uint64_t *ret_wall_ns, Problem *problem);
+
+/* Local time, by strftime. */
+ShortText format_time_as(uint64_t wall_ns, const char *format);
+
+ShortText format_time(uint64_t wall_ns);     /* "2026-12-25 03:12:00", local */
+ShortText format_time_iso(uint64_t wall_ns); /* "2026-12-25T03:12:00.250Z" */
+
+typedef struct WindowText {
+    char text[128];
+} WindowText;
+
+/* "2026-12-25 03:12:00.250 to 03:13:00 CET", local. An open end is named as such. */
+WindowText format_window(Window w);
