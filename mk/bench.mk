@@ -4,7 +4,8 @@
 .PHONY: bench bench-programs
 bench: packages-test
 	+@$(SUBMAKE) bench-programs
-	@$(AS_ROOT) env PERFD_BUILD=$(BUILD) $(PYTHON) -B tests/bench/run.py $(ONLY)
+	@$(AS_ROOT) env PERFD_BUILD=$(BUILD) BENCH_SCALE=$(BENCH_SCALE) \
+		$(PYTHON) -B tests/bench/run.py $(ONLY)
 
 .SECONDEXPANSION:
 bench-programs: all $$(BENCH_PROGRAMS)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SHARED, Cgroup, Perfd, compile_program
+from harness import ROOT, SHARED, Cgroup, Perfd, compile_program
 
 
 def need_root():
@@ -71,7 +71,7 @@ def build_program(public_directory):
 @pytest.fixture(scope="session")
 def spinner(build_program):
     """`spinner [SECONDS]` uses that much CPU time in main > outer > inner; by default, for ever."""
-    return build_program("spinner", Path(__file__).parent / "programs" / "spinner.c")
+    return build_program("spinner", ROOT / "tests/e2e/programs/spinner.c")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,55 @@
+"""run.py UNIT_PROGRAM...: runs those, then the end-to-end tests, and prints one total."""
+
+import collections
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from xml.etree import ElementTree
+
+UNIT_TIMEOUT_S = 600
+
+
+def run_unit(program):
+    result = subprocess.run(["timeout", str(UNIT_TIMEOUT_S), program], stdin=subprocess.DEVNULL,
+                            stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
+
+    def named(verdict):
+        return re.findall(rf"^\[ +{verdict} +\] (\w+)$", result.stdout, re.MULTILINE)
+
+    # cmocka names a failed or skipped test twice. A crash or a leak shows only in the exit status.
+    counts = collections.Counter(passed=len(named("OK")), skipped=len(set(named("SKIPPED"))),
+                                 failed=max(len(set(named("FAILED"))), int(result.returncode != 0)))
+    details = result.stdout if counts["failed"] else ""
+    print(f"{details}{'FAIL' if counts['failed'] else 'ok  '} {program} ({counts['passed']})\n",
+          end="", flush=True)
+    return counts
+
+
+def run_pytest():
+    counts = collections.Counter()
+    with tempfile.NamedTemporaryFile() as report:
+        status = subprocess.call([sys.executable, "-B", "-m", "pytest", "--durations=10",
+                                  f"--junitxml={report.name}", "--ignore=tests/vm", "tests"])
+        for case in ElementTree.parse(report).iter("testcase"):
+            tags = {child.tag for child in case}
+            failed = tags & {"failure", "error"}
+            counts["failed" if failed else "skipped" if "skipped" in tags else "passed"] += 1
+    counts["failed"] = max(counts["failed"], int(status != 0))
+    return counts
+
+
+def main(programs):
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        counts = sum(pool.map(run_unit, programs), collections.Counter())
+    counts += run_pytest()
+    if counts["skipped"]:
+        print(f"{counts['skipped']} skipped, for the reasons above")
+    print(f"{counts['passed']} passed, {counts['failed']} failed")
+    return 1 if counts["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

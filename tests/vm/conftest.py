@@ -1,0 +1,58 @@
+"""Fixtures for tests that run on the host and drive one guest, which they leave as they found it."""
+
+import os
+
+import pytest
+
+from image import Image
+from machine import Guest
+
+
+@pytest.fixture(scope="session")
+def image():
+    built = Image(os.environ.get("ARCH"))
+    built.update_root()
+    built.build_checkout()
+    return built
+
+
+@pytest.fixture(scope="session")
+def booted(image):
+    machine = Guest(image)
+    try:
+        machine.boot()
+        yield machine
+    finally:
+        machine.cut_power()
+
+
+@pytest.fixture
+def guest(booted):
+    """The guest, with the checkout built and no perfd running."""
+    yield booted
+    booted.run("systemctl stop 'load-*'")
+
+
+@pytest.fixture(scope="module")
+def installed(booted):
+    # A cross build can't be checked for freshness: the host's paths are in its dependencies.
+    booted.run("make install" if booted.image.native else "make -o all install")
+    yield
+    booted.run("make uninstall; rm -rf /etc/perfd")
+
+
+@pytest.fixture
+def service(guest, installed):
+    """The guest, with perfd started under its unit on an empty history."""
+    guest.run("systemctl start perfd")
+    yield guest
+    print(guest.output("journalctl -q -o short-monotonic -u perfd --cursor-file /run/seen"))
+    guest.run("""systemctl stop perfd.socket perfd; systemctl reset-failed
+                 rm -f /var/lib/perfd/*.perfd.zst; cp conf/perfd.conf /etc/perfd""")
+
+
+@pytest.fixture
+def native(image):
+    """Skips a test that needs tests/vm/packages-native."""
+    if not image.native:
+        pytest.skip("needs a guest of the host's architecture")

@@ -1,0 +1,92 @@
+"""The main job, from `make install`, under the hardened unit."""
+
+import json
+
+from harness import has_chain, share, total
+
+NOBODY = "setpriv --reuid nobody --regid nogroup"
+
+
+def is_true_python_stack(stack):
+    return (stack.mark is None and stack.frames[:2] == ["_start", "__libc_start_main"]
+            and has_chain(stack, "Py_BytesMain", "Py_RunMain") and "PyEval_EvalCode" in stack.frames)
+
+
+def test_capture_of_stripped_python_gives_true_named_stacks(service):
+    assert ".symtab" not in service.output("readelf -SW /usr/bin/python3")
+    pid = service.start_python()
+    stacks = service.folded(f"capture --pid {pid} --secs 10")
+    assert total(stacks) > 200
+    assert share(stacks, is_true_python_stack) >= 0.99
+    assert "PyEval_EvalCode" in service.output(f"perfctl capture --pid {pid} --secs 1 --tree down")
+    assert service.show("perfd", "NRestarts") == "0"
+
+
+def test_kernel_frames_and_threads_have_names(service):
+    service.start("dd", "dd if=/dev/zero of=/dev/null bs=1M")
+    stacks = service.folded("capture --unit load-dd.service --secs 2")
+    assert share(stacks, lambda stack: "vfs_read_[k]" in stack.frames) > 0.5
+    assert share(stacks, lambda stack: stack.mark is None) >= 0.99
+
+
+def test_binaries_in_homes_and_private_tmp_have_names(service):
+    service.run("install -D -m 700 -o nobody /usr/bin/python3.11 /home/nobody/python3")
+    service.start_python("home", "-p User=nobody", "/home/nobody/python3")
+    service.start_python("tmp", "-p PrivateTmp=yes -p 'ExecStartPre=cp /bin/python3.11 /tmp/py'",
+                         "env /tmp/py")
+    for unit in ("home", "tmp"):
+        stacks = service.folded(f"capture --unit load-{unit}.service --secs 3")
+        assert share(stacks, is_true_python_stack) >= 0.98
+
+
+def test_a_snapshot_rotates_and_reads_back(service):
+    pid = service.start_python()
+    service.run(f"perfctl capture --pid {pid} --secs 2; perfctl rotate; sleep 1; perfctl rotate")
+    first, *later = service.output("ls -tr /var/lib/perfd/*.perfd.zst").split()
+    assert later
+    service.run(f"zstd -qt {first}; perfctl verify {first}; systemctl stop perfd.socket perfd")
+    stacks = service.folded(f"report {first} --pid {pid}")
+    assert total(stacks, is_true_python_stack) > 50
+
+
+def test_a_user_outside_the_group_is_refused(service):
+    service.run("perfctl rotate")
+    for command in ("perfctl status", "perfctl capture --secs 1", "perfctl report",
+                    "perfctl report /var/lib/perfd"):
+        result = service.run(f"{NOBODY} --clear-groups {command}", check=False)
+        assert (result.returncode, result.stdout) == (1, ""), command
+        assert "group" in result.stderr, command
+    assert service.run(f"{NOBODY} --clear-groups ls /var/lib/perfd", check=False).returncode != 0
+
+
+def test_a_member_may_read_and_tap_but_not_open_events(service):
+    member = f"{NOBODY} --groups perfd perfctl"
+    pid = service.start_python()
+    assert "PyEval_EvalCode" in service.output(
+        f"{member} capture --pid {pid} --secs 2 --format folded")
+    assert "PyEval_EvalCode" in service.output(f"{member} report --pid {pid} --format folded")
+    refused = service.run(f"{member} capture --pid {pid} --secs 1 --frequency 500", check=False)
+    assert refused.returncode == 1 and "EventsGroup" in refused.stderr
+    assert "65534" in service.journal()
+
+
+def test_a_call_starts_the_daemon_and_a_restart_keeps_the_history(service):
+    pid = service.start_python()
+    service.run(f"perfctl capture --pid {pid} --secs 2; systemctl stop load-python perfd")
+    assert service.show("perfd", "Result") == "success"
+    assert total(service.folded(f"report --pid {pid}"), is_true_python_stack) > 50
+    assert service.show("perfd", "ActiveState") == "active"
+
+
+def test_systemctl_reload_applies_the_config(service):
+    service.write("/etc/perfd/perfd.conf", "[Sampling]\nFrequency=49\n")
+    service.run("systemctl reload perfd")
+    service.wait_until(lambda: service.status()["sampling"]["configured_hz"] == 49, "the new rate")
+
+
+def test_systemd_accepts_the_units_and_rates_the_service(service):
+    assert service.run("systemd-analyze verify --man=no perfd.service perfd.socket").stderr == ""
+    checks = json.loads(service.output("systemd-analyze security --json=short perfd"))
+    print(*(check["name"] for check in checks if not check["set"]), sep="\n")
+    print(service.output("systemd-analyze security --threshold=45 perfd | tail -n 1"))
+    service.run("systemd-analyze security --threshold=45 perfd")
