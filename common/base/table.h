@@ -31,6 +31,11 @@ int table_intern(Table *t, const void *row, uint32_t *ret);
 /* Adds a row without looking for it, which costs no hashing until the next table_intern. */
 int table_append(Table *t, const void *row);
 
+/* Makes room for `count` rows in all, so that a decoder can append by raising `count`. */
+static inline int table_reserve(Table *t, size_t count) {
+    return count <= t->capacity ? 0 : array_grow(&t->rows, &t->capacity, count, t->row_size);
+}
+
 /* Valid until the next row is added. */
 static inline void *table_row(const Table *t, uint32_t id) {
     assert(id < t->count);

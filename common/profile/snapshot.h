@@ -14,9 +14,14 @@ int snapshot_writer_new(FILE *stream, const Origin *origin, SnapshotWriter **ret
 void snapshot_writer_free(SnapshotWriter *w);
 DEFINE_AUTO(SnapshotWriter, snapshot_writer_free)
 
-/* Appends the batch, and the rows that the profile gained since the last call. A profile of
- * another generation starts a new segment. */
+/* Appends the batch, and those rows of the profile that it is the first to use. Rows are numbered
+ * anew, samples are reordered, and their wall-clock times are rounded down to the millisecond. A
+ * large batch becomes several chunks, of which the first has its span and its counters. A profile
+ * of another generation starts a new segment. */
 int snapshot_writer_add(SnapshotWriter *w, const Profile *profile, const Batch *batch);
+
+/* Ends the file with its summary. One without it reads as a file that is still being written. */
+int snapshot_writer_finish(SnapshotWriter *w);
 
 typedef struct SnapshotReader SnapshotReader;
 
@@ -29,6 +34,13 @@ typedef struct ChunkInfo {
     uint64_t offset, size; /* in the file */
 } ChunkInfo;
 
+/* What a whole file holds. */
+typedef struct SnapshotSummary {
+    uint64_t first_wall_ns, last_wall_ns; /* its spans and samples lie within; 0 with no chunks */
+    uint64_t chunk_count, sample_count;
+    bool finished; /* else it is still open, its writer was killed, or it was cut */
+} SnapshotSummary;
+
 /* Reads the header. The descriptor, of a regular file, stays the caller's. -EBADMSG: not a
  * snapshot. -EPROTONOSUPPORT: a later format. -ENODATA: cut within its header. */
 int snapshot_reader_new(int fd, SnapshotReader **ret, Problem *problem);
@@ -40,11 +52,15 @@ const Origin *snapshot_reader_origin(const SnapshotReader *r);
 /* 32 hex digits, chosen at random when the file was created: copies share them. */
 const char *snapshot_reader_id(const SnapshotReader *r);
 
+/* One read for a finished file. Of any other it sums up the whole chunks. */
+SnapshotSummary snapshot_reader_summary(const SnapshotReader *r);
+
 /* Moves to the next chunk (1), or finds the end (0). -ENODATA: the file is cut here. -EBADMSG: it
  * is damaged here. In both cases the earlier chunks stand. */
 int snapshot_reader_next(SnapshotReader *r, ChunkInfo *ret, Problem *problem);
 
 /* Decodes the current chunk's samples, and only now the rows of the segment's chunks so far. Every
- * ID has been checked. The results are the reader's, and last until its next call. */
+ * ID has been checked. The results are the reader's, and last until its next load. The profile only
+ * grows, until a new segment changes its generation. Samples come in runs of one event and CPU. */
 int snapshot_reader_load(SnapshotReader *r, const Profile **ret_profile, const Batch **ret_batch,
                          Problem *problem);

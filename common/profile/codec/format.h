@@ -1,0 +1,123 @@
+/* What the encoders and the decoders of a snapshot agree on. docs/snapshot-format.md explains it.
+ */
+#pragma once
+
+#include "common/base/cursor.h"
+#include "common/profile/batch.h"
+
+#define CHUNK_SAMPLES_MAX 65536
+#define CHUNK_COUNTERS_MAX 65536
+
+/* A writer starts a new segment at the first size; a reader refuses one past the second. */
+#define SEGMENT_BYTES_FULL (24 * MIB)
+#define SEGMENT_BYTES_MAX (128 * MIB)
+#define SEGMENT_STACKS_MAX ((1U << 20) - 1)
+
+/* About the memory that a reader needs for a segment with these rows. */
+static inline size_t segment_bytes(const ProfileMark *rows, size_t text_bytes) {
+    return text_bytes + 32 * ((size_t)rows->strings + rows->functions + rows->frames) +
+           12 * (size_t)rows->nodes + 80 * ((size_t)rows->tasks + rows->events) +
+           200 * (size_t)rows->objects;
+}
+
+/* Like values stand together, so that zstd gives each kind a code of its own. Columns are stored
+ * by position: add at the end. */
+
+typedef enum RowColumn {
+    ROWS_COUNTS,
+    ROWS_OTHER,
+    ROWS_TEXT,
+    ROWS_BASE_LOW,
+    ROWS_BASE_HIGH,
+    ROWS_BASE_UP,
+    ROWS_LENGTH,
+    ROWS_STEP,
+    ROWS_LAST_STEP,
+    ROWS_STEP_EXCESS,
+    ROWS_CALLEE_LOW,
+    ROWS_CALLEE_HIGH,
+    ROWS_FUNCTION,
+    ROWS_START_LOW,
+    ROWS_START_MIDDLE,
+    ROWS_START_HIGH,
+    ROWS_OFFSET_LOW,
+    ROWS_OFFSET_HIGH,
+    ROWS_LINE,
+    ROW_COLUMN_COUNT,
+} RowColumn;
+
+typedef enum SampleColumn {
+    SAMPLES_RUNS,
+    SAMPLES_COUNTERS,
+    SAMPLES_TASK_LIST,
+    SAMPLES_TIME,
+    SAMPLES_TASK_LOW,
+    SAMPLES_TASK_HIGH,
+    SAMPLES_STACK_LOW,
+    SAMPLES_STACK_MIDDLE,
+    SAMPLES_STACK_HIGH,
+    SAMPLES_COUNT,
+    SAMPLES_VALUE, /* the first of PROFILE_VALUES_MAX */
+    SAMPLE_COLUMN_COUNT = SAMPLES_VALUE + PROFILE_VALUES_MAX,
+} SampleColumn;
+
+/* A step from a caller's frame is one byte: a code for the function that it called, and a code for
+ * the place in that function. A code at its limit continues in ROWS_STEP_EXCESS. */
+#define STEP_SITE_BITS 5
+#define STEP_SITE_LIMIT 31
+#define STEP_CALLEE_LIMIT 7
+#define CALLEES_MAX 256 /* remembered for one frame */
+
+enum {
+    CALLEE_NEW,
+    CALLEE_BY_NUMBER,
+    CALLEE_BY_RANK
+};
+enum {
+    SITE_NEW,
+    SITE_BY_RANK
+};
+
+enum {
+    FUNCTION_KIND_MASK = 7,
+    FUNCTION_OTHER_OBJECT = 1 << 3, /* than its caller's */
+    FUNCTION_NEW_NAME = 1 << 4,
+    FUNCTION_KNOWN_NAME = 1 << 5,
+    FUNCTION_HAS_FILE = 1 << 6,
+};
+
+static inline uint64_t zigzag_fold(uint64_t difference) {
+    return (difference << 1) ^ -(difference >> 63);
+}
+
+static inline uint64_t zigzag_unfold(uint64_t folded) {
+    return (folded >> 1) ^ -(folded & 1);
+}
+
+/* Appends each column behind its size, and empties it. */
+void columns_join(Buffer *columns, size_t count, Buffer *out);
+
+/* Columns that are missing are empty, and those past `count` are ignored. */
+int columns_split(const Buffer *joined, Cursor *columns, size_t count);
+
+bool columns_failed(const Cursor *columns, size_t count);
+
+/* An array with an item for every ID of a table, zeroed until it is used. */
+typedef struct SideArray {
+    void *items;
+    size_t count, capacity;
+} SideArray;
+
+int side_array_cover(SideArray *a, size_t count, size_t item_size);
+
+/* Many short, growing lists of IDs in one allocation. Both work when zeroed. */
+typedef struct IdList {
+    uint32_t offset, count;
+} IdList;
+
+typedef struct IdArena {
+    uint32_t *ids;
+    size_t count, capacity;
+} IdArena;
+
+int id_list_add(IdArena *arena, IdList *list, uint32_t id);

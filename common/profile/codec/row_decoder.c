@@ -1,0 +1,242 @@
+#include "common/profile/codec/row_decoder.h"
+
+/* The mirror of row_encoder.c. A fault sets `error`, and then no ID that was read may be used. */
+
+void row_decoder_done(RowDecoder *d) {
+    profile_free(d->profile);
+    free(d->strings);
+    free(d->stacks);
+    free(d->depths);
+    free(d->sites);
+    free(d->callees);
+    free(d->arena.ids);
+    *d = (RowDecoder){0};
+}
+
+int row_decoder_start_segment(RowDecoder *d, const Origin *origin) {
+    if ((d->profile ? profile_clear(d->profile) : profile_new(&d->profile)) < 0 ||
+        profile_intern_string(d->profile, origin->host, &d->host) < 0 ||
+        profile_intern_string(d->profile, origin->labels, &d->labels) < 0 ||
+        ARRAY_RESERVE(d->strings, d->string_capacity, 1) < 0 ||
+        ARRAY_RESERVE(d->stacks, d->stack_capacity, STACK_ROOTS) < 0 ||
+        ARRAY_RESERVE(d->depths, d->depth_capacity, STACK_ROOTS) < 0 ||
+        ARRAY_RESERVE(d->callees, d->callee_capacity, 1) < 0)
+        return -ENOMEM;
+    d->strings[0] = 0;
+    d->string_count = 1;
+    for (StackId root = 0; root < STACK_ROOTS; root++) {
+        /* Every end that this release has no name for is a kind of cut. */
+        d->stacks[root] = root < STACK_END_COUNT ? root : STACK_CALL_CHAIN;
+        d->depths[root] = 0;
+    }
+    d->stack_count = STACK_ROOTS;
+    d->callees[0] = (IdList){0};
+    d->last_task = (ProfileTask){0};
+    d->arena.count = d->text_bytes = 0;
+    d->error = 0;
+    return 0;
+}
+
+/* Keeps the first error. Returns whether all is well so far. */
+static inline bool check(RowDecoder *d, int result) {
+    if (result < 0 && !d->error)
+        d->error = result;
+    return !d->error;
+}
+
+static inline uint64_t below(RowDecoder *d, uint64_t value, uint64_t limit) {
+    return check(d, value < limit ? 0 : -EBADMSG) ? value : 0;
+}
+
+static inline uint64_t get(RowDecoder *d, RowColumn column) {
+    return cursor_varint(&d->columns[column]);
+}
+
+static inline uint64_t get_split(RowDecoder *d, RowColumn low) {
+    return cursor_u8(&d->columns[low]) | get(d, low + 1) << 8;
+}
+
+static StringId get_text(RowDecoder *d) {
+    const char *text = cursor_string(&d->columns[ROWS_TEXT]);
+    size_t length = below(d, strlen(text), PROFILE_STRING_MAX + 1);
+    StringId id = 0;
+    if (check(d, ARRAY_RESERVE(d->strings, d->string_capacity, d->string_count + 1)) &&
+        check(d, string_pool_intern(&d->profile->strings, text, length, &id)))
+        d->strings[d->string_count++] = id;
+    d->text_bytes += length + 1;
+    return id;
+}
+
+static StringId get_string(RowDecoder *d) {
+    uint64_t number = get(d, ROWS_OTHER);
+    return number ? d->strings[below(d, number - 1, d->string_count)] : get_text(d);
+}
+
+static ObjectId get_object(RowDecoder *d) {
+    Table *objects = &d->profile->objects;
+    uint64_t number = get(d, ROWS_OTHER);
+    if (number)
+        return below(d, number - 1, objects->count);
+    ProfileObject object = {0};
+    object.path = get_string(d);
+    object.build_id = get_string(d);
+    object.segment_count = below(d, get(d, ROWS_OTHER), PROFILE_SEGMENTS_MAX + 1);
+    for (Segment *s = object.segments; s < object.segments + object.segment_count; s++) {
+        s->offset = get(d, ROWS_OTHER);
+        s->address = s->offset + zigzag_unfold(get(d, ROWS_OTHER));
+        s->size = get(d, ROWS_OTHER);
+    }
+    check(d, table_append(objects, &object));
+    return objects->count - 1;
+}
+
+static FunctionId get_function(RowDecoder *d, FrameId caller) {
+    Profile *p = d->profile;
+    ProfileFunction near = {0};
+    if (caller != UINT32_MAX)
+        near = *profile_function(p, profile_frame(p, caller)->function);
+
+    uint64_t flags = get(d, ROWS_FUNCTION);
+    ProfileFunction f = {.kind = below(d, flags & FUNCTION_KIND_MASK, FRAME_KIND_COUNT)};
+    f.object = flags & FUNCTION_OTHER_OBJECT ? get_object(d) : near.object;
+    if (flags & FUNCTION_NEW_NAME)
+        f.name = get_text(d);
+    else if (flags & FUNCTION_KNOWN_NAME)
+        f.name = get_string(d);
+    if (flags & FUNCTION_HAS_FILE)
+        f.file = get_string(d);
+    uint64_t upper = flags & FUNCTION_OTHER_OBJECT ? 0 : near.start >> 8;
+    upper += zigzag_unfold(get_split(d, ROWS_START_MIDDLE));
+    f.start = upper << 8 | cursor_u8(&d->columns[ROWS_START_LOW]);
+
+    FunctionId id = p->functions.count;
+    if (check(d, ARRAY_RESERVE(d->sites, d->site_capacity, (size_t)id + 1)) &&
+        check(d, table_append(&p->functions, &f)))
+        d->sites[id] = (IdList){0};
+    return id;
+}
+
+static inline uint32_t get_ranked(RowDecoder *d, const IdList *list, uint64_t rank) {
+    rank = below(d, rank, list->count);
+    return d->error ? 0 : d->arena.ids[list->offset + rank];
+}
+
+static inline FunctionId get_callee(RowDecoder *d, FrameId caller, uint64_t code) {
+    IdList *callees = &d->callees[(uint32_t)(caller + 1)];
+    if (code >= CALLEE_BY_RANK)
+        return get_ranked(d, callees, code - CALLEE_BY_RANK);
+    FunctionId id = code == CALLEE_NEW
+                        ? get_function(d, caller)
+                        : below(d, get_split(d, ROWS_CALLEE_LOW), d->profile->functions.count);
+    if (callees->count < CALLEES_MAX)
+        check(d, id_list_add(&d->arena, callees, id));
+    return id;
+}
+
+static inline FrameId get_site(RowDecoder *d, FunctionId function, uint64_t code) {
+    if (code >= SITE_BY_RANK)
+        return get_ranked(d, &d->sites[function], code - SITE_BY_RANK);
+    Profile *p = d->profile;
+    ProfileFrame frame = {.function = function, .line = get(d, ROWS_LINE)};
+    frame.offset = profile_function(p, function)->start + get_split(d, ROWS_OFFSET_LOW);
+    FrameId id = p->frames.count;
+    if (check(d, ARRAY_RESERVE(d->callees, d->callee_capacity, (size_t)id + 2)) &&
+        check(d, id_list_add(&d->arena, &d->sites[function], id)) &&
+        check(d, table_append(&p->frames, &frame)))
+        d->callees[id + 1] = (IdList){0};
+    return id;
+}
+
+static inline FrameId get_step(RowDecoder *d, RowColumn column, FrameId caller) {
+    uint8_t step = cursor_u8(&d->columns[column]);
+    uint64_t callee = step >> STEP_SITE_BITS, site = step & STEP_SITE_LIMIT;
+    if (callee == STEP_CALLEE_LIMIT)
+        callee += get(d, ROWS_STEP_EXCESS);
+    if (site == STEP_SITE_LIMIT)
+        site += get(d, ROWS_STEP_EXCESS);
+    FunctionId function = get_callee(d, caller, callee);
+    return d->error ? 0 : get_site(d, function, site);
+}
+
+static void get_stack(RowDecoder *d) {
+    Table *nodes = &d->profile->nodes;
+    StackId id = d->stacks[below(d, get_split(d, ROWS_BASE_LOW), d->stack_count)];
+    id -= below(d, get(d, ROWS_BASE_UP), id < STACK_ROOTS ? 1 : id - STACK_ROOTS + 1);
+    uint32_t depth = d->depths[id];
+    uint32_t length = below(d, get(d, ROWS_LENGTH), PROFILE_DEPTH_MAX - depth + 1);
+    size_t needed = (size_t)nodes->count + length;
+    if (!check(d, d->stack_count < SEGMENT_STACKS_MAX ? 0 : -E2BIG) ||
+        !check(d, ARRAY_RESERVE(d->stacks, d->stack_capacity, d->stack_count + 1)) ||
+        !check(d, ARRAY_RESERVE(d->depths, d->depth_capacity, needed)) ||
+        !check(d, table_reserve(nodes, needed)))
+        return;
+
+    FrameId frame = profile_node(d->profile, id)->frame;
+    while (length-- > 0) {
+        frame = get_step(d, length ? ROWS_STEP : ROWS_LAST_STEP, frame);
+        if (d->error)
+            return;
+        ((ProfileNode *)nodes->rows)[nodes->count] = (ProfileNode){id, frame};
+        id = nodes->count++;
+        d->depths[id] = ++depth;
+    }
+    d->stacks[d->stack_count++] = id;
+}
+
+static void get_lone_text(RowDecoder *d) {
+    get_text(d);
+}
+
+static void get_event(RowDecoder *d) {
+    ProfileEvent event = {0};
+    event.name = get_string(d);
+    event.column_count = below(d, get(d, ROWS_OTHER), PROFILE_VALUES_MAX + 1);
+    for (size_t i = 0; i < event.column_count; i++) {
+        event.columns[i].name = get_string(d);
+        event.columns[i].unit = below(d, get(d, ROWS_OTHER), VALUE_UNIT_COUNT);
+    }
+    if (check(d, d->profile->events.count <= UINT16_MAX ? 0 : -E2BIG))
+        check(d, table_append(&d->profile->events, &event));
+}
+
+static void get_task(RowDecoder *d) {
+    ProfileTask task = d->last_task;
+    task.pid += zigzag_unfold(get(d, ROWS_OTHER));
+    task.tid = task.pid + zigzag_unfold(get(d, ROWS_OTHER));
+    task.parent_pid += zigzag_unfold(get(d, ROWS_OTHER));
+    task.uid += zigzag_unfold(get(d, ROWS_OTHER));
+    for (uint64_t changed = get(d, ROWS_OTHER); changed; changed &= changed - 1) {
+        StringId text = get_string(d);
+        if (__builtin_ctzll(changed) < TASK_TEXT_COUNT)
+            task.text[__builtin_ctzll(changed)] = text;
+    }
+    d->last_task = task;
+    if (!task.text[TASK_HOST])
+        task.text[TASK_HOST] = d->host;
+    if (!task.text[TASK_LABELS])
+        task.text[TASK_LABELS] = d->labels;
+    check(d, table_append(&d->profile->tasks, &task));
+}
+
+static void check_progress(RowDecoder *d) {
+    ProfileMark rows = profile_mark(d->profile);
+    rows.strings = d->string_count;
+    if (columns_failed(d->columns, ROW_COLUMN_COUNT))
+        check(d, -EBADMSG);
+    if (segment_bytes(&rows, d->text_bytes) > SEGMENT_BYTES_MAX)
+        check(d, -E2BIG);
+}
+
+int row_decoder_add(RowDecoder *d, const Buffer *rows) {
+    static void (*const getters[])(RowDecoder *) = {get_lone_text, get_event, get_task, get_stack};
+    check(d, columns_split(rows, d->columns, ROW_COLUMN_COUNT));
+    for (size_t i = 0; i < ARRAY_SIZE(getters); i++) {
+        for (uint64_t left = get(d, ROWS_COUNTS); left > 0 && !d->error; left--) {
+            getters[i](d);
+            if (left % 16 == 1)
+                check_progress(d);
+        }
+    }
+    check_progress(d);
+    return d->error;
+}

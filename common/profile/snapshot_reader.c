@@ -1,0 +1,234 @@
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <zstd.h>
+
+#include "common/base/text.h"
+#include "common/profile/codec/envelope.h"
+
+typedef struct Extent {
+    uint64_t offset, size;
+} Extent;
+
+/* Where the next chunk is. */
+typedef struct Position {
+    uint64_t offset, number;
+    uint64_t file_size; /* as last seen: the file may be growing */
+} Position;
+
+struct SnapshotReader {
+    int fd;
+    Origin origin;
+    char id[2 * SNAPSHOT_ID_SIZE + 1];
+    Position first, next;
+    ChunkEnvelope current;
+    Extent samples;
+
+    Extent *unread_rows; /* of this segment */
+    size_t unread_count, unread_capacity;
+    bool segment_is_new;
+    int segment_error;
+
+    ZSTD_DCtx *zstd;
+    Buffer compressed, columns;
+    RowDecoder rows;
+    Batch batch;
+};
+
+/* The cursor is shorter than `size` at the end of the file. */
+static int read_at(int fd, uint64_t offset, void *space, size_t size, Cursor *ret) {
+    ssize_t got = TEMP_FAILURE_RETRY(pread(fd, space, size, offset));
+    *ret = cursor_make(space, MAX(got, 0));
+    return got < 0 ? -errno : 0;
+}
+
+int snapshot_reader_new(int fd, SnapshotReader **ret, Problem *problem) {
+    AUTO_FREE SnapshotReader *reader = calloc(1, sizeof *reader);
+    uint8_t space[FILE_HEADER_MAX], id[SNAPSHOT_ID_SIZE];
+    Cursor c;
+    int r = reader ? read_at(fd, 0, space, sizeof space, &c) : -ENOMEM;
+    if (r >= 0)
+        r = envelope_get_file(&c, id, &reader->origin);
+    if (r == -ENOMSG)
+        return problem_set(problem, -EBADMSG, "not a perfd snapshot");
+    if (r == -EBADMSG)
+        return problem_set(problem, r, "damaged in its header");
+    if (r == -ENODATA)
+        return problem_set(problem, r, c.size ? "cut short within its header" : "an empty file");
+    if (r == -EPROTONOSUPPORT)
+        return problem_set(problem, r, "written in a later format; read it with a newer perfctl");
+    if (r < 0)
+        return problem_set(problem, r, "%s", strerror(-r));
+
+    reader->fd = fd;
+    reader->first = reader->next = (Position){.offset = c.position};
+    text_hex(reader->id, id, sizeof id);
+    *ret = TAKE(reader);
+    return 0;
+}
+
+void snapshot_reader_free(SnapshotReader *r) {
+    if (!r)
+        return;
+    free(r->unread_rows);
+    ZSTD_freeDCtx(r->zstd);
+    buffer_done(&r->compressed);
+    buffer_done(&r->columns);
+    row_decoder_done(&r->rows);
+    batch_done(&r->batch);
+    free(r);
+}
+
+const Origin *snapshot_reader_origin(const SnapshotReader *r) {
+    return &r->origin;
+}
+
+const char *snapshot_reader_id(const SnapshotReader *r) {
+    return r->id;
+}
+
+/* What is not a chunk's header must be the summary, and the last thing in the file. */
+static int check_ending(Cursor c, uint64_t chunk_count) {
+    /* A power cut can leave blocks that were never written. */
+    Cursor zeros = c;
+    if (cursor_uint(&zeros, MIN(cursor_left(&zeros), 8)) == 0)
+        return -ENODATA;
+    SnapshotSummary summary;
+    int r = envelope_get_summary(&c, &summary);
+    if (r == -ENODATA)
+        return r;
+    return r < 0 || summary.chunk_count != chunk_count || cursor_left(&c) ? -EBADMSG : 0;
+}
+
+/* Moves past one whole chunk (1), or finds the end (0). */
+static int advance(int fd, Position *at, ChunkEnvelope *ret) {
+    uint8_t space[CHUNK_HEADER_MAX];
+    Cursor c;
+    int r = read_at(fd, at->offset, space, sizeof space, &c);
+    if (r < 0 || !c.size)
+        return r;
+    Cursor whole = c;
+    r = envelope_get_chunk(&c, at->number, ret);
+    if (r < 0)
+        return r == -ENOMSG ? check_ending(whole, at->number) : r;
+
+    uint64_t end = at->offset + c.position + ret->rows_size + ret->samples_size;
+    if (end > at->file_size) {
+        struct stat st;
+        if (fstat(fd, &st) < 0)
+            return -errno;
+        at->file_size = st.st_size;
+    }
+    if (end > at->file_size)
+        return -ENODATA;
+    at->offset = end;
+    at->number++;
+    return 1;
+}
+
+SnapshotSummary snapshot_reader_summary(const SnapshotReader *r) {
+    SnapshotSummary summary = {0};
+    uint8_t space[SUMMARY_SIZE];
+    struct stat st;
+    Cursor c;
+    if (fstat(r->fd, &st) == 0 && st.st_size >= SUMMARY_SIZE &&
+        read_at(r->fd, st.st_size - SUMMARY_SIZE, space, sizeof space, &c) >= 0 &&
+        envelope_get_summary(&c, &summary) >= 0)
+        return summary;
+
+    ChunkEnvelope chunk = {0};
+    for (Position at = r->first; advance(r->fd, &at, &chunk) > 0;)
+        summary_add(&summary, &chunk.header);
+    return summary;
+}
+
+static int explain(Problem *problem, int error, uint64_t number) {
+    if (error == -ENODATA)
+        return problem_set(problem, error, "cut short after %" PRIu64 " whole chunk%s", number,
+                           number == 1 ? "" : "s");
+    if (error == -EBADMSG || error == -E2BIG)
+        return problem_set(problem, -EBADMSG, "damaged at chunk %" PRIu64 "%s", number + 1,
+                           error == -E2BIG ? ": it is larger than the format allows" : "");
+    return problem_set(problem, error, "cannot read chunk %" PRIu64 ": %s", number + 1,
+                       strerror(-error));
+}
+
+int snapshot_reader_next(SnapshotReader *r, ChunkInfo *ret, Problem *problem) {
+    Position at = r->next;
+    ChunkEnvelope chunk = {0};
+    int result = ARRAY_RESERVE(r->unread_rows, r->unread_capacity, r->unread_count + 1);
+    if (result >= 0)
+        result = advance(r->fd, &r->next, &chunk);
+    if (result <= 0)
+        return result < 0 ? explain(problem, result, at.number) : 0;
+
+    r->current = chunk;
+    r->samples = (Extent){r->next.offset - chunk.samples_size, chunk.samples_size};
+    if (chunk.header.starts_segment) {
+        r->segment_is_new = true;
+        r->segment_error = 0;
+        r->unread_count = 0;
+    }
+    if (chunk.rows_size)
+        r->unread_rows[r->unread_count++] =
+            (Extent){r->samples.offset - chunk.rows_size, chunk.rows_size};
+
+    *ret = chunk_info_of(&chunk.header);
+    ret->number = at.number;
+    ret->offset = at.offset;
+    ret->size = r->next.offset - at.offset;
+    return 1;
+}
+
+/* Fills r->columns. The frame must state its size, so a bomb is refused before it unpacks. */
+static int decompress(SnapshotReader *r, Extent frame) {
+    buffer_clear(&r->compressed);
+    buffer_clear(&r->columns);
+    if (!frame.size)
+        return 0;
+    if (!r->zstd)
+        r->zstd = ZSTD_createDCtx();
+    if (!r->zstd || !buffer_extend(&r->compressed, frame.size))
+        return -ENOMEM;
+    Cursor c;
+    int result = read_at(r->fd, frame.offset, r->compressed.data, frame.size, &c);
+    if (result < 0 || c.size < frame.size)
+        return result < 0 ? result : -ENODATA;
+
+    unsigned long long size = ZSTD_getFrameContentSize(c.data, c.size);
+    if (size > SEGMENT_BYTES_MAX)
+        return size >= ZSTD_CONTENTSIZE_ERROR ? -EBADMSG : -E2BIG;
+    if (!buffer_extend(&r->columns, size))
+        return -ENOMEM;
+    return ZSTD_decompressDCtx(r->zstd, r->columns.data, size, c.data, c.size) == size ? 0
+                                                                                       : -EBADMSG;
+}
+
+static int catch_up_on_rows(SnapshotReader *r) {
+    int result = r->segment_error;
+    if (r->segment_is_new)
+        result = row_decoder_start_segment(&r->rows, &r->origin);
+    for (size_t i = 0; result >= 0 && i < r->unread_count; i++) {
+        result = decompress(r, r->unread_rows[i]);
+        if (result >= 0)
+            result = row_decoder_add(&r->rows, &r->columns);
+    }
+    r->segment_is_new = false;
+    r->unread_count = 0;
+    r->segment_error = result;
+    return result;
+}
+
+int snapshot_reader_load(SnapshotReader *r, const Profile **ret_profile, const Batch **ret_batch,
+                         Problem *problem) {
+    assert(r->next.number > 0);
+    int result = catch_up_on_rows(r);
+    if (result >= 0)
+        result = decompress(r, r->samples);
+    if (result >= 0)
+        result = chunk_decode(&r->rows, &r->current.header, &r->columns, &r->batch);
+    if (result < 0)
+        return explain(problem, result, r->next.number - 1);
+    *ret_profile = r->rows.profile;
+    *ret_batch = &r->batch;
+    return 0;
+}
