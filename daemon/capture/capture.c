@@ -1,0 +1,443 @@
+/* The life of a capture: check its targets, sample for its window, wait for the unwinder, end. */
+#include "daemon/capture/capture.h"
+
+#include <inttypes.h>
+#include <sys/pidfd.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "daemon/capture/collection.h"
+#include "daemon/capture/probe.h"
+#include "daemon/capture/target_job.h"
+
+#define DEFAULT_DURATION_NS (10 * NS_PER_SEC)
+#define TICK_NS (250 * NS_PER_MS)
+#define FLUSH_TIMEOUT_NS (15 * NS_PER_SEC)
+#define SHUTDOWN_FLUSH_TIMEOUT_NS (2 * NS_PER_SEC)
+#define WATCHED_PROCESSES_MAX 32 /* with more PIDs than this, a capture runs for its full time */
+
+typedef enum CaptureState {
+    CAPTURE_CHECKING,
+    CAPTURE_RUNNING,
+    CAPTURE_FLUSHING,
+    CAPTURE_ENDED,
+} CaptureState;
+
+struct Capture {
+    Captures *all;
+    Capture *next;
+    uint64_t id;
+    CaptureOwner owner;
+    CaptureRequest request;
+    CaptureState state;
+    const char *reason;
+    uint64_t start_ns, end_ns;
+    Collection collection;
+
+    TargetJob *check;
+    sd_event_source *timer;
+    sd_event_source *exits[WATCHED_PROCESSES_MAX];
+    size_t exit_count, living;
+    int lineage_bit; /* or -1 */
+
+    bool taps; /* takes the always-on stream */
+    ProbeHost probe_host;
+    Probe *probe;
+};
+
+struct Captures {
+    sd_event *loop;
+    CapturesSettings stages;
+    JobPool *jobs;
+    Capture *first;
+    uint64_t last_id;
+    CapturesStats stats; /* without the losses of the active ones */
+    bool shutting_down;
+};
+
+static bool is_gathering(const Capture *c) {
+    return c->state == CAPTURE_RUNNING || c->state == CAPTURE_FLUSHING;
+}
+
+static bool selects(Capture *c, const Profile *profile, const Sample *sample, uint64_t lineage) {
+    return is_gathering(c) && sample->time_ns >= c->start_ns && sample->time_ns < c->end_ns &&
+           (c->lineage_bit < 0 || (lineage >> c->lineage_bit & 1)) &&
+           selector_matches(&c->request.selector, profile, sample);
+}
+
+void captures_add(Captures *all, const Profile *profile, const Sample *sample, uint64_t lineage) {
+    for (Capture *c = all->first; c; c = c->next)
+        if (c->taps && selects(c, profile, sample, lineage))
+            collection_add(&c->collection, FEED_ALWAYS_ON, profile, sample);
+}
+
+/* Some counters are about the always-on event, and the others about the machine. */
+static bool concerns(const Capture *c, CounterKind kind) {
+    return kind != COUNTER_LOST_STORE && (c->taps || kind == COUNTER_LOST_RECORDS ||
+                                          kind == COUNTER_STEAL_NS || kind == COUNTER_THROTTLED_NS);
+}
+
+void captures_count(Captures *all, CounterKind kind, const char *subject, uint64_t value) {
+    for (Capture *c = all->first; c; c = c->next)
+        if (c->state == CAPTURE_RUNNING && concerns(c, kind))
+            collection_count(&c->collection, kind, subject, value);
+}
+
+static void add_from_probe(void *userdata, const Profile *profile, const Sample *sample,
+                           uint64_t lineage) {
+    Capture *c = userdata;
+    const TextList *excluded = &c->all->stages.config->exclude_cgroups;
+    if (selects(c, profile, sample, lineage) &&
+        !scope_find_exclusion(excluded, profile_task_text(profile, sample->task, TASK_CGROUP)))
+        collection_add(&c->collection, FEED_PROBE, profile, sample);
+}
+
+static void count_from_probe(void *userdata, CounterKind kind, uint64_t value) {
+    Capture *c = userdata;
+    collection_count(&c->collection, kind, NULL, value);
+}
+
+static void wake_at(Capture *c, uint64_t time_ns) {
+    sd_event_source_set_time(c->timer, howmany(time_ns, NS_PER_US));
+    sd_event_source_set_enabled(c->timer, SD_EVENT_ONESHOT);
+}
+
+static void stop_sampling(Capture *c) {
+    const CapturesSettings *stages = &c->all->stages;
+    unwinder_cancel_flush(stages->unwinder, c);
+    if (c->probe)
+        c->probe->free(c->probe);
+    c->probe = NULL;
+    if (c->lineage_bit >= 0)
+        tracker_unfollow(stages->tracker, c->lineage_bit);
+    c->lineage_bit = -1;
+    while (c->exit_count > 0)
+        sd_event_source_disable_unref(c->exits[--c->exit_count]);
+    c->timer = sd_event_source_disable_unref(c->timer);
+}
+
+static void on_flushed(void *userdata) {
+    Capture *c = userdata;
+    if (c->probe && c->probe->finish)
+        c->probe->finish(c->probe);
+    stop_sampling(c);
+    c->state = CAPTURE_ENDED;
+    c->owner.progress(c->owner.userdata);
+}
+
+static int flush(Capture *c) {
+    c->state = CAPTURE_FLUSHING;
+    uint64_t timeout_ns = c->all->shutting_down ? SHUTDOWN_FLUSH_TIMEOUT_NS : FLUSH_TIMEOUT_NS;
+    unwinder_cancel_flush(c->all->stages.unwinder, c);
+    return unwinder_flush(c->all->stages.unwinder, timeout_ns, on_flushed, c);
+}
+
+static int on_timer(sd_event_source *source, uint64_t time_us, void *userdata) {
+    Capture *c = userdata;
+    (void)source, (void)time_us;
+    bool over = clock_now_ns() >= c->end_ns;
+    if (over && c->probe && c->state == CAPTURE_RUNNING)
+        c->probe->stop(c->probe, c->end_ns);
+    uint64_t now_ns = live_drain(c->all->stages.live);
+    c->collection.batch.end_ns = MIN(now_ns, c->end_ns);
+    if (over) {
+        if (flush(c) < 0)
+            on_flushed(c);
+        return 0;
+    }
+    if (c->probe && c->probe->tick)
+        c->probe->tick(c->probe, now_ns);
+    wake_at(c, MIN(now_ns + TICK_NS, c->end_ns));
+    c->owner.progress(c->owner.userdata);
+    return 0;
+}
+
+void capture_stop(Capture *c, const char *reason) {
+    uint64_t now_ns = clock_now_ns();
+    if (c->state != CAPTURE_RUNNING || now_ns >= c->end_ns)
+        return;
+    c->end_ns = now_ns;
+    c->reason = reason;
+    wake_at(c, 0);
+}
+
+static int on_process_exit(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+    Capture *c = userdata;
+    (void)fd, (void)events;
+    if (--c->living == 0)
+        capture_stop(c, "exited");
+    return sd_event_source_set_enabled(source, SD_EVENT_OFF);
+}
+
+static int watch_process(Capture *c, uint32_t pid, Problem *problem) {
+    AUTO_CLOSE int fd = pidfd_open(pid, 0);
+    sd_event_source **source = &c->exits[c->exit_count];
+    int r =
+        fd < 0 ? -errno : sd_event_add_io(c->all->loop, source, fd, EPOLLIN, on_process_exit, c);
+    if (r < 0)
+        return problem_set(problem, r, "Cannot watch PID %u: %s", pid, strerror(-r));
+    sd_event_source_set_io_fd_own(*source, true);
+    take_fd(&fd);
+    c->exit_count++;
+    c->living++;
+    return 0;
+}
+
+static int follow(Capture *c, Problem *problem) {
+    int bit = tracker_follow(c->all->stages.tracker, c->request.follow_pid);
+    if (bit < 0)
+        return problem_set(problem, bit, "Cannot follow PID %u: %s", c->request.follow_pid,
+                           strerror(-bit));
+    c->lineage_bit = bit;
+    return watch_process(c, c->request.follow_pid, problem);
+}
+
+static int watch_targets(Capture *c, Problem *problem) {
+    const Selector *s = &c->request.selector;
+    if (c->request.follow_pid)
+        return follow(c, problem);
+    int r = 0;
+    for (size_t i = 0; r >= 0 && i < s->term_count; i++) {
+        if (s->terms[i].key != SELECT_PID)
+            continue;
+        if (c->exit_count < WATCHED_PROCESSES_MAX)
+            r = watch_process(c, strtoul(s->terms[i].value, NULL, 10), problem);
+        else
+            c->living++;
+    }
+    return r;
+}
+
+static bool needs_probe(const CaptureRequest *request, const Config *config) {
+    return request->frequency_hz && request->frequency_hz != config->frequency_hz;
+}
+
+static int open_probe(Capture *c, Problem *problem) {
+    c->probe_host = (ProbeHost){
+        .stages = &c->all->stages,
+        .request = &c->request,
+        .userdata = c,
+        .add = add_from_probe,
+        .count = count_from_probe,
+    };
+    return sampler_new(&c->probe_host, &c->probe, problem);
+}
+
+static void log_start(const Capture *c) {
+    const CaptureRequest *request = &c->request;
+    AUTO(buffer_done) Buffer text = {0};
+    selector_describe(&request->selector, &text);
+    if (request->follow_pid)
+        buffer_printf(&text, "%sPID %u and its children", text.size ? " " : "",
+                      request->follow_pid);
+    if (text.size == 0)
+        buffer_puts(&text, "everything");
+    if (request->frequency_hz)
+        buffer_printf(&text, " at %u Hz", request->frequency_hz);
+    log_info("Capture %" PRIu64 " by UID %u, for up to %s: %s", c->id, c->owner.uid,
+             format_duration(request->duration_ns).text, buffer_string(&text));
+}
+
+static int start_sampling(Capture *c, Problem *problem) {
+    Captures *all = c->all;
+    if (all->shutting_down)
+        return problem_set(problem, -ESHUTDOWN, "perfd is shutting down");
+    /* What happened before, losses included, is not this capture's. */
+    live_drain(all->stages.live);
+    int r = watch_targets(c, problem);
+    if (r >= 0 && !c->taps)
+        r = open_probe(c, problem);
+    if (r < 0)
+        return r;
+    r = sd_event_add_time(all->loop, &c->timer, CLOCK_MONOTONIC, 0, 1, on_timer, c);
+    if (r < 0)
+        return problem_set(problem, r, "Cannot set a timer: %s", strerror(-r));
+
+    Batch *batch = &c->collection.batch;
+    c->state = CAPTURE_RUNNING;
+    c->start_ns = batch->start_ns = batch->end_ns = clock_now_ns();
+    c->end_ns = c->start_ns + c->request.duration_ns;
+    batch->wall_offset_ns = clock_wall_offset_ns();
+    wake_at(c, MIN(c->start_ns + TICK_NS, c->end_ns));
+    all->stats.started++;
+    log_start(c);
+    return 0;
+}
+
+static void on_checked(void *userdata, int result, const Problem *refusal) {
+    Capture *c = userdata;
+    c->check = NULL;
+    Problem problem;
+    int r = result < 0 ? result : start_sampling(c, &problem);
+    if (r < 0)
+        c->owner.failed(c->owner.userdata, r, result < 0 ? refusal : &problem);
+    else
+        c->owner.progress(c->owner.userdata);
+}
+
+static int check_limits(const Captures *all, const CaptureRequest *request,
+                        const CaptureOwner *owner, Problem *problem) {
+    const Config *config = all->stages.config;
+    if (needs_probe(request, config) && !owner->may_open_events)
+        return problem_set(problem, -EACCES,
+                           "Permission denied: UID %u may tap the always-on samples, but not open "
+                           "another rate or event. Run as root, or see Access.EventsGroup in "
+                           "perfd.conf(5)",
+                           owner->uid);
+    if (needs_probe(request, config) && request->frequency_hz > config->capture_frequency_hz)
+        return problem_set(problem, -EINVAL,
+                           "A frequency of %u Hz is over the limit of %" PRIu64
+                           " Hz. Ask for less, or raise Limits.CaptureFrequency in perfd.conf",
+                           request->frequency_hz, config->capture_frequency_hz);
+    if (request->duration_ns > config->capture_ns)
+        return problem_set(problem, -EINVAL,
+                           "A capture may last %s. Ask for less, use perfctl report afterwards, or "
+                           "raise Limits.CaptureTime in perfd.conf",
+                           format_duration(config->capture_ns).text);
+
+    uint64_t rivals = 0;
+    for (const Capture *c = all->first; c; c = c->next)
+        rivals += c->owner.is_root || !owner->is_root;
+    if (rivals >= config->captures_max)
+        return problem_set(problem, -EBUSY,
+                           "%" PRIu64 " captures are running already. Try again later, or raise "
+                           "Limits.Captures in perfd.conf",
+                           rivals);
+    return 0;
+}
+
+DEFINE_AUTO(Capture, capture_free)
+
+int capture_start(Captures *all, CaptureRequest *request, const CaptureOwner *owner, Capture **ret,
+                  Problem *problem) {
+    const Config *config = all->stages.config;
+    if (!request->duration_ns)
+        request->duration_ns =
+            MIN(request->follow_pid ? UINT64_MAX : DEFAULT_DURATION_NS, config->capture_ns);
+    int r = check_limits(all, request, owner, problem);
+    if (r < 0)
+        return r;
+
+    AUTO(capture_free_at) Capture *c = malloc(sizeof *c);
+    if (!c)
+        return problem_set(problem, -ENOMEM, "perfd is out of memory");
+    *c = (Capture){
+        .all = all,
+        .next = all->first,
+        .id = ++all->last_id,
+        .owner = *owner,
+        .reason = "time",
+        .lineage_bit = -1,
+        .taps = !needs_probe(request, config),
+    };
+    all->first = c;
+
+    Scope scope = {all->stages.origin->scope, config->exclude_cgroups};
+    r = collection_init(&c->collection, config->capture_memory_bytes);
+    if (r >= 0)
+        r = target_job_start(all->jobs, &scope, request, on_checked, c, &c->check);
+    if (r < 0)
+        return problem_set(problem, r, "Cannot start a capture: %s", strerror(-r));
+    c->request = *request;
+    *request = (CaptureRequest){0};
+    *ret = TAKE(c);
+    return 0;
+}
+
+void capture_free(Capture *c) {
+    if (!c)
+        return;
+    Capture **link = &c->all->first;
+    while (*link != c)
+        link = &(*link)->next;
+    *link = c->next;
+    c->all->stats.lost += c->collection.lost_count;
+
+    target_job_cancel(c->check);
+    stop_sampling(c);
+    collection_done(&c->collection);
+    capture_request_done(&c->request);
+    free(c);
+}
+
+uint64_t capture_id(const Capture *c) {
+    return c->id;
+}
+
+const char *capture_ended(const Capture *c) {
+    return c->state == CAPTURE_ENDED ? c->reason : NULL;
+}
+
+const Profile *capture_profile(const Capture *c) {
+    return c->collection.profile;
+}
+
+const Batch *capture_batch(const Capture *c) {
+    return &c->collection.batch;
+}
+
+void capture_next_batch(Capture *c) {
+    collection_next_batch(&c->collection);
+}
+
+void capture_count_dropped(Capture *c, uint64_t count) {
+    collection_count(&c->collection, COUNTER_LOST_CLIENT, NULL, count);
+}
+
+int captures_new(sd_event *loop, const CapturesSettings *settings, Captures **ret) {
+    static const JobPoolSettings pool = {
+        .name = "perfd-capture",
+        .threads_max = 4,
+        .patience_ns = NS_PER_SEC,
+        .deadline_ns = 10 * NS_PER_SEC,
+        .queue_max = 256,
+    };
+    AUTO_FREE Captures *all = malloc(sizeof *all);
+    if (!all)
+        return -ENOMEM;
+    *all = (Captures){.loop = loop, .stages = *settings};
+    int r = job_pool_new(loop, &pool, &all->jobs);
+    if (r < 0)
+        return r;
+    *ret = TAKE(all);
+    return 0;
+}
+
+void captures_free(Captures *all) {
+    if (!all)
+        return;
+    assert(!all->first);
+    job_pool_free(all->jobs);
+    free(all);
+}
+
+int captures_stop_by_id(Captures *all, uint64_t id, uint32_t uid, bool is_root) {
+    Capture *c = all->first;
+    while (c && c->id != id)
+        c = c->next;
+    if (!c)
+        return -ESRCH;
+    if (c->owner.uid != uid && !is_root)
+        return -EACCES;
+    capture_stop(c, "stopped");
+    return 0;
+}
+
+void captures_shutdown(Captures *all) {
+    all->shutting_down = true;
+    for (Capture *c = all->first; c; c = c->next) {
+        capture_stop(c, "shutdown");
+        if (c->state == CAPTURE_FLUSHING)
+            wake_at(c, 0); /* to flush again, with less patience */
+    }
+}
+
+CapturesStats captures_stats(const Captures *all) {
+    CapturesStats stats = all->stats;
+    for (const Capture *c = all->first; c; c = c->next) {
+        stats.active++;
+        stats.lost += c->collection.lost_count;
+    }
+    return stats;
+}

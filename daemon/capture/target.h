@@ -1,0 +1,23 @@
+/* Whether what a capture asks for exists, and is sampled. It reads /proc and the cgroup tree, which
+ * can wait for the kernel's locks, so it belongs on a job thread. */
+#pragma once
+
+#include "common/query/selector.h"
+#include "daemon/config.h"
+
+/* What perfd samples, as paths from cgroup2's root. */
+typedef struct Scope {
+    const char *watched; /* "" for the whole machine */
+    TextList excluded;
+} Scope;
+
+/* The excluded cgroup that holds `path`, or NULL. */
+const char *scope_find_exclusion(const TextList *excluded, const char *path);
+
+/* -ESRCH: there is no such process, unit or cgroup. -EXDEV: it is not sampled. Other kinds of term
+ * may come to match later, and pass. */
+int target_check(const Scope *scope, const SelectorTerm *term, Problem *problem);
+
+/* Replaces the buffer's contents with the directory of a unit's cgroup; of several, the one nearest
+ * to the root, and one that is sampled before one that is not. -ESRCH if there is none. */
+int target_find_unit(const Scope *scope, const char *unit, Buffer *out);
