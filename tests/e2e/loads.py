@@ -1,6 +1,6 @@
 """Work for real programs, as the distribution ships them. Each runs until it is killed."""
 
-from harness import PYTHON
+from harness import PYTHON, has_chain
 
 PYTHON_LOAD = """
 import json, re, zlib
@@ -59,3 +59,10 @@ while printf %s "$2" | /usr/bin/g++ -std=c++17 -O2 -pipe -x c++ -c -o /dev/null 
 
 def start_python(cgroup):
     return cgroup.start(PYTHON, "-c", PYTHON_LOAD)
+
+
+def is_true_python_stack(stack):
+    """Whether it is the whole stack of a `python3 -c` that is running its program."""
+    return (stack.mark is None and stack.frames[:2] == ["_start", "__libc_start_main"]
+            and has_chain(stack, "Py_BytesMain", "Py_RunMain")
+            and "PyEval_EvalCode" in stack.frames)

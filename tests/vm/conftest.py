@@ -1,4 +1,4 @@
-"""Fixtures for tests that run on the host and drive one guest, which they leave as they found it."""
+"""Fixtures for tests that run on the host and drive one guest, and leave it as they found it."""
 
 import os
 
@@ -48,7 +48,17 @@ def service(guest, installed):
     yield guest
     print(guest.output("journalctl -q -o short-monotonic -u perfd --cursor-file /run/seen"))
     guest.run("""systemctl stop perfd.socket perfd; systemctl reset-failed
-                 rm -f /var/lib/perfd/*.perfd.zst; cp conf/perfd.conf /etc/perfd""")
+                 rm -f /var/lib/perfd/*.perfd.zst; cp conf/perfd.conf /etc/perfd
+                 if rm -r /run/systemd/system/perfd.service.d; then systemctl daemon-reload; fi""")
+
+
+@pytest.fixture
+def afterwards(guest):
+    """afterwards(COMMAND) runs it in the guest when the test has ended, the latest first."""
+    commands = []
+    yield commands.append
+    for command in reversed(commands):
+        guest.run(command, check=False)
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ class Guest:
             run("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", base,
                 image.work / f"{name}.qcow2")
 
-    def boot(self):
+    def boot(self, kernel_arguments=""):
         machine, console = QEMU[self.image.arch]
         agent, their_agent = socket.socketpair()
         self._monitor, their_monitor = socket.socketpair()
@@ -39,7 +39,7 @@ class Guest:
                 "-nic", "none", "-no-reboot", "-serial", f"file:{self.console}",
                 "-kernel", self.image.kernel, "-append",
                 f"root=/dev/nvme0n1 rootwait rw console={console} quiet panic=-1 mitigations=off "
-                "cryptomgr.notests",
+                f"cryptomgr.notests {kernel_arguments}",
                 "-drive", "file=root.qcow2,if=none,id=root", "-device", "nvme,drive=root,serial=1",
                 "-drive", "file=src.qcow2,if=virtio", "-device", "virtio-rng-pci",
                 "-chardev", f"socket,id=agent,fd={their_agent.fileno()}",
@@ -57,6 +57,11 @@ class Guest:
         self._qemu.wait()
         for channel in (self._answers, self._agent, self._monitor):
             channel.close()
+
+    def reboot(self, kernel_arguments=""):
+        self.run("sync")
+        self.cut_power()
+        self.boot(kernel_arguments)
 
     def monitor(self, command):
         """Gives QEMU's monitor a command, without waiting for it."""
@@ -100,13 +105,26 @@ class Guest:
     def start_python(self, name="python", options="", program=PYTHON):
         """Returns once the interpreter is in its loop."""
         ready = f"/dev/shm/{uuid.uuid4()}"
-        pid = self.start(name, f"{program} -c 'open(\"{ready}\", \"w\")\nwhile 1: sum(range(99))'",
-                         options)
+        loop = f'open("{ready}", "w")\nwhile True: sum(range(99))'
+        pid = self.start(name, f"{program} -c '{loop}'", options)
         self.wait_for(f"test -e {ready}")
         return pid
 
     def show(self, unit, key):
         return self.output(f"systemctl show --value -p {key} {unit}")
+
+    def configure_unit(self, settings):
+        """Restarts perfd with these lines added to its [Service], until the test ends."""
+        self.write("/run/systemd/system/perfd.service.d/test.conf", f"[Service]\n{settings}\n")
+        self.run("systemctl daemon-reload; systemctl restart perfd")
+
+    def configure(self, text):
+        """Restarts perfd with this config, until the test ends."""
+        self.write("/etc/perfd/perfd.conf", text)
+        self.run("systemctl restart perfd")
+
+    def cpu_seconds(self, unit):
+        return int(self.show(unit, "CPUUsageNSec")) / 1e9
 
     def status(self):
         return json.loads(self.output("perfctl status --json"))

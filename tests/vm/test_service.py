@@ -2,14 +2,10 @@
 
 import json
 
-from harness import has_chain, share, total
+from harness import share, total
+from loads import is_true_python_stack
 
 NOBODY = "setpriv --reuid nobody --regid nogroup"
-
-
-def is_true_python_stack(stack):
-    return (stack.mark is None and stack.frames[:2] == ["_start", "__libc_start_main"]
-            and has_chain(stack, "Py_BytesMain", "Py_RunMain") and "PyEval_EvalCode" in stack.frames)
 
 
 def test_capture_of_stripped_python_gives_true_named_stacks(service):

@@ -1,0 +1,212 @@
+"""The daemon's life: starting, settings, reloading, stopping, and being refused."""
+
+import grp
+import os
+import shutil
+import signal
+import stat
+
+import pytest
+
+from harness import (BUILD, NOBODY, Cgroup, has_chain, parse_folded, perfctl, run, share, total,
+                     wait_for)
+from loads import is_true_python_stack, start_python
+
+COPY = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1M"]
+
+
+def is_spinning(stack):
+    return stack.mark is None and has_chain(stack, "main", "outer", "inner")
+
+
+def has_kernel_frame(stack):
+    return any(frame.endswith("_[k]") for frame in stack.frames)
+
+
+def stored(daemon):
+    """The stacks that are on disk, without asking the daemon."""
+    return parse_folded(perfctl("report", "--format", "folded", daemon.state).stdout)
+
+
+def reload(daemon, config, logged):
+    daemon.config.write_text(config)
+    daemon.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: logged in daemon.log(), f"'{logged}' in the log")
+
+
+def assert_refused(result, *words, status=1):
+    assert result.returncode == status, result.stderr
+    assert all(str(word) in result.stderr for word in words), result.stderr
+    assert len(result.stderr.splitlines()) <= 2 and not result.stdout
+
+
+def test_stripped_python_has_true_named_stacks(perfd, cgroup):
+    python = start_python(cgroup)
+    cgroup.wait_for_cpu(0.3)
+    stacks = perfd.capture("--pid", python.pid, "--secs", 2)
+    assert share(stacks, is_true_python_stack) >= 0.98
+
+
+def test_sigterm_stores_samples_that_match_the_cpu_time(start_perfd, cgroup, spinner):
+    daemon = start_perfd(frequency=499)
+    cgroup.run(spinner, 2)
+    assert daemon.stop() == 0
+    stacks = stored(daemon)
+    assert total(stacks) == pytest.approx(499 * cgroup.cpu_seconds(), rel=0.05)
+    assert share(stacks, is_spinning) >= 0.97
+    assert not daemon.socket.exists()
+    run("zstd", "-t", *daemon.snapshots())
+
+
+def test_nothing_outside_the_cgroup_is_sampled(perfd, cgroup, spinner):
+    with Cgroup() as outside:
+        outside.start(*COPY)
+        cgroup.run(spinner, 0.5)
+    assert {stack.comm for stack in perfd.report()} - {"python3"} == {"spinner"}
+
+
+def test_a_process_that_ran_before_the_daemon(start_perfd, cgroup, spinner):
+    cgroup.start(spinner)
+    cgroup.wait_for_cpu(0.05)
+    daemon = start_perfd()
+    cgroup.wait_for_cpu(0.5)
+    assert share(daemon.report(), is_spinning) >= 0.95
+
+
+def test_a_killed_daemon_leaves_its_chunks_and_stops_no_successor(perfd, cgroup, spinner):
+    cgroup.run(spinner, 0.3)
+    first = total(perfd.report())
+    perfd.stop(signal.SIGKILL)
+    assert perfd.socket.exists()
+    perfd.start()
+    assert total(perfd.report()) == first > 0
+    cgroup.run(spinner, 0.3)
+    assert total(perfd.report()) > first
+
+
+def test_chunks_reach_the_disk_unasked(perfd, cgroup, spinner):
+    cgroup.run(spinner, 0.3)
+    wait_for(lambda: "inner" in perfctl("report", perfd.state, check=False).stdout, "a chunk")
+
+
+def test_files_rotate_and_expire_by_age(start_perfd, cgroup, spinner):
+    daemon = start_perfd("Storage.RotateAfter=1s", "Storage.MaxAge=2s")
+    cgroup.start(spinner)
+    first = wait_for(daemon.snapshots, "a snapshot")[0]
+    wait_for(lambda: daemon.call("io.perfd.Flush") and not first.exists(), "expiry")
+    assert daemon.snapshots()
+
+
+def test_a_second_daemon_is_refused_and_harms_nothing(perfd, tmp_path):
+    same_state = run(*perfd.argv, "--socket", tmp_path / "other.sock", check=False)
+    assert_refused(same_state, perfd.state, "perfd")
+    same_socket = run(*perfd.argv, "--state-dir", tmp_path / "other", check=False)
+    assert_refused(same_socket, perfd.socket)
+    assert_refused(run(*perfd.argv, check=False))
+    assert perfd.status()["pid"] == perfd.process.pid
+
+
+def test_the_socket_and_the_history_are_closed_to_others(start_perfd, cgroup, spinner):
+    daemon = start_perfd(f"Access.Group={grp.getgrgid(NOBODY).gr_name}")
+    cgroup.run(spinner, 0.1)
+    daemon.ctl("rotate")
+    for path in (daemon.socket, daemon.state, *daemon.snapshots()):
+        assert (path.stat().st_gid, path.stat().st_mode & stat.S_IRWXO) == (NOBODY, 0), path
+
+
+def test_a_reload_changes_the_rate_and_weights_stay_true(perfd, cgroup, spinner):
+    cgroup.run(spinner, 0.5)
+    before = perfd.status()["samples"]["recorded"]
+    reload(perfd, "[Sampling]\nFrequency=499\n", "eload")
+    assert perfd.status()["sampling"]["configured_hz"] == 499
+    cgroup.run(spinner, 1.5)
+    weight_ns = total(perfd.report("--weight"))
+    assert weight_ns / 1e9 == pytest.approx(cgroup.cpu_seconds(), rel=0.1)
+    assert perfd.status()["samples"]["recorded"] - before == pytest.approx(750, rel=0.1)
+
+
+def test_a_bad_reload_keeps_all_the_old_settings(start_perfd, cgroup, spinner):
+    daemon = start_perfd(config="[Sampling]\nFrequency=199\n")
+    reload(daemon, "[Sampling]\nFrequency=49\nKernel=perhaps\n", f"{daemon.config}:3")
+    assert daemon.status()["sampling"]["configured_hz"] == 199
+    cgroup.run(spinner, 0.2)
+    assert total(daemon.report(), is_spinning) > 0
+
+
+def test_the_command_line_outlasts_a_reload(start_perfd):
+    daemon = start_perfd(frequency=199)
+    reload(daemon, "[Sampling]\nFrequency=49\n", "eload")
+    assert daemon.status()["sampling"]["configured_hz"] == 199
+
+
+@pytest.mark.parametrize("kernel", ["yes", "no"])
+def test_kernel_frames_sit_on_the_users_or_are_left_out(start_perfd, cgroup, kernel):
+    daemon = start_perfd(f"Sampling.Kernel={kernel}")
+    cgroup.start(*COPY)
+    cgroup.wait_for_cpu(1)
+    cgroup.kill()
+    stacks = daemon.report()
+    if kernel == "no":
+        assert not total(stacks, has_kernel_frame)
+    else:
+        assert share(stacks, lambda stack: "vfs_read_[k]" in stack.frames) > 0.5
+    assert total(stacks) == pytest.approx(99 * cgroup.cpu_seconds(), rel=0.2)
+    assert share(stacks, lambda stack: "__libc_start_main" in stack.frames[:2]) > 0.9
+
+
+def test_an_excluded_cgroup_is_left_out_with_all_below_it(start_perfd, cgroup, spinner):
+    secret, neighbour = cgroup.child("secret"), cgroup.child("secretary")
+    daemon = start_perfd(f"Sampling.ExcludeCgroups={secret.name}")
+    secret.start(*COPY)
+    secret.child("below").start(*COPY)
+    neighbour.run(spinner, 0.3)
+    secret.wait_for_cpu(0.2)
+    assert {stack.comm for stack in daemon.report()} - {"python3"} == {"spinner"}
+
+
+def test_an_excluded_cpu_is_left_out(start_perfd, cgroup, spinner):
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        pytest.skip("needs two CPUs")
+    daemon = start_perfd(f"Sampling.ExcludeCPUs={cpus[0]}")
+    cgroup.run("taskset", "-c", cpus[0], *COPY, "count=5000")
+    cgroup.run("taskset", "-c", cpus[1], spinner, 0.3)
+    assert {stack.comm for stack in daemon.report()} - {"python3", "taskset"} == {"spinner"}
+
+
+@pytest.mark.parametrize("config, words", [
+    ("[Sampling]\n\nFrequency=often\n", [":3", "Frequency", "often"]),
+    ("[Sampling]\nFrequncy=99\n", [":2", "Frequncy"]),
+    ("[Storage]\nMaxAge\n", [":2"]),
+])
+def test_a_bad_config_is_named(tmp_path, config, words):
+    path = tmp_path / "perfd.conf"
+    path.write_text(config)
+    result = run(BUILD / "perfd", "--config", path, "--cgroup", tmp_path / "none", check=False)
+    assert_refused(result, path, *words)
+
+
+@pytest.mark.parametrize("arguments, status", [
+    (["--bogus"], 2), (["stray"], 2), (["--config", "/nonexistent/perfd.conf"], 1),
+    (["--cgroup", "/nonexistent/cgroup"], 1), (["--cgroup", "/usr"], 1),
+])
+def test_a_bad_argument_is_named(tmp_path, arguments, status):
+    result = run(BUILD / "perfd", "--config", "/dev/null", "--socket", tmp_path / "socket",
+                 "--state-dir", tmp_path / "state", "--cgroup", tmp_path / "none", *arguments,
+                 check=False)
+    assert_refused(result, arguments[-1], status=status)
+
+
+def test_the_kernels_refusal_names_what_is_missing(cgroup, public_directory):
+    if int(run("cat", "/proc/sys/kernel/perf_event_paranoid").stdout) <= 0:
+        pytest.skip("this kernel lets every user open the events")
+    home = public_directory / "unprivileged"
+    home.mkdir()
+    for program in ("perfd", "perfd-worker"):
+        shutil.copy(BUILD / program, home)
+    os.chown(home, NOBODY, NOBODY)
+    result = run(home / "perfd", "--config", "/dev/null", "--socket", home / "socket",
+                 "--state-dir", home / "state", "--cgroup", cgroup.path,
+                 user=NOBODY, group=NOBODY, extra_groups=[], check=False)
+    assert result.returncode == 1
+    assert "CAP_PERFMON" in result.stderr or "perf_event_paranoid" in result.stderr

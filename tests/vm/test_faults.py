@@ -1,0 +1,188 @@
+"""What goes wrong on a real host. perfd must carry on, in the same process, and count its losses."""
+
+import time
+
+import pytest
+
+from harness import share, total
+from loads import is_true_python_stack
+
+CPU = "/sys/devices/system/cpu/cpu"
+DAY_S = 86400
+
+
+@pytest.fixture
+def survivor(service):
+    """The guest, in which systemd must never have had to restart perfd."""
+    yield service
+    assert service.show("perfd", "NRestarts") == "0"
+
+
+def assert_sampled(guest, pid):
+    stacks = guest.folded(f"capture --pid {pid} --secs 2")
+    assert total(stacks) >= 20
+    assert share(stacks, is_true_python_stack) >= 0.95
+
+
+def wait_until_sampled(guest, pid):
+    guest.wait_until(lambda: guest.folded(f"capture --pid {pid} --secs 1"), "samples", 30)
+    assert_sampled(guest, pid)
+
+
+def test_a_cpu_that_was_offline_at_the_start(survivor, afterwards):
+    afterwards(f"echo 1 >{CPU}1/online")
+    survivor.run(f"echo 0 >{CPU}1/online; systemctl restart perfd")
+    assert survivor.status()["sampling"]["cpus"] == 1
+    survivor.run(f"echo 1 >{CPU}1/online")
+    wait_until_sampled(survivor, survivor.start_python(options="-p CPUAffinity=1"))
+    assert survivor.status()["sampling"]["cpus"] == 2
+
+
+def test_a_cpu_that_is_offline_for_an_instant(survivor):
+    survivor.run(f"echo 0 >{CPU}1/online; echo 1 >{CPU}1/online")
+    wait_until_sampled(survivor, survivor.start_python(options="-p CPUAffinity=1"))
+
+
+def test_a_cpu_that_is_added_to_the_machine(survivor, afterwards):
+    if survivor.image.arch != "amd64":
+        pytest.skip("QEMU can add a CPU only to an x86 machine")
+    survivor.monitor("device_add qemu64-x86_64-cpu,socket-id=0,core-id=2,thread-id=0")
+    afterwards(f"echo 0 >{CPU}2/online")
+    survivor.wait_for(f"echo 1 >{CPU}2/online")
+    wait_until_sampled(survivor, survivor.start_python(options="-p CPUAffinity=2"))
+
+
+@pytest.mark.parametrize("step_s", [DAY_S, -DAY_S])
+def test_samples_keep_the_time_that_the_clock_showed(survivor, afterwards, step_s):
+    def run_for_a_while(name):
+        start = float(survivor.output("date +%s.%N"))
+        pid = survivor.start_python(name)
+        end = float(survivor.output(f"sleep 2; systemctl stop load-{name}; date +%s.%N"))
+        return pid, f"--since @{start - 0.1:.3f} --until @{end + 0.1:.3f}"
+
+    before = run_for_a_while("before")
+    survivor.run(f"date -s '{step_s} seconds'")
+    afterwards(f"date -s '{-step_s} seconds'")
+    after = run_for_a_while("after")
+    everything = f"--since @{time.time() - 3 * DAY_S:.0f} --until @{time.time() + 3 * DAY_S:.0f}"
+    for pid, window in (before, after):
+        in_window = total(survivor.folded(f"report --pid {pid} {window}"))
+        assert in_window == total(survivor.folded(f"report --pid {pid} {everything}")) > 50
+
+
+def test_throttling_by_the_kernel_is_counted(survivor, afterwards):
+    rate = "kernel.perf_event_max_sample_rate"
+    afterwards(f"sysctl {rate}={survivor.output(f'sysctl -n {rate}')}")
+    survivor.configure("[Sampling]\nFrequency=999\n")
+    pid = survivor.start_python()
+    survivor.run(f"sysctl {rate}=100")
+    assert_sampled(survivor, pid)
+    counters = survivor.status()["counters"]
+    assert counters["throttles"] + counters["rate_lowered"] > 0
+
+
+def test_a_watched_cgroup_that_is_removed_and_made_again(survivor):
+    survivor.start_python()
+    survivor.configure("[Sampling]\nCgroup=/sys/fs/cgroup/system.slice/load-python.service\n")
+    survivor.run("sleep 1; systemctl stop load-python")
+    survivor.wait_until(lambda: "removed" in survivor.journal(), "a warning", 30)
+    assert total(survivor.folded("report")) > 20
+    wait_until_sampled(survivor, survivor.start_python())
+
+
+def test_a_fork_storm_leaves_nothing_behind(survivor):
+    pid = survivor.start_python()
+    survivor.run("""for _ in 1 2 3 4; do timeout 8 sh -c 'while :; do ( : ); done' & done
+                    for _ in 1 2; do timeout 8 sh -c 'while :; do /bin/true; done' & done; wait""")
+    survivor.wait_until(lambda: survivor.status()["tracking"]["processes"] < 150, "forgetting")
+    status = survivor.status()
+    print(status)
+    assert status["samples"]["lost"] == 0
+    assert status["usage"]["peak_resident_bytes"] < 48e6
+    assert share(survivor.folded(f"report --pid {pid} --since -8s"), is_true_python_stack) >= 0.99
+    assert_sampled(survivor, pid)
+
+
+def test_the_file_limit_is_waited_out_without_spinning(survivor):
+    perfd = survivor.show("perfd", "MainPID")
+    survivor.run(f"cp /usr/bin/python3.11 /var/tmp/late; prlimit --pid {perfd} --nofile=3:")
+    pid = survivor.start_python(program="/var/tmp/late")
+    used = survivor.cpu_seconds("perfd")
+    survivor.run("timeout 3 perfctl status || sleep 3; sleep 3")
+    assert survivor.cpu_seconds("perfd") - used < 1.5
+    survivor.run(f"prlimit --pid {perfd} --nofile=16384:")
+    survivor.wait_until(lambda: any(map(is_true_python_stack,
+                                        survivor.folded(f"capture --pid {pid} --secs 2"))),
+                        "names for the binary that could not be opened", 60)
+    survivor.run("perfctl rotate; perfctl verify")
+
+
+def test_the_watchdog_is_fed_and_restarts_a_hung_daemon(service):
+    service.configure_unit("WatchdogSec=4\nTimeoutAbortSec=2")
+    pid = service.show("perfd", "MainPID")
+    service.run("sleep 9")
+    assert service.show("perfd", "MainPID") == pid
+    service.run(f"kill -STOP {pid}")
+    service.wait_until(lambda: service.show("perfd", "NRestarts") == "1", "the restart")
+    assert_sampled(service, service.start_python())
+
+
+def test_a_power_cut_loses_at_most_ten_seconds(service):
+    service.run("sync")  # the installation must outlast the cut
+    pid = service.start_python()
+    cut_s = float(service.output("sleep 18; date +%s.%N"))
+    service.cut_power()
+    service.boot()
+    service.run("systemctl start perfd")
+    for snapshot in service.output("ls /var/lib/perfd/*.perfd.zst").split():
+        service.run(f"perfctl report {snapshot}")
+    window = f"--since @{cut_s - 10:.3f} --until @{cut_s:.3f}"
+    assert total(service.folded(f"report --pid {pid} {window}"), is_true_python_stack) > 0
+    assert_sampled(service, service.start_python())
+
+
+@pytest.fixture
+def small_disk(survivor, afterwards):
+    """The state directory is on a file system of its own."""
+    survivor.run("""systemctl stop perfd; truncate -s 64M /var/tmp/disk; mke2fs -qFt ext4 -m 0 \\
+                    /var/tmp/disk; mount -o loop /var/tmp/disk /var/lib/perfd""")
+    afterwards("""fsfreeze -u /var/lib/perfd || true; systemctl stop perfd
+                  umount /var/lib/perfd; rm /var/tmp/disk""")
+    survivor.configure("[Storage]\nKeepFree=0\n")
+    return survivor
+
+
+@pytest.mark.parametrize("fault, repair", [
+    ("perfctl rotate; cat /dev/zero >/var/lib/perfd/filler || true", "rm /var/lib/perfd/filler"),
+    ("fsfreeze -f /var/lib/perfd", "fsfreeze -u /var/lib/perfd"),
+], ids=["full", "stalled"])
+def test_captures_go_on_while_the_disk_is(small_disk, fault, repair):
+    pid = small_disk.start_python()
+    assert_sampled(small_disk, pid)
+    small_disk.run(f"{fault}; sleep 7")
+    assert_sampled(small_disk, pid)
+    small_disk.run(f"{repair}; sleep 2")
+    assert total(small_disk.folded(f"report --pid {pid} --since -2s"), is_true_python_stack) > 0
+    assert not small_disk.status()["history"].get("error")
+
+
+def test_a_mount_is_free_soon_after_its_last_process(survivor, afterwards):
+    survivor.run("""truncate -s 32M /var/tmp/disk; mke2fs -qFt ext4 /var/tmp/disk
+                    mount -o loop /var/tmp/disk /mnt; cp /usr/bin/python3.11 /mnt/python3""")
+    afterwards("systemctl stop load-python; umount /mnt; rm /var/tmp/disk")
+    assert_sampled(survivor, survivor.start_python(program="/mnt/python3"))
+    survivor.run("systemctl stop load-python")
+    survivor.wait_for("umount /mnt", timeout=10)
+    survivor.wait_for('test -z "$(losetup -j /var/tmp/disk)"', timeout=10)
+
+
+def test_a_binary_on_a_hung_mount_costs_only_its_own_names(native, survivor, afterwards):
+    survivor.run("systemctl stop perfd; install -D /usr/bin/python3.11 /srv/real/python3")
+    server = survivor.start("fuse", "bindfs -f -o attr_timeout=0,entry_timeout=0 /srv/real /mnt")
+    afterwards(f"kill -CONT {server}; systemctl stop load-hung; umount /mnt")
+    survivor.wait_for("test -e /mnt/python3")
+    hung = survivor.start_python("hung", program="/mnt/python3")
+    survivor.run(f"sleep 1; kill -STOP {server}; systemctl start perfd")
+    assert_sampled(survivor, survivor.start_python())
+    assert total(survivor.folded(f"capture --pid {hung} --secs 2")) >= 20
+    survivor.run("timeout 45 systemctl stop perfd")

@@ -1,0 +1,75 @@
+"""Hosts unlike the usual one: the rows of the table in docs/install.md."""
+
+import pytest
+
+from harness import share, total
+from loads import is_true_python_stack
+
+
+@pytest.fixture
+def boot_with(service):
+    """boot_with(KERNEL_ARGUMENTS) gives the guest, with perfd started."""
+    def boot(arguments):
+        service.reboot(arguments)
+        service.run("systemctl start perfd")
+        return service
+    yield boot
+    service.reboot()
+
+
+def assert_python_is_profiled(guest, selector=None):
+    pid = guest.start_python()
+    stacks = guest.folded(f"capture {selector or f'--pid {pid}'} --secs 3")
+    assert share(stacks, is_true_python_stack) >= 0.98
+
+
+def test_cgroup_v1_alone(boot_with):
+    guest = boot_with("systemd.unified_cgroup_hierarchy=0 "
+                      "systemd.legacy_systemd_cgroup_controller=1")
+    assert "cgroup2" not in guest.output("cat /proc/mounts")
+    assert_python_is_profiled(guest)
+    for command in ("perfctl capture --unit load-python.service --secs 1",
+                    "perfd --socket /run/s --state-dir /run/d --cgroup /sys/fs/cgroup/perf_event"):
+        refused = guest.run(command, check=False, timeout=20)
+        assert refused.returncode == 1 and "cgroup" in refused.stderr, refused
+
+
+def test_the_hybrid_cgroup_layout(boot_with):
+    guest = boot_with("systemd.unified_cgroup_hierarchy=0")
+    assert_python_is_profiled(guest, "--unit load-python.service")
+
+
+def test_isolated_cpus_are_left_alone_until_asked_for(boot_with):
+    guest = boot_with("isolcpus=1")
+    pid = guest.start_python(options="-p CPUAffinity=1")
+    assert guest.status()["sampling"]["cpus"] == 1
+    assert not guest.folded(f"capture --pid {pid} --secs 1")
+    guest.configure("[Sampling]\nIsolatedCPUs=yes\n")
+    assert total(guest.folded(f"capture --pid {pid} --secs 1")) > 0
+
+
+def test_a_kernel_without_btf(service):
+    service.configure_unit("InaccessiblePaths=/sys/kernel/btf")
+    assert_python_is_profiled(service)
+
+
+def test_a_pid_namespace_is_refused_by_name(service):
+    refused = service.run("unshare --pid --fork --mount-proc --kill-child "
+                          "perfd --socket /run/s --state-dir /run/d", check=False, timeout=20)
+    assert refused.returncode == 1 and "PID namespace" in refused.stderr, refused
+
+
+def test_what_an_idle_machine_pays(service):
+    def rate_of(command):
+        before, after = service.output(f"sleep 2; {command}; sleep 10; {command}").split()
+        return (int(after) - int(before)) / 10
+
+    timer = "awk '/LOC:|arch_timer/ { print $2 + $3 }' /proc/interrupts"
+    threads = f"/proc/{service.show('perfd', 'MainPID')}/task/*/schedstat"
+    service.wait_until(lambda: not service.status()["samples"]["waiting"], "the indexes")
+    wakeups = rate_of(f"awk '{{ n += $3 }} END {{ print n }}' {threads}")
+    interrupts = rate_of(timer)
+    service.run("systemctl stop perfd.socket perfd")
+    print(f"Each second: {wakeups} wake-ups of perfd; {interrupts} timer interrupts on 2 CPUs, "
+          f"and {rate_of(timer)} without perfd")
+    assert wakeups < 10
