@@ -7,7 +7,7 @@ perfd - sample the machine all the time, and keep the call stacks
 # SYNOPSIS
 
 *perfd* [*--config* _FILE_] [*--socket* _PATH_] [*--state-dir* _DIR_] [*--cgroup* _DIR_]
-[*--frequency* _HZ_] [*--set* _SECTION_._KEY_=_VALUE_]...
+\[*--frequency* _HZ_] [*--set* _SECTION_._KEY_=_VALUE_]...
 
 *perfd* *--replay* _perf.data_ *-o* _OUT.perfd.zst_
 

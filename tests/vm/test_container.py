@@ -35,5 +35,5 @@ def test_containers_are_selected_by_name_and_id_even_when_they_are_gone(service,
                for name in containers}
     assert min(by_name.values()) > 50
     assert sum(by_name.values()) == total(service.folded("report --comm server"))
-    short_id = containers["search"][:12]
-    assert total(service.folded(f"report --container {short_id} --comm server")) == by_name["search"]
+    short = containers["search"][:12]
+    assert total(service.folded(f"report --container {short} --comm server")) == by_name["search"]

@@ -1,4 +1,4 @@
-"""What goes wrong on a real host. perfd must carry on, in the same process, and count its losses."""
+"""What goes wrong on a real host. The same perfd process must carry on, and count its losses."""
 
 import time
 

@@ -61,7 +61,7 @@ def test_a_clone_under_another_prefix_runs_without_its_checkout(native, guest, a
                  mkdir /var/tmp/clone/build; cp -r build/{gen,obj} /var/tmp/clone/build
                  cd /var/tmp/clone; find build -type f -exec touch {} +
                  make install PREFIX=/opt/perfd; rm -r /var/tmp/clone /var/tmp/origin.git""")
-    afterwards("make uninstall PREFIX=/opt/perfd; rm -rf /opt/perfd /var/lib/perfd /usr/bin/perfctl")
+    afterwards("make uninstall PREFIX=/opt/perfd; rm -r /opt/perfd /var/lib/perfd /bin/perfctl")
     guest.run("ln -s /opt/perfd/bin/perfctl /usr/bin; systemctl start perfd")
     assert guest.output("readlink /proc/$(pgrep -x perfd)/exe") == "/opt/perfd/sbin/perfd"
     pid = guest.start_python()
