@@ -8,8 +8,9 @@
 typedef struct Index Index;
 
 typedef struct IndexInfo {
-    Arch arch;          /* ARCH_UNKNOWN: it has symbols, but no rules that perfd can follow */
-    char build_id[129]; /* hex, or "" */
+    Arch arch;            /* ARCH_UNKNOWN: it has symbols, but no rules that perfd can follow */
+    char build_id[129];   /* hex, or "" */
+    char debug_link[256]; /* the name in .gnu_debuglink, or "" */
     size_t segment_count;
     Segment segments[PROFILE_SEGMENTS_MAX];
 } IndexInfo;
@@ -19,10 +20,12 @@ typedef struct IndexFunction {
     const char *name; /* "" for a function that only its unwind information delimits */
 } IndexFunction;
 
-/* Maps a file that nobody can still write. Does not keep the descriptor. */
+/* Maps a file that nobody can still write. Keeps a duplicate of the descriptor. -EBADMSG if it is
+ * no index of this version. */
 int index_open(int fd, Index **ret);
 Index *index_ref(Index *index);
 void index_unref(Index *index);
+DEFINE_AUTO(Index, index_unref)
 
 const IndexInfo *index_info(const Index *index);
 
@@ -31,3 +34,19 @@ UnwindRule index_find_rule(const Index *index, uint64_t offset);
 
 /* The function that contains the offset: never merely the nearest. */
 bool index_find_function(const Index *index, uint64_t offset, IndexFunction *ret);
+
+/* Takes the index's pages out of this process's resident memory, until they are next read. */
+void index_release_pages(const Index *index);
+
+/* For a worker that runs libunwind. Read-only, and the index's own. */
+int index_fd(const Index *index);
+
+typedef struct IndexFrameEntry {
+    Cursor eh_frame;
+    uint64_t eh_frame_address; /* ELF address */
+    uint64_t start;            /* the function's file offset */
+    uint64_t position;         /* of its FDE in `eh_frame` */
+} IndexFrameEntry;
+
+/* The last entry of the binary's .eh_frame that starts at or before the offset. */
+bool index_find_frame_entry(const Index *index, uint64_t offset, IndexFrameEntry *ret);

@@ -11,7 +11,14 @@ typedef enum RuleKind {
     RULE_PLT,       /* as plain, and one word more from byte `cfa_addend` of each 16 on */
     RULE_SIGNAL,    /* a signal trampoline: the kernel saved all registers at sp + cfa_offset */
     RULE_HARD,      /* anything else: ask libunwind */
+    RULE_SWITCH,    /* the function changes stacks: not even a frame pointer finds its caller */
 } RuleKind;
+
+typedef enum RuleFlag {
+    RULE_INJECTED = 1, /* the caller was interrupted, and made to look as if it had called */
+    RULE_CLONING = 2,  /* just after clone(2): outermost in the child, whose result is 0 */
+    RULE_INFERRED = 4, /* worked out from the instructions, for lack of unwind information */
+} RuleFlag;
 
 /* Where the caller's value of a register is. */
 typedef enum SavedHow {
@@ -26,7 +33,7 @@ typedef struct UnwindRule {
     uint8_t kind; /* RuleKind */
     uint8_t cfa_register;
     uint8_t return_how, fp_how, aux_how; /* SavedHow */
-    uint8_t flags;
+    uint8_t flags;                       /* RuleFlag */
     int16_t cfa_addend;
     int32_t cfa_offset;
     int32_t return_offset, fp_offset, aux_offset;

@@ -1,0 +1,242 @@
+#include "daemon/unwind/index_cache.h"
+
+#include <dirent.h>
+#include <linux/magic.h>
+#include <stdatomic.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <xxhash.h>
+
+#include "common/base/file.h"
+#include "common/base/text.h"
+#include "daemon/unwind/index_format.h"
+
+#define SECRET_NAME "key"
+#define SUFFIX ".index"
+#define BLOCK_BYTES 4096
+#define COPY_BYTES (32 * KIB)
+/* An index is not worth the last of a disk. */
+#define FREE_BYTES_MIN (64 * MIB)
+
+struct IndexCache {
+    atomic_uint references;
+    int directory;
+    uint64_t bytes_max;
+    _Atomic uint64_t bytes;
+    uint8_t secret[192];
+};
+
+typedef struct CacheEntry {
+    IndexKey key;
+    uint64_t bytes;
+    struct timespec used;
+} CacheEntry;
+
+typedef struct Fingerprint {
+    uint64_t file_system, device, inode, owner, size;
+    struct timespec modified, changed;
+    /* Images with fixed times can agree on all of the above; build IDs and headers are here. */
+    uint8_t head[BLOCK_BYTES], tail[BLOCK_BYTES];
+} Fingerprint;
+
+DEFINE_AUTO(DIR, closedir)
+DEFINE_AUTO(IndexCache, index_cache_unref)
+
+static int compare_use(const void *left, const void *right) {
+    const struct timespec *a = &((const CacheEntry *)left)->used;
+    const struct timespec *b = &((const CacheEntry *)right)->used;
+    if (a->tv_sec != b->tv_sec)
+        return a->tv_sec < b->tv_sec ? -1 : 1;
+    return (int)(a->tv_nsec - b->tv_nsec);
+}
+
+/* Counts the entries, and removes some until they take at most `target` bytes. */
+static int trim(IndexCache *c, uint64_t target) {
+    AUTO_CLOSE int fd = openat(c->directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO(closedir_at) DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+    if (!directory)
+        return -errno;
+    take_fd(&fd);
+    AUTO_FREE CacheEntry *entries = NULL;
+    size_t count = 0, capacity = 0;
+    uint64_t total = 0;
+    for (const struct dirent *found; (found = readdir(directory));) {
+        struct stat st;
+        size_t length = strlen(found->d_name);
+        if (!text_ends_with(found->d_name, SUFFIX) || length >= sizeof(IndexKey) ||
+            fstatat(c->directory, found->d_name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+            continue;
+        if (ARRAY_RESERVE(entries, capacity, count + 1) < 0)
+            return -ENOMEM;
+        entries[count] =
+            (CacheEntry){.bytes = roundup(st.st_size, BLOCK_BYTES), .used = st.st_mtim};
+        memcpy(entries[count].key.name, found->d_name, length);
+        total += entries[count++].bytes;
+    }
+    if (count)
+        qsort(entries, count, sizeof *entries, compare_use);
+    for (size_t i = 0; i < count && total > target; i++)
+        if (unlinkat(c->directory, entries[i].key.name, 0) == 0)
+            total -= entries[i].bytes;
+    c->bytes = total;
+    return 0;
+}
+
+/* If the secret cannot be kept, entries are good for this run alone. */
+static int load_secret(IndexCache *c) {
+    AUTO(buffer_done) Buffer stored = {0};
+    if (file_read(c->directory, SECRET_NAME, sizeof c->secret, &stored) >= 0 &&
+        stored.size == sizeof c->secret) {
+        memcpy(c->secret, stored.data, sizeof c->secret);
+        return 0;
+    }
+    if (getrandom(c->secret, sizeof c->secret, 0) != sizeof c->secret)
+        return -errno;
+    AUTO_CLOSE int fd = openat(c->directory, SECRET_NAME,
+                               O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        file_write_all(fd, c->secret, sizeof c->secret);
+    return 0;
+}
+
+int index_cache_open(const char *directory, uint64_t bytes_max, IndexCache **ret) {
+    int r = directory_create(directory, 0700);
+    if (r < 0)
+        return r;
+    AUTO(index_cache_unref_at) IndexCache *c = malloc(sizeof *c);
+    if (!c)
+        return -ENOMEM;
+    *c = (IndexCache){.references = 1, .bytes_max = bytes_max};
+    c->directory = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    r = c->directory < 0 ? -errno : load_secret(c) ?: trim(c, bytes_max);
+    if (r < 0)
+        return r;
+    *ret = TAKE(c);
+    return 0;
+}
+
+IndexCache *index_cache_ref(IndexCache *c) {
+    if (c)
+        c->references++;
+    return c;
+}
+
+void index_cache_unref(IndexCache *c) {
+    if (!c || --c->references > 0)
+        return;
+    close_at(&c->directory);
+    free(c);
+}
+
+uint64_t index_cache_bytes(const IndexCache *c) {
+    return c ? c->bytes : 0;
+}
+
+static int take_fingerprint(int fd, Fingerprint *f) {
+    struct stat st;
+    struct statfs fs;
+    if (fstat(fd, &st) < 0 || fstatfs(fd, &fs) < 0)
+        return -errno;
+    /* A FUSE server says what it likes, and a file in memory is never seen again. */
+    if (fs.f_type == FUSE_SUPER_MAGIC || (fs.f_type == TMPFS_MAGIC && st.st_nlink == 0))
+        return -EMEDIUMTYPE;
+    *f = (Fingerprint){.file_system = fs.f_type,
+                       .device = st.st_dev,
+                       .inode = st.st_ino,
+                       .owner = st.st_uid,
+                       .size = st.st_size,
+                       .modified = st.st_mtim,
+                       .changed = st.st_ctim};
+    if (pread(fd, f->head, BLOCK_BYTES, 0) < 0 ||
+        pread(fd, f->tail, BLOCK_BYTES, MAX(st.st_size - BLOCK_BYTES, 0)) < 0)
+        return -errno;
+    return 0;
+}
+
+int index_cache_key(const IndexCache *c, int fd, int debug_fd, IndexKey *ret) {
+    struct {
+        uint64_t version;
+        Fingerprint binary, debug;
+    } input = {.version = INDEX_VERSION};
+    int r = take_fingerprint(fd, &input.binary);
+    if (r >= 0 && debug_fd >= 0)
+        r = take_fingerprint(debug_fd, &input.debug);
+    if (r < 0)
+        return r;
+    XXH128_hash_t hash = XXH3_128bits_withSecret(&input, sizeof input, c->secret, sizeof c->secret);
+    char hex[2 * sizeof hash + 1];
+    text_hex(hex, &hash, sizeof hash);
+    /* With the owner in the name, not even a collision reaches another user's binaries. */
+    snprintf(ret->name, sizeof ret->name, "%08x%s" SUFFIX, (unsigned)input.binary.owner, hex);
+    return 0;
+}
+
+/* Sums a file's first `size` bytes, and copies them to `copy_fd` unless that is -1. */
+static int read_through(int fd, uint64_t size, int copy_fd, uint64_t *ret_sum) {
+    uint8_t block[COPY_BYTES];
+    uint64_t sum = 0;
+    for (uint64_t done = 0; done < size; done += sizeof block) {
+        size_t step = MIN(sizeof block, size - done);
+        if (pread(fd, block, step, done) != (ssize_t)step)
+            return -EIO;
+        sum = XXH3_64bits_withSeed(block, step, sum);
+        int r = copy_fd < 0 ? 0 : file_write_all(copy_fd, block, step);
+        if (r < 0)
+            return r;
+    }
+    *ret_sum = sum;
+    return 0;
+}
+
+/* An entry ends with its checksum. So it needs no sync and no rename: one that a crash cut short
+ * is found out here. */
+static bool is_whole(int fd) {
+    uint64_t stored, sum;
+    off_t size = lseek(fd, 0, SEEK_END) - sizeof stored;
+    return size > 0 && pread(fd, &stored, sizeof stored, size) == sizeof stored &&
+           read_through(fd, size, -1, &sum) >= 0 && sum == stored;
+}
+
+int index_cache_load(IndexCache *c, const IndexKey *key, Index **ret) {
+    AUTO_CLOSE int fd = openat(c->directory, key->name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    int r = is_whole(fd) ? index_open(fd, ret) : -EBADMSG;
+    if (r == -EBADMSG)
+        unlinkat(c->directory, key->name, 0);
+    else
+        futimens(fd, NULL);
+    return r;
+}
+
+static int make_room(IndexCache *c, uint64_t bytes) {
+    struct statfs fs;
+    if (bytes > c->bytes_max)
+        return -EFBIG;
+    if (fstatfs(c->directory, &fs) == 0 && fs.f_bavail * fs.f_bsize < bytes + FREE_BYTES_MIN)
+        return -ENOSPC;
+    /* A little more than is needed, so that a full cache is not listed for every new entry. */
+    return c->bytes + bytes <= c->bytes_max ? 0 : trim(c, (c->bytes_max - bytes) / 8 * 7);
+}
+
+int index_cache_store(IndexCache *c, const IndexKey *key, const Index *index, Index **ret) {
+    uint64_t sum = 0, size = lseek(index_fd(index), 0, SEEK_END);
+    uint64_t bytes = roundup(size + sizeof sum, BLOCK_BYTES);
+    int r = make_room(c, bytes);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int fd =
+        openat(c->directory, key->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return -errno;
+    r = read_through(index_fd(index), size, fd, &sum) ?: file_write_all(fd, &sum, sizeof sum);
+    if (r < 0) {
+        unlinkat(c->directory, key->name, 0);
+        return r;
+    }
+    c->bytes += bytes;
+    /* Workers get an index's descriptor, so it must not be one that can write. */
+    AUTO_CLOSE int readable = file_reopen_regular(fd);
+    return readable < 0 ? readable : index_open(readable, ret);
+}

@@ -1,0 +1,28 @@
+/* Indexes on disk, under the fingerprints of the files that they were compiled from. Any thread may
+ * call, and every call but the first three may block. */
+#pragma once
+
+#include "daemon/unwind/index.h"
+
+typedef struct IndexCache IndexCache;
+
+typedef struct IndexKey {
+    char name[48];
+} IndexKey;
+
+IndexCache *index_cache_ref(IndexCache *c);
+void index_cache_unref(IndexCache *c);
+uint64_t index_cache_bytes(const IndexCache *c);
+
+/* Creates the directory if it is missing. */
+int index_cache_open(const char *directory, uint64_t bytes_max, IndexCache **ret);
+
+/* `debug_fd` may be -1. Fails for a file whose changes would not show. */
+int index_cache_key(const IndexCache *c, int fd, int debug_fd, IndexKey *ret);
+
+/* Removes an entry that is damaged. */
+int index_cache_load(IndexCache *c, const IndexKey *key, Index **ret);
+
+/* Copies an index into the cache, making room by removing those that have been unused longest, and
+ * opens the copy. */
+int index_cache_store(IndexCache *c, const IndexKey *key, const Index *index, Index **ret);

@@ -1,0 +1,72 @@
+#include "daemon/worker/compile.h"
+
+#include <lzma.h>
+#include <zlib.h>
+
+#include "common/base/text.h"
+#include "daemon/worker/cfi.h"
+#include "daemon/worker/symbols.h"
+
+#define MINI_DEBUG_INFO_MAX (128 * MIB)
+
+static bool belongs_to(const Binary *debug, const Binary *binary) {
+    if (*binary->build_id && *debug->build_id)
+        return text_equal(binary->build_id, debug->build_id);
+    return *binary->debug_link &&
+           crc32_z(0, debug->file.data, debug->file.size) == binary->debug_link_crc;
+}
+
+/* MiniDebugInfo is an ELF file with the symbols that .dynsym lacks, in xz. */
+static bool unpack_mini_debug_info(const Binary *binary, Buffer *out) {
+    Cursor packed = binary_section(binary, ".gnu_debugdata").bytes;
+    lzma_stream stream = {.next_in = packed.data, .avail_in = packed.size};
+    if (!packed.size)
+        return false;
+    lzma_ret result = lzma_stream_decoder(&stream, MINI_DEBUG_INFO_MAX, 0);
+    while (result == LZMA_OK && out->size < MINI_DEBUG_INFO_MAX &&
+           (stream.next_out = buffer_extend(out, 64 * KIB))) {
+        stream.avail_out = 64 * KIB;
+        result = lzma_code(&stream, LZMA_FINISH);
+        out->size -= stream.avail_out;
+    }
+    lzma_end(&stream);
+    return result == LZMA_STREAM_END;
+}
+
+static void add_names(Builder *b, const Binary *const *files) {
+    symbols_add_dynamic(b);
+    for (; *files; files++)
+        symbols_add_static(b, *files);
+}
+
+static void add_rules(Builder *b, const Binary *const *files) {
+    cfi_add_eh_frame(b);
+    for (; *files; files++)
+        cfi_add_debug_frame(b, *files);
+    binary_release_pages(b->binary);
+}
+
+int compile_index(const Binary *binary, const Binary *debug, int output_fd, Problem *problem) {
+    if (debug && !belongs_to(debug, binary))
+        return problem_set(problem, -ESTALE, "the debug file is from another build");
+    if (binary->header.e_ident[EI_DATA] != ELFDATA2LSB)
+        return problem_set(problem, -ENOEXEC, "it is a big-endian ELF file");
+    AUTO(buffer_done) Buffer unpacked = {0};
+    AUTO(binary_done) Binary mini = {0};
+    if (!debug && unpack_mini_debug_info(binary, &unpacked) &&
+        binary_open_memory(&mini, unpacked.data, unpacked.size, NULL) >= 0)
+        debug = &mini;
+    const Binary *files[] = {binary, debug, NULL};
+
+    AUTO(builder_done) Builder b = {0};
+    int r = builder_init(&b, binary);
+    if (r >= 0) {
+        if (binary->arch != ARCH_UNKNOWN)
+            add_rules(&b, files);
+        add_names(&b, files);
+        r = builder_write(&b, output_fd);
+    }
+    if (r == -ENOMEM)
+        return problem_set(problem, r, "it needs more memory than Limits.WorkerMemory allows");
+    return r < 0 ? problem_set(problem, r, "cannot write its index: %s", strerror(-r)) : 0;
+}

@@ -1,0 +1,20 @@
+/* Function names from symbol tables. */
+#pragma once
+
+#include "daemon/worker/builder.h"
+
+typedef struct SymbolTable {
+    Cursor symbols, names;
+    unsigned word_size;
+} SymbolTable;
+
+/* The dynamic symbols, found by their section or else by PT_DYNAMIC. */
+SymbolTable symbols_dynamic(const Binary *binary);
+
+/* "" if there is no such symbol. */
+const char *symbols_name(const SymbolTable *table, uint64_t number);
+
+void symbols_add_dynamic(Builder *b);
+
+/* Adds .symtab. `file` is the builder's binary or a debug file, and must outlive the builder. */
+void symbols_add_static(Builder *b, const Binary *file);
