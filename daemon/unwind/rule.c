@@ -1,8 +1,5 @@
 #include "daemon/unwind/rule.h"
 
-/* Programs get addresses above this only by asking for them; a signature fills the bits above. */
-#define ARM64_ADDRESS_MASK ((1ULL << 48) - 1)
-
 /* Where each register is in the kernel's struct sigcontext, in words, from the first one that
  * unwinding uses. */
 static unsigned signal_slot(Arch arch, unsigned number) {
@@ -91,14 +88,10 @@ static StepResult step_frame(const UnwindRule *rule, const StackCopy *stack, Reg
         return result;
     StepResult has_fp = recover(stack, r, cfa, arch->fp, rule->fp_how, rule->fp_offset, &fp);
     StepResult has_aux = recover(stack, r, cfa, arch->aux, rule->aux_how, rule->aux_offset, &aux);
-    if (r->arch == ARCH_ARM64) {
-        pc &= ARM64_ADDRESS_MASK;
-        /* The ABI's mark for the end of the chain is a frame record of zeros. */
-        if (pc == 0 && has_fp == STEP_OK && fp == 0 && (rule->flags & RULE_INFERRED))
-            return STEP_OUTERMOST;
-    }
+    pc = rule_strip_signature(r->arch, pc);
+    /* On arm64 a frame record of zeros ends the chain, and musl has no other mark. */
     if (pc == 0)
-        return STEP_BAD;
+        return r->arch == ARCH_ARM64 && has_fp == STEP_OK && fp == 0 ? STEP_OUTERMOST : STEP_BAD;
 
     r->pc = pc;
     r->pc_is_return = !(rule->flags & RULE_INJECTED);

@@ -51,3 +51,8 @@ typedef enum StepResult {
 /* Turns a frame's registers into its caller's; they change only on STEP_OK. The rule comes from an
  * index, so any of its values may be wrong. Return addresses lose their arm64 signature. */
 StepResult rule_step(const UnwindRule *rule, const StackCopy *stack, Registers *registers);
+
+/* A signature fills the bits above 48, which programs use for addresses only by asking for them. */
+static inline uint64_t rule_strip_signature(Arch arch, uint64_t address) {
+    return arch == ARCH_ARM64 ? address & ((1ULL << 48) - 1) : address;
+}

@@ -1,11 +1,19 @@
 /* perfd-worker: reads ELF and DWARF for perfd and perfctl, without privileges. */
 #include <malloc.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "common/base/clock.h"
 #include "common/base/units.h"
 #include "daemon/worker/compile.h"
 #include "daemon/worker/sandbox.h"
+#include "daemon/worker/step.h"
+
+/* glibc's own uses newfstatat, which the sandbox refuses because it can also look at a path. */
+int fstat(int fd, struct stat *buf) {
+    return syscall(SYS_fstat, fd, buf);
+}
 
 typedef struct Message {
     Cursor body;
@@ -50,7 +58,13 @@ static int serve(Problem *problem) {
             return problem_set(problem, -EPROTO, "perfd-worker is of another version: restart");
         if (request.task == WORKER_COMPILE && m.fd_count >= 2)
             return compile(&m, problem);
-        break;
+        if (request.task != WORKER_STEP)
+            break;
+        StepReply reply = step_with_libunwind(m.body, m.fds, m.fd_count);
+        for (size_t i = 0; i < m.fd_count; i++)
+            close(m.fds[i]);
+        if (write(STDIN_FILENO, &reply, sizeof reply) < 0)
+            break;
     }
     return problem_set(problem, -EPROTO, "perfd-worker got no request that it knows");
 }

@@ -101,10 +101,9 @@ static int allow_calls(scmp_filter_ctx filter) {
     r = r
             ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1,
                                 SCMP_A1(SCMP_CMP_EQ, F_DUPFD_CLOEXEC));
-    /* glibc's fstat is this call with an empty path, which a filter cannot see. */
     return r
-               ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(newfstatat), 1,
-                                   SCMP_A3(SCMP_CMP_EQ, AT_EMPTY_PATH));
+               ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1,
+                                   SCMP_A1(SCMP_CMP_EQ, F_GETFD));
 }
 
 static int filter_calls(void) {
