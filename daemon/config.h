@@ -6,6 +6,7 @@
 #include "common/base/log.h"
 
 #define CONFIG_DEFAULT_PATH "/etc/perfd/perfd.conf"
+#define CONFIG_AUTOMATIC UINT64_MAX /* a default that the setting's user works out */
 
 typedef struct TextList {
     char **items;
@@ -30,7 +31,7 @@ typedef struct Config {
     uint64_t rotate_bytes;      /* RotateSize */
     uint64_t max_age_ns;        /* MaxAge */
     uint64_t max_bytes;         /* MaxSize */
-    uint64_t keep_free_bytes;   /* KeepFree */
+    uint64_t keep_free_bytes;   /* KeepFree, or CONFIG_AUTOMATIC */
     uint64_t index_cache_bytes; /* IndexCacheSize */
 
     /* [Limits] */

@@ -12,9 +12,9 @@ typedef struct Store Store;
 typedef struct StoreSettings {
     uint64_t rotate_ns, rotate_bytes;
     uint64_t max_age_ns, max_bytes;
-    uint64_t keep_free_bytes;
-    uint64_t table_bytes; /* reaching it starts a new segment */
-    uint32_t group;       /* that may read the directory, or UINT32_MAX */
+    uint64_t keep_free_bytes; /* UINT64_MAX: a twentieth of the file system, up to 4G */
+    uint64_t table_bytes;     /* reaching it starts a new segment */
+    uint32_t group;           /* that may read the directory, or UINT32_MAX */
 } StoreSettings;
 
 /* Creates and locks the directory; -EBUSY if another perfd has it. Snapshots lie directly in it. */
@@ -45,7 +45,8 @@ typedef struct StoreCommit {
     void *userdata;
 } StoreCommit;
 
-/* Ends the open chunk. The manager calls it every 5 s, and on request. */
+/* Ends the open chunk. The manager calls it every 5 s, and on request. If the disk stalls, a later
+ * call gives `done` -ETIMEDOUT. */
 void store_commit(Store *s, const StoreCommit *commit);
 
 /* Forgets the callbacks that have this userdata. */
