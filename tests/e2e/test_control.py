@@ -52,8 +52,8 @@ def test_standard_errors_keep_the_connection(perfd):
 def test_garbage_ends_that_connection_alone(perfd):
     deep = b'{"method":"io.perfd.Status","parameters":{"a":' + b"[" * 999 + b"]" * 999 + b"}}\0"
     garbage = [b"\0", b"hello\0", b"[]\0", b'{"method":7}\0', b'{"method":"\xff"}\0', deep,
-               b'{"method":"io.perfd.Status"} x\0', b'{"method":"io.perfd.Status","parameters":1}\0',
-               b"x" * 70000]
+               b'{"method":"io.perfd.Status"} x\0', b"x" * 70000,
+               b'{"method":"io.perfd.Status","parameters":1}\0']
     capture = Capture(perfd, secs=60)
     for message in garbage:
         with perfd.connect() as connection:

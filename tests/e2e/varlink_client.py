@@ -84,6 +84,6 @@ class Capture:
                 node = nodes[node].get("parent")
             mark = {"complete": None, "joined": "joined"}.get(sample["end"], "truncated")
             if event in (None, events[sample["event"]]["name"]):
-                stacks.append(Stack(tasks[sample["task"]].get("comm"), mark, names,
-                                    sample["count"] if column is None else sample["values"][column]))
+                count = sample["count"] if column is None else sample["values"][column]
+                stacks.append(Stack(tasks[sample["task"]].get("comm"), mark, names, count))
         return stacks
