@@ -109,6 +109,7 @@ class Image:
         (self.root / "etc/passwd").write_text("root:x:0:0::/root:/bin/bash\n")
         (self.root / "etc/group").write_text("root:x:0:\n")
         (self.root / "usr/bin/cc").symlink_to("gcc")
+        (self.root / "usr/bin/awk").symlink_to("mawk")
         for link in self.root.glob("usr/lib/*-linux-gnu/*.so"):
             if link.is_symlink() and (target := os.readlink(link)).startswith("/"):
                 link.unlink()
