@@ -1,0 +1,139 @@
+perfd.conf(5)
+
+# NAME
+
+perfd.conf - settings of the perfd profiler
+
+# SYNOPSIS
+
+_/etc/perfd/perfd.conf_
+
+# DESCRIPTION
+
+*perfd*(8) takes its defaults, then this file, then each *--set* _Section.Key=value_. SIGHUP reads
+them again. A mistake is reported with its file, line and key; at a reload the old settings stay.
+
+The file is UTF-8 text with _[Section]_ lines and _Key=value_ lines. The letter case of sections and
+keys does not matter, nor do spaces or a pair of quotes around a value. A comment starts with *#* or
+*;* at the start of a line or after a space. The last assignment of a key holds, except that lists
+add up. An empty value brings the default back.
+
+Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, or end in *K*, *M*,
+*G* or *T*, which are powers of 1024. Durations are seconds, or are written as *500ms*, *10min*,
+*1h 30min* or *7d*.
+
+# [Sampling]
+
+*Frequency=*99
+	Samples a second on each busy CPU. Idle time is not sampled.
+
+*Kernel=*yes
+	Put the kernel's frames on top of the program's.
+
+*StackCopy=*64K
+	The most stack that the kernel copies for one sample, from 512 bytes to 64K.
+
+*MaxFrames=*2048
+	A deeper stack is cut, and marked so. At most 3072.
+
+*Join=*yes
+	Complete a cut stack from an earlier stack of the same thread that passed through the same
+	place. That is a guess, so the result is marked *[joined]*.
+
+*CommandLines=*no
+	Record each process's whole command line. Command lines may hold secrets, and all who may
+	read the history will see them.
+
+*Cgroup=*
+	A cgroup2 directory. Nothing outside it is sampled. By default the whole machine is.
+
+*ExcludeCgroups=*
+	A list of cgroups to leave out, with all that is below them. Write them as in
+	_/proc/PID/cgroup_, such as _/user.slice_, with spaces or commas between.
+
+*ExcludeCPUs=*
+	A list of CPUs to leave out, such as _0,4-7_.
+
+*IsolatedCPUs=*no
+	Also sample the CPUs that the kernel's command line isolates.
+
+# [Storage]
+
+Snapshots lie directly in the state directory. perfd deletes only regular files there whose names
+end in _.perfd.zst_, oldest first by modification time. To keep one, copy it elsewhere.
+
+*RotateAfter=*10min
+	Start a new snapshot after this time.
+
+*RotateSize=*64M
+	Start a new snapshot once the open one has this size, or an eighth of *MaxSize*.
+
+*MaxAge=*7d
+	Delete snapshots that were last written longer ago.
+
+*MaxSize=*
+	The most that all snapshots may take: by default 512M, plus 256M for each CPU.
+	*perfctl status* shows how far back the history will reach at the present rate.
+
+*KeepFree=*
+	Leave this much of the file system free: by default 5% of it, up to 4G. If deleting every
+	closed snapshot is not enough, new samples are dropped and counted until there is room.
+
+*IndexCacheSize=*512M
+	Disk for the unwind rules and symbols that are compiled from binaries.
+
+# [Limits]
+
+*StackTable=*
+	Memory for the table of distinct stacks: by default 4M, plus 512K for each CPU. A full table
+	is emptied. That loses nothing, but its stacks take room on disk again.
+
+*WaitingSamples=*
+	Memory for samples that wait while their binary is indexed: by default 16M, plus 1M for each
+	CPU. Past it they are stored with a cut stack.
+
+*WorkerMemory=*2G, *WorkerTime=*30s
+	What a worker may use to index one binary.
+
+*Captures=*16
+	How many captures may run at once.
+
+*CaptureFrequency=*10000, *CaptureTime=*1d
+	The highest rate and the longest time that a capture may ask for.
+
+*CaptureMemory=*32M
+	Memory for one capture.
+
+# [Access]
+
+*Group=*perfd
+	Besides root, this group may read the history and capture from the always-on stream. If it
+	does not exist, only root may.
+
+*EventsGroup=*
+	Besides root, this group may make captures that open events of their own.
+
+# [Labels]
+
+Each _name=value_ describes this host, and is stored in every snapshot. A name has letters, digits
+and underscores, and starts with neither a digit nor two underscores. Its letter case is kept. There
+may be 20 labels. A change starts a new snapshot.
+
+# EXAMPLE
+
+```
+[Sampling]
+Frequency=49
+ExcludeCgroups=/user.slice
+
+[Storage]
+MaxAge=30d
+MaxSize=20G
+
+[Labels]
+region=eu-west
+```
+
+# SEE ALSO
+
+*perfd*(8), *perfctl*(1)
