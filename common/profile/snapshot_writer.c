@@ -41,7 +41,7 @@ void snapshot_writer_free(SnapshotWriter *w) {
 }
 
 int snapshot_writer_add(SnapshotWriter *w, const Profile *profile, const Batch *batch) {
-    AUTO(chunk_free_at) Chunk *chunks = NULL;
+    AUTO(chunk_free_at) EncodedChunk *chunks = NULL;
     int r = chunk_encode(&w->encoder, profile, batch, &chunks);
     return r < 0 ? r : emit(w, packer_add(&w->packer, chunks, &w->bytes));
 }

@@ -123,7 +123,7 @@ void archive_rotate(Archive *a) {
     a->usage.open_bytes = a->oldest_modified_wall_ns = 0;
 }
 
-static int append(Archive *a, const Origin *origin, const Chunk *chunks, bool sync) {
+static int append(Archive *a, const Origin *origin, const EncodedChunk *chunks, bool sync) {
     AUTO(buffer_done) Buffer bytes = {0};
     int r = a->fd < 0 ? packer_begin(&a->packer, origin, &bytes) : 0;
     if (r >= 0)
@@ -135,7 +135,7 @@ static int append(Archive *a, const Origin *origin, const Chunk *chunks, bool sy
     return r < 0 ? r : write_bytes(a, &bytes, sync);
 }
 
-int archive_append(Archive *a, const Origin *origin, const Chunk *chunks, bool sync) {
+int archive_append(Archive *a, const Origin *origin, const EncodedChunk *chunks, bool sync) {
     if (a->fd < 0 && !chunks->header.starts_segment)
         return -ENOLINK;
     SnapshotSummary before = a->packer.summary;

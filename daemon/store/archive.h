@@ -36,7 +36,7 @@ void archive_configure(Archive *a, const StoreSettings *settings);
 
 /* Writes all of the chunks or none, into a new snapshot if none is open. A failure closes the
  * snapshot, so until a segment starts, later chunks get -ENOLINK. */
-int archive_append(Archive *a, const Origin *origin, const Chunk *chunks, bool sync);
+int archive_append(Archive *a, const Origin *origin, const EncodedChunk *chunks, bool sync);
 
 /* Finishes the open snapshot, if there is one. */
 void archive_rotate(Archive *a);

@@ -18,7 +18,6 @@ typedef struct Pending {
     WriteJob job;
     struct Pending *next;
     uint64_t serial;
-    uint64_t submitted_ns;
     size_t bytes;
     uint64_t sample_count;
     uint64_t counters[COUNTER_KIND_COUNT];
@@ -48,6 +47,7 @@ struct Store {
     sd_event_source *finished, *answer;
     Pending *first, **tail;
     size_t pending_count, pending_bytes;
+    uint64_t busy_since_ns; /* with the first pending job */
     uint64_t last_serial;
     uint64_t file_serial; /* of the first job of the present file */
     Waiter waiters[WAITERS_MAX];
@@ -134,6 +134,7 @@ static int on_finished(sd_event_source *source, int fd, uint32_t events, void *u
     Store *s = userdata;
     for (size_t count = writer_collect(s->writer); count > 0; count--) {
         Pending *p = take_first(s);
+        s->busy_since_ns = s->batch.end_ns;
         s->usage = p->job.usage;
         if (p->serial < s->file_serial)
             s->usage.open_bytes = 0;
@@ -141,7 +142,8 @@ static int on_finished(sd_event_source *source, int fd, uint32_t events, void *u
             drop(s, p, p->job.result);
         } else if (p->job.chunks) {
             s->stats.samples_written += p->sample_count;
-            set_error(s, 0);
+            if (!s->first)
+                set_error(s, 0);
         }
         answer_waiters(s, p->serial, p->job.result == -ENOLINK ? -EIO : p->job.result, p->job.path);
         pending_free(p);
@@ -157,8 +159,9 @@ static void submit(Store *s, Pending *p) {
     p->job.origin = s->origin;
     p->job.settings = s->settings;
     p->serial = ++s->last_serial;
-    p->submitted_ns = s->batch.end_ns;
-    for (const Chunk *chunk = p->job.chunks; chunk; chunk = chunk->next)
+    if (!s->first)
+        s->busy_since_ns = s->batch.end_ns;
+    for (const EncodedChunk *chunk = p->job.chunks; chunk; chunk = chunk->next)
         p->bytes += chunk->rows.capacity + chunk->samples.capacity;
     *s->tail = p;
     s->tail = &p->next;
@@ -238,7 +241,7 @@ void store_count(Store *s, CounterKind kind, const char *subject, uint64_t value
 }
 
 static void give_up_if_stalled(Store *s, uint64_t now_ns) {
-    if (!s->first || now_ns < s->first->submitted_ns + STALL_NS)
+    if (!s->first || now_ns < s->busy_since_ns + STALL_NS)
         return;
     set_error(s, -ETIMEDOUT);
     for (size_t i = 0; i < s->waiter_count; i++)

@@ -5,7 +5,7 @@
 
 typedef struct WriteJob {
     /* Set by the caller, and not to be changed until the job is finished. */
-    Chunk *chunks; /* may be NULL */
+    EncodedChunk *chunks; /* may be NULL */
     Origin origin;
     StoreSettings settings;
     bool sync, rotate_before, rotate_after;

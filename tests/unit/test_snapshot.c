@@ -177,7 +177,7 @@ static void a_flipped_bit_never_changes_what_is_read(void **state) {
 }
 
 /* Reads a file of this one chunk, whose checksums are right whatever it holds. */
-static int read_packed(const Chunk *chunk, Contents *c) {
+static int read_packed(const EncodedChunk *chunk, Contents *c) {
     AUTO(packer_done) Packer packer = {0};
     AUTO(buffer_done) Buffer bytes = {0};
     AUTO_CLOSE int fd = memfd_create("snapshot", 0);
@@ -187,9 +187,9 @@ static int read_packed(const Chunk *chunk, Contents *c) {
     return contents_add(c, fd);
 }
 
-static Chunk *encode(const Fixture *f) {
+static EncodedChunk *encode(const Fixture *f) {
     AUTO(chunk_encoder_done) ChunkEncoder encoder = {0};
-    Chunk *chunk = NULL;
+    EncodedChunk *chunk = NULL;
     assert_ok(chunk_encode(&encoder, f->profile, &f->batch, &chunk));
     return chunk;
 }
@@ -197,7 +197,7 @@ static Chunk *encode(const Fixture *f) {
 static void wrong_columns_give_an_error_or_valid_ids(void **state) {
     Fixture *f = *state;
     fill_batch(f, 30);
-    AUTO(chunk_free_at) Chunk *chunk = encode(f);
+    AUTO(chunk_free_at) EncodedChunk *chunk = encode(f);
     size_t refused = 0;
     for (size_t i = 0; i < 3000; i++) {
         Buffer *columns = i % 3 ? &chunk->rows : &chunk->samples;
@@ -214,7 +214,7 @@ static void wrong_columns_give_an_error_or_valid_ids(void **state) {
 static void columns_of_a_later_release_are_ignored(void **state) {
     Fixture *f = *state;
     add_chunk(f, 30);
-    AUTO(chunk_free_at) Chunk *chunk = encode(f);
+    AUTO(chunk_free_at) EncodedChunk *chunk = encode(f);
     buffer_puts(&chunk->rows, "\003new");
     buffer_puts(&chunk->samples, "\003new");
     Contents c = {0};
@@ -230,7 +230,7 @@ static void a_bomb_is_refused(void **state) {
     buffer_varint(&columns[ROWS_COUNTS], 2000000);
     buffer_varint(&columns[ROWS_COUNTS], 0);
     memset(buffer_extend(&columns[ROWS_OTHER], 10000000), 0, 10000000);
-    Chunk chunk = {.header.starts_segment = true};
+    EncodedChunk chunk = {.header.starts_segment = true};
     columns_join(columns, ARRAY_SIZE(columns), &chunk.rows);
     assert_int_equal(read_packed(&chunk, &(Contents){0}), -EBADMSG);
     buffer_done(&chunk.rows);

@@ -289,9 +289,10 @@ static void a_stalled_disk_holds_up_nobody(void **state) {
     }
     assert_int_equal(wait_for_answer(f), -ETIMEDOUT);
     is_disk_stalled = false;
-    while (write_chunk(f, 5, false) < 0)
-        assert_ok(sd_event_run(f->loop, 100000));
-    assert_in_range(assert_all_are_stored_or_counted(f), 300, 1000);
+    while (store_stats(f->store).error)
+        assert_int_equal(sd_event_run(f->loop, 60000000), 1);
+    assert_ok(write_chunk(f, 5, false));
+    assert_int_equal(assert_all_are_stored_or_counted(f), (200 - 127) * 5);
 }
 
 static void an_idle_machine_costs_no_sync(void **state) {

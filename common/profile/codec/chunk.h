@@ -13,15 +13,15 @@ typedef struct ChunkHeader {
 } ChunkHeader;
 
 /* Owns its bytes, so another thread can compress it. */
-typedef struct Chunk {
-    struct Chunk *next;
+typedef struct EncodedChunk {
+    struct EncodedChunk *next;
     ChunkHeader header;
     Buffer rows, samples;
-} Chunk;
+} EncodedChunk;
 
 /* Frees the whole list. */
-void chunk_free(Chunk *c);
-DEFINE_AUTO(Chunk, chunk_free)
+void chunk_free(EncodedChunk *c);
+DEFINE_AUTO(EncodedChunk, chunk_free)
 
 /* Works when zeroed. */
 typedef struct ChunkEncoder {
@@ -33,7 +33,7 @@ typedef struct ChunkEncoder {
 void chunk_encoder_done(ChunkEncoder *e);
 
 /* Gives a list of one or more chunks. After a failure the next one starts a segment. */
-int chunk_encode(ChunkEncoder *e, const Profile *profile, const Batch *batch, Chunk **ret);
+int chunk_encode(ChunkEncoder *e, const Profile *profile, const Batch *batch, EncodedChunk **ret);
 
 /* Replaces the batch's contents. `rows` has read the segment up to and including this chunk. */
 int chunk_decode(const RowDecoder *rows, const ChunkHeader *header, const Buffer *samples,

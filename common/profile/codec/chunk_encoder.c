@@ -18,9 +18,9 @@ typedef struct Part {
     Buffer columns[SAMPLE_COLUMN_COUNT];
 } Part;
 
-void chunk_free(Chunk *c) {
+void chunk_free(EncodedChunk *c) {
     while (c) {
-        Chunk *next = c->next;
+        EncodedChunk *next = c->next;
         buffer_done(&c->rows);
         buffer_done(&c->samples);
         free(c);
@@ -174,7 +174,8 @@ static int put_samples(Part *p, ChunkHeader *header) {
     return 0;
 }
 
-static int encode_part(ChunkEncoder *e, const Profile *profile, Part *p, bool is_first, Chunk *c) {
+static int encode_part(ChunkEncoder *e, const Profile *profile, Part *p, bool is_first,
+                       EncodedChunk *c) {
     if (e->generation != profile->generation ||
         row_encoder_has_reached(&e->rows, SEGMENT_BYTES_FULL)) {
         row_encoder_done(&e->rows);
@@ -196,16 +197,16 @@ static int encode_part(ChunkEncoder *e, const Profile *profile, Part *p, bool is
     return c->samples.failed ? -ENOMEM : r;
 }
 
-int chunk_encode(ChunkEncoder *e, const Profile *profile, const Batch *batch, Chunk **ret) {
+int chunk_encode(ChunkEncoder *e, const Profile *profile, const Batch *batch, EncodedChunk **ret) {
     if (batch->counter_count > CHUNK_COUNTERS_MAX || batch->sample_count > UINT32_MAX)
         return -E2BIG;
     AUTO_FREE Entry *entries = sort_into_runs(batch);
     if (!entries)
         return -ENOMEM;
 
-    AUTO(chunk_free_at) Chunk *list = NULL;
+    AUTO(chunk_free_at) EncodedChunk *list = NULL;
     size_t done = 0;
-    for (Chunk **tail = &list; !list || done < batch->sample_count; tail = &(*tail)->next) {
+    for (EncodedChunk **tail = &list; !list || done < batch->sample_count; tail = &(*tail)->next) {
         Part part = {.rows = &e->rows,
                      .batch = batch,
                      .entries = entries + done,

@@ -73,8 +73,8 @@ int packer_begin(Packer *p, const Origin *origin, Buffer *out) {
     return out->failed ? -ENOMEM : 0;
 }
 
-int packer_add(Packer *p, const Chunk *chunks, Buffer *out) {
-    for (const Chunk *chunk = chunks; chunk; chunk = chunk->next) {
+int packer_add(Packer *p, const EncodedChunk *chunks, Buffer *out) {
+    for (const EncodedChunk *chunk = chunks; chunk; chunk = chunk->next) {
         AUTO(buffer_done) Buffer frames = {0};
         int r = compress_columns(p, &chunk->rows, &frames);
         size_t rows_size = frames.size;

@@ -17,6 +17,6 @@ void packer_done(Packer *p);
 int packer_begin(Packer *p, const Origin *origin, Buffer *out);
 
 /* Takes the whole list. After a failure the file must get no more chunks. */
-int packer_add(Packer *p, const Chunk *chunks, Buffer *out);
+int packer_add(Packer *p, const EncodedChunk *chunks, Buffer *out);
 
 int packer_end(Packer *p, Buffer *out);
