@@ -62,7 +62,10 @@ EventPlan event_plan_sampling(const StreamSettings *s) {
     attr->type = s->type;
     attr->config = s->config;
     attr->exclude_idle = is_clock(s);
-    attr->sample_type |= PERF_SAMPLE_CGROUP;
+    attr->exclude_user = s->exclude_user;
+    attr->exclude_kernel = s->exclude_kernel;
+    attr->sample_type |= PERF_SAMPLE_CGROUP | (s->with_raw ? PERF_SAMPLE_RAW : 0) |
+                         (s->with_count ? PERF_SAMPLE_READ : 0);
 
     /* A fixed period is not put in samples: that makes a software event sample every time. */
     uint64_t rate_hz = s->frequency_hz;
@@ -86,7 +89,7 @@ EventPlan event_plan_sampling(const StreamSettings *s) {
         attr->sample_regs_user = registers_perf_mask(ARCH_NATIVE);
         attr->sample_stack_user = s->stack_bytes;
     }
-    plan.ring_bytes = sample_ring_bytes(s, rate_hz);
+    plan.ring_bytes = s->ring_bytes ? s->ring_bytes : sample_ring_bytes(s, rate_hz);
     attr->wakeup_watermark = plan.ring_bytes / 4;
     return plan;
 }

@@ -215,7 +215,10 @@ static int channel_open(LiveStream *s, unsigned cpu, Problem *problem) {
                            r == -EPERM ? "perfd needs CAP_IPC_LOCK, or a higher RLIMIT_MEMLOCK or "
                                          "kernel.perf_event_mlock_kb"
                                        : strerror(-r));
-    r = sd_event_add_io(l->loop, &c->readable, c->fd, EPOLLIN, on_readable, c);
+    if (s->settings.opened)
+        r = s->settings.opened(s->settings.sink.userdata, cpu, c->fd);
+    if (r >= 0)
+        r = sd_event_add_io(l->loop, &c->readable, c->fd, EPOLLIN, on_readable, c);
     if (r >= 0 && ioctl(c->fd, PERF_EVENT_IOC_ENABLE, 0) < 0)
         r = -errno;
     if (r < 0)
@@ -297,6 +300,11 @@ int live_stream_set_period(LiveStream *s, uint64_t period) {
     s->period_changed_ns = clock_now_ns();
     s->plan.attr.sample_period = period;
     return stream_ioctl(s, PERF_EVENT_IOC_PERIOD, &period);
+}
+
+uint64_t live_stream_count(const LiveStream *s, unsigned cpu) {
+    uint64_t count;
+    return s->channels[cpu] && read(s->channels[cpu]->fd, &count, sizeof count) > 0 ? count : 0;
 }
 
 void live_update_cpus(Live *l, const cpu_set_t *excluded_cpus) {

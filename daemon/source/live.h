@@ -29,6 +29,12 @@ typedef struct StreamSettings {
     uint32_t frequency_hz; /* samples per second */
     uint32_t stack_bytes;  /* of user stack to copy; 0 for none */
     bool kernel_frames;
+    bool exclude_user, exclude_kernel; /* events that happen there are not counted */
+    bool with_raw;                     /* samples have the event's own payload */
+    bool with_count;                   /* samples have the count of events on their CPU so far */
+    size_t ring_bytes;                 /* a power of two; 0 for what the rate needs */
+    /* Optional: sees each CPU's event before it is enabled. It gets the sink's userdata. */
+    int (*opened)(void *userdata, unsigned cpu, int fd);
     const EventType *event;
     SourceSink sink; /* its records are the stream's own: LOST, THROTTLE, SWITCH */
 } StreamSettings;
@@ -47,6 +53,9 @@ void live_stream_close(LiveStream *s);
 
 /* Changes the rate of a stream that has a period. Each sample carries its true weight. */
 int live_stream_set_period(LiveStream *s, uint64_t period);
+
+/* How many events have happened on a CPU, sampled or not; 0 where it is not open. */
+uint64_t live_stream_count(const LiveStream *s, unsigned cpu);
 
 /* Delivers all that happened up to now, and returns that time. Not from within a sink. */
 uint64_t live_drain(Live *l);
