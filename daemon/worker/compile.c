@@ -5,6 +5,9 @@
 
 #include "common/base/text.h"
 #include "daemon/worker/cfi.h"
+#include "daemon/worker/gaps.h"
+#include "daemon/worker/go.h"
+#include "daemon/worker/plt.h"
 #include "daemon/worker/symbols.h"
 
 #define MINI_DEBUG_INFO_MAX (128 * MIB)
@@ -33,17 +36,25 @@ static bool unpack_mini_debug_info(const Binary *binary, Buffer *out) {
     return result == LZMA_STREAM_END;
 }
 
-static void add_names(Builder *b, const Binary *const *files) {
-    symbols_add_dynamic(b);
-    for (; *files; files++)
-        symbols_add_static(b, *files);
-}
-
-static void add_rules(Builder *b, const Binary *const *files) {
-    cfi_add_eh_frame(b);
-    for (; *files; files++)
-        cfi_add_debug_frame(b, *files);
+/* `files` are the binary and its debug file, ended by NULL. */
+static void add_everything(Builder *b, const Binary *const *files) {
+    bool has_rules = b->binary->arch != ARCH_UNKNOWN;
+    if (has_rules)
+        cfi_add_eh_frame(b);
     binary_release_pages(b->binary);
+    go_add(b);
+    symbols_add_dynamic(b);
+    for (; *files; files++) {
+        if (has_rules)
+            cfi_add_debug_frame(b, *files);
+        symbols_add_static(b, *files);
+    }
+    binary_release_pages(b->binary);
+    if (has_rules) {
+        plt_add(b);
+        plt_name_vdso(b);
+        gaps_fill(b);
+    }
 }
 
 int compile_index(const Binary *binary, const Binary *debug, int output_fd, Problem *problem) {
@@ -61,9 +72,7 @@ int compile_index(const Binary *binary, const Binary *debug, int output_fd, Prob
     AUTO(builder_done) Builder b = {0};
     int r = builder_init(&b, binary);
     if (r >= 0) {
-        if (binary->arch != ARCH_UNKNOWN)
-            add_rules(&b, files);
-        add_names(&b, files);
+        add_everything(&b, files);
         r = builder_write(&b, output_fd);
     }
     if (r == -ENOMEM)

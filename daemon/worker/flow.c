@@ -1,0 +1,297 @@
+#include "daemon/worker/flow.h"
+
+#define FUNCTION_BYTES_MAX (256 * KIB)
+#define SPLITS_MAX 64
+
+typedef struct Edge {
+    uint64_t address;
+    FrameState state;
+} Edge;
+
+typedef struct Edges {
+    Edge *items;
+    size_t count, capacity;
+} Edges;
+
+typedef struct Walk {
+    FlowContext *context;
+    uint64_t start, limit, end;
+    Table points;
+    Edges jumps;
+    Edges returns; /* from calls, which may never return: so these wait, and yield in a conflict */
+    bool failed;
+
+    bool has_return, has_tail_call, has_call_in_frame, has_call_without_frame;
+    bool has_other_exit; /* an indirect jump, or one to code that may be no function */
+    bool has_stray_jump; /* out of the function, with its frame still there */
+    bool has_switch, switches_differ;
+    FrameState switch_state;
+} Walk;
+
+const EntryPoint *flow_next_entry(const FlowContext *context, uint64_t address) {
+    size_t low = 0, high = context->entry_count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (context->entries[middle].address < address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < context->entry_count ? &context->entries[low] : NULL;
+}
+
+uint64_t flow_next_instruction(FlowContext *context, uint64_t address, uint64_t limit) {
+    Instruction i;
+    while (address < limit && context->budget-- > 0 &&
+           machine_step(context->arch, context->code, address, NULL, &i) &&
+           (i.flow == FLOW_PADDING || i.flow == FLOW_TRAP))
+        address += i.size;
+    return address;
+}
+
+static void push(Walk *w, Edges *edges, uint64_t address, const FrameState *state) {
+    if (ARRAY_RESERVE(edges->items, edges->capacity, edges->count + 1) < 0)
+        w->failed = true;
+    else
+        edges->items[edges->count++] = (Edge){address, *state};
+}
+
+static bool has_no_frame(const Walk *w, const FrameState *s) {
+    FrameState entry = frame_at_entry(w->context->arch);
+    return s->life != LIFE_OUTERMOST && s->sp_height == entry.sp_height &&
+           s->places[KEPT_RETURN] == entry.places[KEPT_RETURN];
+}
+
+static bool is_possible(const Walk *w, const FrameState *s) {
+    if (s->life == LIFE_OUTERMOST)
+        return true;
+    if (s->sp_height == HEIGHT_UNKNOWN)
+        return s->fp_height != HEIGHT_UNKNOWN;
+    return s->sp_height >= frame_at_entry(w->context->arch).sp_height;
+}
+
+/* Keeps what is true on both paths. False if they cannot both be right. */
+static bool merge(FrameState *into, const FrameState *other) {
+    if (into->life == LIFE_OUTERMOST || other->life == LIFE_OUTERMOST)
+        return into->life == other->life;
+    if (into->fp_height != other->fp_height)
+        into->fp_height = HEIGHT_UNKNOWN;
+    if (into->sp_height != other->sp_height) {
+        /* As in a loop that probes the stack page by page. */
+        into->sp_height = HEIGHT_UNKNOWN;
+        if (into->fp_height == HEIGHT_UNKNOWN)
+            return false;
+    }
+    for (unsigned i = 0; i < KEPT_COUNT; i++)
+        if (into->places[i] != other->places[i])
+            into->places[i] = PLACE_LOST;
+    return true;
+}
+
+static void jump(Walk *w, uint64_t target, const FrameState *s) {
+    if (target >= w->start && target < w->limit) {
+        push(w, &w->jumps, target, s);
+        return;
+    }
+    if (s->life == LIFE_OUTERMOST)
+        return;
+    const EntryPoint *entry = flow_next_entry(w->context, target);
+    bool is_function =
+        target && entry && entry->address == target && entry->evidence == EVIDENCE_CALLED;
+    if (is_function) {
+        w->has_tail_call = true;
+        w->failed |= !has_no_frame(w, s);
+        return;
+    }
+    w->has_other_exit = true;
+    if (has_no_frame(w, s))
+        return;
+    if (target) {
+        w->has_stray_jump = true;
+    } else if (w->has_switch) {
+        w->switches_differ |= !merge(&w->switch_state, s);
+    } else {
+        w->has_switch = true;
+        w->switch_state = *s;
+    }
+}
+
+static void branch(Walk *w, const Instruction *i, FrameState *s) {
+    FrameState taken = *s;
+    if (s->life == LIFE_AFTER_CLONE && i->condition != IF_OTHER) {
+        taken.life = i->condition == IF_ZERO ? LIFE_OUTERMOST : LIFE_CALLED;
+        s->life = i->condition == IF_ZERO ? LIFE_CALLED : LIFE_OUTERMOST;
+    }
+    jump(w, i->target, &taken);
+}
+
+/* Records the state at an instruction. Returns its point if the walk has to go on from there. */
+static FlowPoint *arrive(Walk *w, Edge *edge, bool may_yield) {
+    uint32_t id;
+    int r = table_intern(&w->points, &(FlowPoint){edge->address, edge->state, {0}}, &id);
+    if (r < 0 || w->context->budget-- <= 0) {
+        w->failed = true;
+        return NULL;
+    }
+    FlowPoint *point = table_row(&w->points, id);
+    if (point->instruction.size) {
+        FrameState merged = point->state;
+        bool agrees = merge(&merged, &edge->state);
+        w->failed |= !agrees && !may_yield;
+        if (!agrees || memcmp(&merged, &point->state, sizeof merged) == 0)
+            return NULL;
+        edge->state = point->state = merged;
+    }
+    return point;
+}
+
+static void follow_edge(Walk *w, Edge edge, bool may_yield) {
+    for (FlowPoint *point; edge.address < w->limit && (point = arrive(w, &edge, may_yield));) {
+        Instruction *i = &point->instruction;
+        FrameState *s = &edge.state;
+        if (!machine_step(w->context->arch, w->context->code, edge.address, s, i) ||
+            !is_possible(w, s)) {
+            w->failed = true;
+            return;
+        }
+        edge.address += i->size;
+        w->end = MAX(w->end, edge.address);
+        may_yield &= i->flow == FLOW_PADDING;
+        switch (i->flow) {
+        case FLOW_CALL:
+            if (s->sp_height == frame_at_entry(w->context->arch).sp_height)
+                w->has_call_without_frame = true;
+            else
+                w->has_call_in_frame = true;
+            push(w, &w->returns, edge.address, s);
+            return;
+        case FLOW_BRANCH:
+            branch(w, i, s);
+            break;
+        case FLOW_JUMP:
+            jump(w, i->target, s);
+            return;
+        case FLOW_RETURN:
+            w->has_return = true;
+            w->failed |= !has_no_frame(w, s);
+            return;
+        case FLOW_TRAP:
+            return;
+        default:
+            break;
+        }
+    }
+}
+
+static void follow_edges(Walk *w) {
+    while (!w->failed && w->jumps.count + w->returns.count > 0) {
+        Edges *edges = w->jumps.count ? &w->jumps : &w->returns;
+        follow_edge(w, edges->items[--edges->count], edges == &w->returns);
+    }
+}
+
+static int compare_points(const void *left, const void *right) {
+    const FlowPoint *a = left, *b = right;
+    return (a->address > b->address) - (a->address < b->address);
+}
+
+static Table sorted_points(Walk *w) {
+    Table sorted = TABLE_KEYED(FlowPoint, state);
+    for (uint32_t i = 0; i < w->points.count; i++)
+        w->failed |= table_append(&sorted, table_row(&w->points, i)) < 0;
+    if (sorted.count)
+        qsort(sorted.rows, sorted.count, sorted.row_size, compare_points);
+    return sorted;
+}
+
+/* Only a jump table leads to the cases of a switch, so they are the holes that are left. */
+static void follow_cases(Walk *w) {
+    for (uint64_t address = w->start; !w->failed && w->has_switch && !w->switches_differ;) {
+        address = flow_next_instruction(w->context, address, w->end);
+        if (address >= w->end)
+            return;
+        uint32_t id;
+        int r = table_intern(&w->points, &(FlowPoint){address, w->switch_state, {0}}, &id);
+        if (r < 0) {
+            w->failed = true;
+            return;
+        }
+        if (r == 1) {
+
+            push(w, &w->jumps, address, &w->switch_state);
+            follow_edges(w);
+        }
+        address += ((FlowPoint *)table_row(&w->points, id))->instruction.size;
+    }
+}
+
+static void walk_done(Walk *w) {
+    table_done(&w->points);
+    free(w->jumps.items);
+    free(w->returns.items);
+}
+
+static void walk(Walk *w, FlowContext *context, EntryPoint entry, uint64_t limit) {
+    *w = (Walk){.context = context,
+                .start = entry.address,
+                .limit = MIN(limit, entry.address + FUNCTION_BYTES_MAX),
+                .points = TABLE_KEYED(FlowPoint, state)};
+    FrameState state = frame_at_entry(context->arch);
+    if (entry.evidence == EVIDENCE_PROGRAM_ENTRY)
+        state.life = LIFE_OUTERMOST;
+    push(w, &w->jumps, entry.address, &state);
+    follow_edges(w);
+    follow_cases(w);
+}
+
+/* Code that is only jumped to, such as an interpreter's handlers, has no return address on top of
+ * the stack, and must not pass for a function. */
+static bool is_believable(const Walk *w, Evidence evidence) {
+    /* Nor must the call of abort that ends one function, followed by the whole of the next. */
+    if (w->failed ||
+        (evidence > EVIDENCE_CALLED && w->has_call_without_frame && w->context->arch != ARCH_I386))
+        return false;
+    if (evidence == EVIDENCE_NONE && w->has_call_without_frame)
+        return false;
+    if (evidence <= EVIDENCE_CALLED || w->has_return)
+        return true;
+    return !w->has_other_exit &&
+           (w->has_tail_call || (evidence == EVIDENCE_NAMED && w->has_call_in_frame));
+}
+
+/* A function that ends with a call of abort seems to run on into the next one. Finds the call
+ * after which a whole function starts. */
+static uint64_t find_split(Walk *failed, EntryPoint entry) {
+    FlowContext *context = failed->context;
+    AUTO(table_done) Table points = sorted_points(failed);
+    unsigned tries = 0;
+    for (uint32_t i = 0; i < points.count && tries < SPLITS_MAX; i++) {
+        const FlowPoint *point = table_row(&points, i);
+        if (point->instruction.flow != FLOW_CALL)
+            continue;
+        tries++;
+        uint64_t split = point->address + point->instruction.size;
+        EntryPoint next = {flow_next_instruction(context, split, failed->limit), EVIDENCE_NONE};
+        AUTO(walk_done) Walk after = {0};
+        walk(&after, context, next, failed->limit);
+        if (!is_believable(&after, next.evidence))
+            continue;
+        AUTO(walk_done) Walk before = {0};
+        walk(&before, context, entry, split);
+        if (!before.failed && !before.has_stray_jump)
+            return split;
+    }
+    return 0;
+}
+
+bool flow_follow(FlowContext *context, EntryPoint entry, uint64_t limit, FlowResult *ret) {
+    AUTO(walk_done) Walk w = {0};
+    walk(&w, context, entry, limit);
+    uint64_t split = w.failed ? find_split(&w, entry) : 0;
+    if (split) {
+        walk_done(&w);
+        walk(&w, context, entry, split);
+    }
+    *ret = (FlowResult){.points = sorted_points(&w), .end = w.end};
+    return is_believable(&w, entry.evidence);
+}

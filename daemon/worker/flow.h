@@ -1,0 +1,46 @@
+/* Works out one function's frame at each of its instructions, by following its flow of control. */
+#pragma once
+
+#include "daemon/worker/machine.h"
+
+/* How sure it is that calls arrive at an address, from most to least. */
+typedef enum Evidence {
+    EVIDENCE_PROGRAM_ENTRY, /* the kernel starts the process there */
+    EVIDENCE_CALLED,        /* called, exported, or a constructor */
+    EVIDENCE_NAMED,         /* it has a local symbol, or its address is taken */
+    EVIDENCE_NONE,          /* it follows another function */
+} Evidence;
+
+typedef struct EntryPoint {
+    uint64_t address;
+    Evidence evidence;
+} EntryPoint;
+
+typedef struct FlowContext {
+    Arch arch;
+    Region code;
+    const EntryPoint *entries; /* in order, and one for each address */
+    size_t entry_count;
+    int64_t budget; /* instructions that may still be decoded */
+} FlowContext;
+
+typedef struct FlowPoint {
+    uint64_t address;
+    FrameState state;
+    Instruction instruction;
+} FlowPoint;
+
+typedef struct FlowResult {
+    Table points; /* of FlowPoint, in order of address */
+    uint64_t end;
+} FlowResult;
+
+/* Follows the function that starts at `entry` and ends by `limit`. False unless all its paths agree
+ * with each other, and with the idea that it was called. The caller frees `ret->points`. */
+bool flow_follow(FlowContext *context, EntryPoint entry, uint64_t limit, FlowResult *ret);
+
+/* The first entry point at or after an address, or NULL. */
+const EntryPoint *flow_next_entry(const FlowContext *context, uint64_t address);
+
+/* Skips padding. */
+uint64_t flow_next_instruction(FlowContext *context, uint64_t address, uint64_t limit);
