@@ -8,6 +8,7 @@
 
 typedef struct Captures Captures;
 typedef struct Control Control;
+typedef struct Recorder Recorder;
 
 typedef struct ManagerOptions {
     ConfigSource config;
@@ -20,10 +21,13 @@ typedef struct Manager {
     Config config;
     Origin origin;
     char *state_directory; /* absolute */
+    cpu_set_t excluded_cpus;
+    bool is_stopping;
     uint64_t started_ns;
     uint64_t period_ns; /* of the always-on event: longer than configured under overload */
 
     sd_event *loop;
+    sd_event_source *catch_up, *hotplug;
     Live *live;
     LiveStream *sampling;
     Tracker *tracker;
@@ -31,6 +35,7 @@ typedef struct Manager {
     Unwinder *unwinder;
     UnwindStream *history;
     Store *store;
+    Recorder *recorder;
     Captures *captures;
     Control *control;
 } Manager;

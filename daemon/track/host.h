@@ -9,7 +9,7 @@ typedef struct Host Host;
 
 /* A file as a process mapped it. */
 typedef struct MappedFile {
-    uint32_t pid, parent_pid;
+    uint32_t pid, parent_pid; /* `pid` may be that of any of its threads */
     PerfMmap mmap;
 } MappedFile;
 
@@ -22,6 +22,7 @@ typedef struct OpenedFile {
     int fd;      /* -1 if the stamp is the one that the caller knew */
     int root_fd; /* the directory in which its path is meant, or -1 */
     FileStamp stamp;
+    uint64_t unchanged_since_ns; /* what was mapped before this may have been other contents */
     char build_id[2 * PERF_BUILD_ID_MAX + 1]; /* if not "", use the file only if it has this one */
 } OpenedFile;
 
@@ -30,12 +31,25 @@ typedef struct ProcessFacts {
     uint32_t parent_pid, uid;
     uint32_t inner_pid; /* in its own PID namespace */
     bool is_kernel_thread;
+    bool keeps_jit_frames; /* it is a JVM that was told to keep frame pointers */
     char name[64];
     char executable[512];
     char script[256];
     char command_line[1024];
 } ProcessFacts;
 
+/* Code that the kernel loaded after it booted. */
+typedef struct KernelExtent {
+    uint64_t start, size;
+    bool is_module; /* otherwise it is one function, such as a BPF program */
+    char name[128];
+} KernelExtent;
+
+typedef struct ContainerNames {
+    char name[256], pod[256], namespace[64];
+} ContainerNames;
+
+typedef void HostExtentFound(void *userdata, const KernelExtent *extent);
 typedef void HostMappingFound(void *userdata, const PerfMmap *mmap);
 typedef void HostTaskFound(void *userdata, uint32_t id, const char *name);
 
@@ -59,8 +73,13 @@ struct Host {
     /* Opens the kernel's symbols, as text in the form of /proc/kallsyms. */
     int (*open_kernel_symbols)(Host *h);
 
+    int (*read_kernel_extents)(Host *h, HostExtentFound *found, void *userdata);
+
     /* Opens a process's /tmp/perf-PID.map. */
     int (*open_jit_map)(Host *h, uint32_t pid);
+
+    /* Opens a process's memory, to be read at its addresses. */
+    int (*open_memory)(Host *h, uint32_t pid);
 
     int (*list_processes)(Host *h, HostTaskFound *found, void *userdata);
     int (*read_facts)(Host *h, uint32_t pid, ProcessFacts *ret);
@@ -69,4 +88,7 @@ struct Host {
 
     /* The path of the cgroup with this ID, in which `tid` ran. */
     int (*read_cgroup)(Host *h, uint64_t id, uint32_t tid, Buffer *out);
+
+    /* What a container's runtime and the kubelet call it. */
+    int (*read_container)(Host *h, const char *id, const char *cgroup, ContainerNames *ret);
 };

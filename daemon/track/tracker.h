@@ -4,19 +4,20 @@
 #include <systemd/sd-event.h>
 
 #include "daemon/source/source.h"
-#include "daemon/track/host.h"
+#include "daemon/track/kernel.h"
+#include "daemon/track/process.h"
 
 typedef struct Tracker Tracker;
-typedef struct BinaryFile BinaryFile;
-typedef struct SampleContext SampleContext;
 
 typedef struct TrackerSettings {
     Host *host; /* is never freed while a job may run */
     bool command_lines;
+    bool is_scoped; /* to a cgroup, so processes can come and go without a record */
     void *userdata;
     /* A file was opened for the first time, and its descriptors are there to be taken. */
     void (*file_opened)(void *userdata, BinaryFile *file);
-    /* The host has answered something that samples may be waiting for. */
+    /* The host has answered something that samples may be waiting for. What a live host says of
+     * a process counts only from the next tracker_advance. */
     void (*progress)(void *userdata);
 } TrackerSettings;
 
@@ -28,6 +29,26 @@ void tracker_add(Tracker *t, const PerfRecord *record);
 
 /* Every record up to this time has been added. */
 void tracker_advance(Tracker *t, uint64_t time_ns);
+
+/* Takes effect for the processes and cgroups that are known, too. Keeps a pointer to the list. */
+void tracker_configure(Tracker *t, bool command_lines, char *const *excluded_cgroups, size_t count);
+
+/* A sample's process as of now. Release it with sample_context_done. */
+int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret);
+
+/* Whether the host has said all that it will about the sample's process and cgroup. */
+bool tracker_context_is_ready(Tracker *t, const SampleContext *context);
+bool tracker_context_is_excluded(const Tracker *t, const SampleContext *context);
+
+/* The file that a mapping shows (1), or that there is none to be had (0), or -EAGAIN while the
+ * host looks for it. */
+int tracker_find_file(Tracker *t, const SampleContext *context, Mapping *mapping);
+
+/* The process ran code outside its known mappings, so they are read again. */
+void tracker_doubt(Tracker *t, const SampleContext *context);
+
+KernelSymbols *tracker_kernel(Tracker *t);
+const Lookups *tracker_lookups(const Tracker *t);
 
 /* Marks a process and, from now on, all that it starts, orphans too. Returns the number of the bit
  * that their samples' lineage has, or -EBUSY if all 64 are taken. */

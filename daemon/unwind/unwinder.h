@@ -4,6 +4,7 @@
 
 #include "daemon/track/tracker.h"
 #include "daemon/unwind/indexer.h"
+#include "daemon/unwind/trouble.h"
 
 typedef struct Unwinder Unwinder;
 
@@ -30,6 +31,8 @@ typedef struct UnwindSink {
 
 int unwinder_new(sd_event *loop, Tracker *tracker, Indexer *indexer,
                  const UnwinderSettings *settings, Unwinder **ret);
+
+/* Before the tracker and the indexer are freed, with no turn of the event loop in between. */
 void unwinder_free(Unwinder *u);
 void unwinder_configure(Unwinder *u, const UnwinderSettings *settings);
 
@@ -51,6 +54,9 @@ int unwinder_flush(Unwinder *u, uint64_t timeout_ns, void (*done)(void *userdata
 /* Forgets the flushes that have this userdata. */
 void unwinder_cancel_flush(Unwinder *u, void *userdata);
 
+/* Gives back the memory of index pages that were read once. */
+void unwinder_trim(Unwinder *u);
+
 typedef struct UnwinderStats {
     uint64_t waiting, waiting_bytes;
     uint64_t hard_frames; /* sent to libunwind */
@@ -59,15 +65,9 @@ typedef struct UnwinderStats {
 UnwinderStats unwinder_stats(const Unwinder *u);
 
 /* What came out of one stream. */
-typedef struct BinaryTrouble {
-    char path[256];
-    char problem[128];             /* why it has no index, or "" */
-    uint64_t cut[STACK_END_COUNT]; /* stacks whose outermost frame is in it, by reason */
-    uint64_t nameless;             /* samples whose innermost user frame is in it, with no name */
-} BinaryTrouble;
-
 typedef struct StreamStats {
     uint64_t ends[STACK_END_COUNT];
+    uint64_t excluded;             /* samples dropped because their cgroup is left out */
     const BinaryTrouble *binaries; /* in no order; valid until the next sample */
     size_t binary_count;
 } StreamStats;

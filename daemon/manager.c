@@ -1,0 +1,255 @@
+#include "daemon/manager.h"
+
+#include <signal.h>
+#include <systemd/sd-daemon.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "daemon/capture/captures.h"
+#include "daemon/methods.h"
+#include "daemon/recorder.h"
+#include "daemon/settings.h"
+#include "daemon/source/hotplug.h"
+#include "daemon/track/host_live.h"
+
+#define CLIENT_PATIENCE_NS (5 * NS_PER_SEC)
+
+static void on_tracking_record(void *userdata, const PerfRecord *record) {
+    Manager *m = userdata;
+    if (record->type == PERF_RECORD_LOST && m->recorder)
+        recorder_count(m->recorder, COUNTER_LOST_RECORDS, NULL, record->lost.count);
+    tracker_add(m->tracker, record);
+}
+
+static void on_drained(void *userdata, uint64_t time_ns) {
+    const Manager *m = userdata;
+    tracker_advance(m->tracker, time_ns);
+}
+
+static void on_file_opened(void *userdata, BinaryFile *file) {
+    const Manager *m = userdata;
+    unwinder_file_opened(m->unwinder, file);
+}
+
+/* Answers come in runs, so the waiting samples are tried once, after the last. */
+static void on_host_answered(void *userdata) {
+    const Manager *m = userdata;
+    sd_event_source_set_enabled(m->catch_up, SD_EVENT_ONESHOT);
+}
+
+static int on_catch_up(sd_event_source *source, void *userdata) {
+    (void)source;
+    const Manager *m = userdata;
+    live_drain(m->live);
+    unwinder_retry(m->unwinder);
+    return 0;
+}
+
+static void apply_config(Manager *m) {
+    const Config *c = &m->config;
+    UnwinderSettings unwinder = settings_unwinder(c);
+    unwinder_configure(m->unwinder, &unwinder);
+    tracker_configure(m->tracker, c->command_lines, c->exclude_cgroups.items,
+                      c->exclude_cgroups.count);
+    m->excluded_cpus = settings_excluded_cpus(c);
+    live_update_cpus(m->live, &m->excluded_cpus);
+    sd_notifyf(false, "STATUS=Sampling %s at %ju Hz", c->cgroup ? "one cgroup" : "the machine",
+               (uintmax_t)c->frequency_hz);
+}
+
+static int reload(Manager *m, Problem *problem) {
+    AUTO(config_done) Config config = {0};
+    Origin origin;
+    int r = config_load(&m->options.config, &config, problem);
+    if (r >= 0)
+        r = settings_origin(&config, &origin, problem);
+    if (r >= 0 && !text_equal(origin.scope, m->origin.scope))
+        r = problem_set(problem, -EINVAL, "Sampling.Cgroup changes only with a restart");
+    if (r >= 0 && settings_sampling_differs(&config, &m->config))
+        r = recorder_open_event(m->recorder, &config, problem);
+    if (r < 0)
+        return r;
+
+    live_drain(m->live);
+    Config earlier = m->config;
+    m->config = config;
+    config = earlier;
+    m->origin = origin;
+    apply_config(m);
+    StoreSettings store = settings_store(&m->config);
+    store_configure(m->store, &m->origin, &store);
+    ControlAccess access = settings_access(&m->config);
+    control_configure(m->control, &access);
+    return 0;
+}
+
+static int on_reload(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
+    (void)source, (void)info;
+    Manager *m = userdata;
+    if (m->is_stopping)
+        return 0;
+    sd_notify(false, "RELOADING=1");
+    Problem problem;
+    if (reload(m, &problem) < 0)
+        log_warning("Not reloaded, so the old settings stay: %s", problem.text);
+    else
+        log_info("Reloaded the settings");
+    sd_notify(false, "READY=1");
+    return 0;
+}
+
+static void on_clients_gone(void *userdata) {
+    const Manager *m = userdata;
+    sd_event_exit(m->loop, 0);
+}
+
+static void on_last_flush(void *userdata, int result, const char *path) {
+    (void)path;
+    Manager *m = userdata;
+    if (result < 0)
+        log_warning_errno(result, "The last samples could not be written");
+    if (control_shutdown(m->control, CLIENT_PATIENCE_NS, on_clients_gone, m) < 0)
+        on_clients_gone(m);
+}
+
+static int on_stop(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
+    (void)source, (void)info;
+    Manager *m = userdata;
+    if (m->is_stopping)
+        return 0;
+    m->is_stopping = true;
+    sd_notify(false, "STOPPING=1");
+    live_stream_stop(m->sampling);
+    captures_shutdown(m->captures);
+    int r = manager_flush(m, true, on_last_flush, m);
+    if (r < 0)
+        on_last_flush(m, r, NULL);
+    return 0;
+}
+
+static int start_loop(Manager *m) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+
+    int r = sd_event_new(&m->loop);
+    if (r >= 0)
+        r = sd_event_add_signal(m->loop, NULL, SIGTERM, on_stop, m);
+    if (r >= 0)
+        r = sd_event_add_signal(m->loop, NULL, SIGINT, on_stop, m);
+    if (r >= 0)
+        r = sd_event_add_signal(m->loop, NULL, SIGHUP, on_reload, m);
+    if (r >= 0)
+        r = sd_event_add_defer(m->loop, &m->catch_up, on_catch_up, m);
+    return r < 0 ? r : sd_event_set_watchdog(m->loop, true);
+}
+
+static int start_source(Manager *m, Problem *problem) {
+    m->excluded_cpus = settings_excluded_cpus(&m->config);
+    LiveSettings settings = {
+        .cgroup_directory = m->config.cgroup,
+        .excluded_cpus = &m->excluded_cpus,
+        .userdata = m,
+        .record = on_tracking_record,
+        .drained = on_drained,
+    };
+    int r = live_new(m->loop, &settings, &m->live, problem);
+    if (r < 0)
+        return r;
+    r = hotplug_watch(m->loop, m->live, &m->hotplug);
+    if (r < 0)
+        log_warning_errno(r, "A CPU that is offline only briefly will stay unsampled: no uevents");
+    return 0;
+}
+
+/* The stages between the source and the store. */
+static int start_stages(Manager *m) {
+    AUTO(buffer_done) Buffer cache = {0};
+    m->state_directory = realpath(m->options.state_directory, NULL);
+    if (!m->state_directory)
+        return -errno;
+    buffer_printf(&cache, "%s/indexes", m->state_directory);
+    IndexerSettings indexer = settings_indexer(&m->config, buffer_string(&cache));
+    UnwinderSettings unwinder = settings_unwinder(&m->config);
+    TrackerSettings tracker = {
+        .host = host_live(m->config.cgroup),
+        .is_scoped = m->config.cgroup,
+        .userdata = m,
+        .file_opened = on_file_opened,
+        .progress = on_host_answered,
+    };
+    int r = cache.failed ? -ENOMEM : indexer_new(m->loop, &indexer, &m->indexer);
+    if (r >= 0)
+        r = tracker_new(m->loop, &tracker, &m->tracker);
+    if (r >= 0)
+        r = unwinder_new(m->loop, m->tracker, m->indexer, &unwinder, &m->unwinder);
+    if (r < 0)
+        return r;
+    apply_config(m);
+    CapturesSettings captures = {&m->config, &m->origin, m->live, m->tracker, m->unwinder};
+    return captures_new(m->loop, &captures, &m->captures);
+}
+
+static int start(Manager *m, Problem *problem) {
+    int r = config_load(&m->options.config, &m->config, problem);
+    if (r >= 0)
+        r = settings_origin(&m->config, &m->origin, problem);
+    if (r < 0)
+        return r;
+    r = start_loop(m);
+    if (r < 0)
+        return problem_set(problem, r, "Cannot set up the event loop: %s", strerror(-r));
+
+    StoreSettings store = settings_store(&m->config);
+    r = start_source(m, problem);
+    if (r >= 0)
+        r = store_new(m->loop, m->options.state_directory, &m->origin, &store, m->started_ns,
+                      &m->store, problem);
+    if (r < 0)
+        return r;
+    r = start_stages(m);
+    if (r < 0)
+        return problem_set(problem, r, "Cannot set up unwinding: %s", strerror(-r));
+
+    ControlSettings control = {
+        .socket_path = m->options.socket_path,
+        .access = settings_access(&m->config),
+        .methods = manager_methods,
+        .userdata = m,
+    };
+    r = recorder_new(m, &m->recorder, problem);
+    return r < 0 ? r : control_new(m->loop, &control, &m->control, problem);
+}
+
+static void manager_done(Manager *m) {
+    control_free(m->control);
+    captures_free(m->captures);
+    recorder_free(m->recorder);
+    unwinder_free(m->unwinder);
+    indexer_free(m->indexer);
+    tracker_free(m->tracker);
+    store_free(m->store);
+    sd_event_source_disable_unref(m->hotplug);
+    sd_event_source_disable_unref(m->catch_up);
+    live_free(m->live);
+    sd_event_unref(m->loop);
+    config_done(&m->config);
+    free(m->state_directory);
+}
+
+int manager_run(const ManagerOptions *options) {
+    AUTO(manager_done) Manager m = {.options = *options, .started_ns = clock_now_ns()};
+    Problem problem;
+    int r = start(&m, &problem);
+    if (r < 0)
+        return log_error(r, "%s", problem.text);
+    log_info("Sampling %s on %u CPUs at %ju Hz, into %s",
+             m.config.cgroup ? m.config.cgroup : "the whole machine", live_stats(m.live).cpus,
+             (uintmax_t)m.config.frequency_hz, m.state_directory);
+    sd_notify(false, "READY=1");
+    r = sd_event_loop(m.loop);
+    return r < 0 ? log_errno(r, "The event loop failed") : 0;
+}

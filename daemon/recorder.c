@@ -1,0 +1,236 @@
+#include "daemon/recorder.h"
+
+#include <malloc.h>
+#include <sys/timerfd.h>
+
+#include "common/base/clock.h"
+#include "common/base/units.h"
+#include "daemon/capture/captures.h"
+#include "daemon/governor.h"
+#include "daemon/settings.h"
+#include "daemon/track/contention.h"
+
+#define CHUNK_NS (5 * NS_PER_SEC)
+#define FLUSH_PATIENCE_NS (5 * NS_PER_SEC)
+#define TRIM_EVERY_NS NS_PER_MIN
+
+typedef struct FlushRequest {
+    struct FlushRequest *next;
+    Recorder *recorder;
+    StoreCommit commit;
+} FlushRequest;
+
+struct Recorder {
+    Manager *manager;
+    sd_event_source *tick, *clock_step;
+    int64_t wall_offset_ns; /* that has held since the last step of the clock */
+    FlushRequest *flushes;
+    Governor governor;
+    Contention *contention;
+    uint64_t trimmed_ns;
+};
+
+void recorder_count(Recorder *r, CounterKind kind, const char *subject, uint64_t value) {
+    captures_count(r->manager->captures, kind, subject, value);
+    store_count(r->manager->store, kind, subject, value);
+}
+
+static void on_raw_sample(void *userdata, RawSample *sample, const PerfRecord *record) {
+    (void)record;
+    const Recorder *r = userdata;
+    unwinder_add(r->manager->history, sample);
+}
+
+static void on_record(void *userdata, const PerfRecord *record) {
+    Recorder *r = userdata;
+    if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES) {
+        recorder_count(r, COUNTER_LOST_RING, NULL, record->lost.count);
+        r->governor.lost += record->lost.count;
+    } else if (record->type == PERF_RECORD_THROTTLE) {
+        recorder_count(r, COUNTER_THROTTLES, NULL, 1);
+    }
+}
+
+static void on_sample(void *userdata, const Sample *sample, uint64_t lineage) {
+    Recorder *r = userdata;
+    Manager *m = r->manager;
+    const Profile *profile = store_profile(m->store);
+    r->governor.sampled++;
+    contention_note(r->contention, profile, sample->task);
+    captures_add(m->captures, profile, sample, lineage);
+    store_add(m->store, sample);
+}
+
+static void on_lost(void *userdata) {
+    recorder_count(userdata, COUNTER_LOST_MEMORY, NULL, 1);
+}
+
+static void on_contention(void *userdata, CounterKind kind, const char *subject, uint64_t value) {
+    recorder_count(userdata, kind, subject, value);
+}
+
+int recorder_open_event(Recorder *r, const Config *config, Problem *problem) {
+    Manager *m = r->manager;
+    StreamSettings settings = settings_sampling(config);
+    settings.sink = (SourceSink){.userdata = r, .sample = on_raw_sample, .record = on_record};
+    LiveStream *stream;
+    int result = live_stream_open(m->live, &settings, &stream, problem);
+    if (result < 0)
+        return result;
+    if (m->sampling) {
+        live_stream_stop(m->sampling);
+        live_drain(m->live);
+        live_stream_close(m->sampling);
+    }
+    m->sampling = stream;
+    m->period_ns = settings.period;
+    r->governor = (Governor){.configured_period = settings.period, .period = settings.period};
+    return 0;
+}
+
+static void govern(Recorder *r, uint64_t now_ns) {
+    Manager *m = r->manager;
+    uint64_t period = governor_decide(&r->governor, now_ns);
+    if (period == m->period_ns || live_stream_set_period(m->sampling, period) < 0)
+        return;
+    if (period > m->period_ns) {
+        recorder_count(r, COUNTER_RATE_LOWERED, NULL, 1);
+        log_warning("Overloaded, because %s: sampling every %s for now. Weights stay true",
+                    r->governor.reason, format_duration(period).text);
+    } else if (period == r->governor.configured_period) {
+        log_info("Sampling at the configured rate again");
+    }
+    m->period_ns = period;
+}
+
+static void commit(Recorder *r, StoreCommit request) {
+    request.now_ns = live_drain(r->manager->live);
+    request.wall_offset_ns = r->wall_offset_ns;
+    store_commit(r->manager->store, &request);
+}
+
+static int on_tick(sd_event_source *source, uint64_t usec, void *userdata) {
+    Recorder *r = userdata;
+    Manager *m = r->manager;
+    contention_report(r->contention);
+    commit(r, (StoreCommit){0});
+    uint64_t now_ns = clock_now_ns();
+    govern(r, now_ns);
+    live_update_cpus(m->live, &m->excluded_cpus);
+    if (now_ns - r->trimmed_ns >= TRIM_EVERY_NS) {
+        r->trimmed_ns = now_ns;
+        unwinder_trim(m->unwinder);
+        malloc_trim(0);
+    }
+    sd_event_source_set_time(source, MAX(usec + CHUNK_NS / NS_PER_US, now_ns / NS_PER_US));
+    return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
+}
+
+/* A timer that never expires, and that the kernel cancels when the clock is set or resumes. */
+static int arm_clock_step(Recorder *r, int fd) {
+    struct itimerspec never = {.it_value.tv_sec = (time_t)1 << 33};
+    if (timerfd_settime(fd, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET, &never, NULL) < 0 &&
+        errno != ECANCELED)
+        return -errno;
+    r->wall_offset_ns = clock_wall_offset_ns();
+    return 0;
+}
+
+static int on_clock_step(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+    (void)source, (void)events;
+    uint64_t expirations;
+    if (read(fd, &expirations, sizeof expirations) < 0 && errno != ECANCELED)
+        return 0;
+    commit(userdata, (StoreCommit){0});
+    return arm_clock_step(userdata, fd);
+}
+
+static int start_timers(Recorder *r) {
+    sd_event *loop = r->manager->loop;
+    AUTO_CLOSE int fd = timerfd_create(CLOCK_REALTIME, TFD_NONBLOCK | TFD_CLOEXEC);
+    int result = fd < 0 ? -errno : arm_clock_step(r, fd);
+    if (result >= 0)
+        result = sd_event_add_io(loop, &r->clock_step, fd, EPOLLIN, on_clock_step, r);
+    if (result < 0)
+        return result;
+    sd_event_source_set_io_fd_own(r->clock_step, true);
+    take_fd(&fd);
+    return sd_event_add_time_relative(loop, &r->tick, CLOCK_MONOTONIC, CHUNK_NS / NS_PER_US, 1000,
+                                      on_tick, r);
+}
+
+int recorder_new(Manager *m, Recorder **ret, Problem *problem) {
+    Recorder *r = calloc(1, sizeof *r);
+    if (!r)
+        return problem_set(problem, -ENOMEM, "Out of memory");
+    r->manager = m;
+    r->trimmed_ns = m->started_ns;
+    UnwindSink sink = {
+        .profile = store_profile(m->store), .userdata = r, .sample = on_sample, .lost = on_lost};
+    int result = unwinder_stream_new(m->unwinder, &sink, &m->history);
+    if (result >= 0)
+        result = contention_new(on_contention, r, &r->contention);
+    if (result >= 0)
+        result = start_timers(r);
+    if (result < 0)
+        problem_format(problem, "Cannot start recording: %s", strerror(-result));
+    else
+        result = recorder_open_event(r, &m->config, problem);
+    if (result < 0) {
+        recorder_free(r);
+        return result;
+    }
+    *ret = r;
+    return 0;
+}
+
+static void flush_request_free(Recorder *r, FlushRequest *request) {
+    FlushRequest **link = &r->flushes;
+    while (*link != request)
+        link = &(*link)->next;
+    *link = request->next;
+    unwinder_cancel_flush(r->manager->unwinder, request);
+    free(request);
+}
+
+void recorder_free(Recorder *r) {
+    if (!r)
+        return;
+    while (r->flushes)
+        flush_request_free(r, r->flushes);
+    live_stream_close(TAKE(r->manager->sampling));
+    unwinder_stream_free(TAKE(r->manager->history));
+    contention_free(r->contention);
+    sd_event_source_disable_unref(r->tick);
+    sd_event_source_disable_unref(r->clock_step);
+    free(r);
+}
+
+static void on_unwound(void *userdata) {
+    FlushRequest request = *(FlushRequest *)userdata;
+    flush_request_free(request.recorder, userdata);
+    commit(request.recorder, request.commit);
+}
+
+int manager_flush(Manager *m, bool rotate, StoreDone *done, void *userdata) {
+    AUTO_FREE FlushRequest *request = malloc(sizeof *request);
+    if (!request)
+        return -ENOMEM;
+    *request = (FlushRequest){.next = m->recorder->flushes,
+                              .recorder = m->recorder,
+                              .commit = {.rotate = rotate, .done = done, .userdata = userdata}};
+    live_drain(m->live);
+    int r = unwinder_flush(m->unwinder, FLUSH_PATIENCE_NS, on_unwound, request);
+    if (r >= 0)
+        m->recorder->flushes = TAKE(request);
+    return r;
+}
+
+void manager_cancel_flush(Manager *m, void *userdata) {
+    for (FlushRequest *request = m->recorder->flushes, *next; request; request = next) {
+        next = request->next;
+        if (request->commit.userdata == userdata)
+            flush_request_free(m->recorder, request);
+    }
+    store_cancel(m->store, userdata);
+}

@@ -1,0 +1,14 @@
+/* The always-on stream: its event, the way from there into the store and the captures, and the
+ * rhythm of chunks. */
+#pragma once
+
+#include "daemon/manager.h"
+
+/* After the manager has its stages. */
+int recorder_new(Manager *m, Recorder **ret, Problem *problem);
+void recorder_free(Recorder *r);
+
+/* Opens the event that `config` asks for, in place of the present one, which stays on failure. */
+int recorder_open_event(Recorder *r, const Config *config, Problem *problem);
+
+void recorder_count(Recorder *r, CounterKind kind, const char *subject, uint64_t value);

@@ -1,0 +1,111 @@
+#include "daemon/settings.h"
+
+#include <grp.h>
+#include <sys/utsname.h>
+#include <systemd/sd-id128.h>
+
+#include "common/base/cgroup.h"
+#include "common/base/clock.h"
+#include "common/base/cpus.h"
+
+static int read_scope(const char *directory, Origin *origin, Problem *problem) {
+    AUTO(buffer_done) Buffer path = {0};
+    int r = cgroup_path_of_directory(directory, &path);
+    if (r >= 0) {
+        snprintf(origin->scope, sizeof origin->scope, "%s", buffer_string(&path));
+        return 0;
+    }
+    if (cgroup_mount_point(&path) < 0)
+        return problem_set(problem, r,
+                           "Cannot sample the cgroup %s: cgroup2 is not mounted, and cgroup v1 is "
+                           "not supported. Mount it, or leave out --cgroup",
+                           directory);
+    return problem_set(problem, r, "Cannot sample the cgroup %s: %s. Name a directory below %s",
+                       directory, r == -EMEDIUMTYPE ? "it is not in cgroup2" : strerror(-r),
+                       buffer_string(&path));
+}
+
+int settings_origin(const Config *c, Origin *ret, Problem *problem) {
+    Origin origin = {.cpu_count = sysconf(_SC_NPROCESSORS_ONLN)};
+    struct utsname system;
+    uname(&system);
+    snprintf(origin.host, sizeof origin.host, "%s", system.nodename);
+    snprintf(origin.kernel, sizeof origin.kernel, "%s", system.release);
+    snprintf(origin.machine, sizeof origin.machine, "%.15s", system.machine);
+    snprintf(origin.labels, sizeof origin.labels, "%s", c->labels);
+    sd_id128_t boot;
+    if (sd_id128_get_boot(&boot) >= 0)
+        sd_id128_to_string(boot, origin.boot_id);
+    int r = c->cgroup ? read_scope(c->cgroup, &origin, problem) : 0;
+    if (r >= 0)
+        *ret = origin;
+    return r;
+}
+
+static uint32_t group_id(const char *name) {
+    struct group entry, *found = NULL;
+    AUTO_FREE char *space = name ? malloc(MIB) : NULL;
+    if (space)
+        getgrnam_r(name, &entry, space, MIB, &found);
+    return found ? found->gr_gid : UINT32_MAX;
+}
+
+ControlAccess settings_access(const Config *c) {
+    return (ControlAccess){.group = group_id(c->group), .events_group = group_id(c->events_group)};
+}
+
+cpu_set_t settings_excluded_cpus(const Config *c) {
+    static const char *const lists[] = {"isolated", "nohz_full"};
+    cpu_set_t excluded = c->exclude_cpus, listed;
+    for (size_t i = 0; i < ARRAY_SIZE(lists) && !c->isolated_cpus; i++)
+        if (cpus_read(lists[i], &listed) >= 0)
+            CPU_OR(&excluded, &excluded, &listed);
+    return excluded;
+}
+
+StoreSettings settings_store(const Config *c) {
+    return (StoreSettings){
+        .rotate_ns = c->rotate_ns,
+        .rotate_bytes = c->rotate_bytes,
+        .max_age_ns = c->max_age_ns,
+        .max_bytes = c->max_bytes,
+        .keep_free_bytes = c->keep_free_bytes,
+        .table_bytes = c->table_bytes,
+        .group = group_id(c->group),
+    };
+}
+
+UnwinderSettings settings_unwinder(const Config *c) {
+    return (UnwinderSettings){
+        .frames_max = c->frames_max,
+        .queue_bytes = c->queue_bytes,
+        .join = c->join,
+        .kernel_frames = c->kernel_frames,
+    };
+}
+
+IndexerSettings settings_indexer(const Config *c, const char *cache_directory) {
+    return (IndexerSettings){
+        .cache_directory = cache_directory,
+        .cache_bytes = c->index_cache_bytes,
+        .worker_memory_bytes = c->worker_memory_bytes,
+        .worker_time_ns = c->worker_time_ns,
+        .debug_root = "/",
+    };
+}
+
+StreamSettings settings_sampling(const Config *c) {
+    return (StreamSettings){
+        .type = PERF_TYPE_SOFTWARE,
+        .config = PERF_COUNT_SW_CPU_CLOCK,
+        .period = NS_PER_SEC / c->frequency_hz,
+        .stack_bytes = c->stack_bytes,
+        .kernel_frames = c->kernel_frames,
+        .event = &event_type_cpu_clock,
+    };
+}
+
+bool settings_sampling_differs(const Config *a, const Config *b) {
+    return a->frequency_hz != b->frequency_hz || a->stack_bytes != b->stack_bytes ||
+           a->kernel_frames != b->kernel_frames;
+}

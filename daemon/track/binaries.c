@@ -1,0 +1,313 @@
+#include "daemon/track/binaries.h"
+
+#include "common/base/clock.h"
+#include "common/base/hash.h"
+#include "common/base/text.h"
+
+#define RECHECK_AFTER_NS (2 * NS_PER_SEC) /* sooner, only a sample is worth a look at the file */
+#define RETRY_AFTER_NS (30 * NS_PER_SEC)
+#define RETRY_HUNG_AFTER_NS (10 * NS_PER_MIN)
+#define UNUSED_FILES_MAX 4096 /* each keeps an index mapped */
+
+typedef struct OpenJob {
+    Job job;
+    Binaries *binaries;
+    Binary *binary;
+    Host *host;
+    MappedFile mapped;
+    FileStamp known;
+    bool has_known;
+    int result;
+    uint64_t looked_ns;
+    OpenedFile opened;
+    char path[];
+} OpenJob;
+
+BinaryFile *binary_file_ref(BinaryFile *f) {
+    if (f)
+        f->references++;
+    return f;
+}
+
+void binary_file_unref(BinaryFile *f) {
+    if (!f || --f->references > 0)
+        return;
+    if (f->module)
+        f->free_module(f->module);
+    free(f->path);
+    free(f);
+}
+
+static void binary_unref(Binary *b) {
+    if (!b || --b->references > 0)
+        return;
+    for (size_t i = 0; i < BINARY_VERSIONS_MAX; i++)
+        binary_file_unref(b->versions[i].file);
+    free(b->path);
+    free(b);
+}
+
+Mapping mapping_copy(const Mapping *m) {
+    if (m->binary)
+        m->binary->references++;
+    binary_file_ref(m->file);
+    return *m;
+}
+
+void mapping_done(Mapping *m) {
+    binary_unref(TAKE(m->binary));
+    binary_file_unref(TAKE(m->file));
+}
+
+bool path_is_anonymous_memory(const char *path) {
+    static const char *const prefixes[] = {
+        "//anon", "[anon", "[heap]", "[stack", "/dev/zero", "/anon_hugepage", "/SYSV",
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+        if (text_after(path, prefixes[i]))
+            return true;
+    return !*path;
+}
+
+static uint64_t identity_key(const PerfMmap *m) {
+    if (m->inode)
+        return hash_pair(hash_pair((uint64_t)m->major << 32 | m->minor, m->inode),
+                         m->inode_generation);
+    /* 32-bit processes have a vDSO of their own. */
+    bool is_narrow = m->path[0] == '[' && m->start <= UINT32_MAX;
+    return hash_pair(hash_bytes(m->path, strlen(m->path)) + is_narrow,
+                     hash_bytes(m->build_id, m->build_id_size));
+}
+
+static Binary *binary_new(Binaries *b, const PerfMmap *mmap, uint64_t key) {
+    static const char deleted[] = " (deleted)";
+    size_t length =
+        strlen(mmap->path) - (text_ends_with(mmap->path, deleted) ? strlen(deleted) : 0);
+    Binary *binary = malloc(sizeof *binary);
+    if (!binary)
+        return NULL;
+    *binary = (Binary){
+        .references = 1,
+        .id = ++b->last_id,
+        .identity = *mmap,
+        .path = strndup(mmap->path, length),
+    };
+    binary->identity.path = binary->path;
+    if (!binary->path || map_put(&b->by_identity, key, binary) < 0) {
+        binary_unref(binary);
+        return NULL;
+    }
+    return binary;
+}
+
+int binaries_describe(Binaries *b, const PerfMmap *mmap, uint64_t time_ns, Mapping *ret) {
+    Mapping m = {
+        .start = mmap->start,
+        .end = mmap->start + MIN(mmap->size, UINT64_MAX - mmap->start),
+        .offset = mmap->offset,
+        .mapped_ns = time_ns,
+    };
+    if (!path_is_anonymous_memory(mmap->path)) {
+        uint64_t key = identity_key(mmap);
+        m.binary = map_get(&b->by_identity, key);
+        if (!m.binary && !(m.binary = binary_new(b, mmap, key)))
+            return -ENOMEM;
+        m.binary->used_ns = time_ns;
+        if (text_equal(mmap->path, "[vdso]"))
+            m.offset = 0; /* old kernels report its address */
+    }
+    *ret = mapping_copy(&m);
+    return 0;
+}
+
+/* Several identities can lead to one file: /proc knows no inode generations, for one. */
+static BinaryFile *find_file(Binaries *b, const Binary *binary, OpenedFile *opened) {
+    uint64_t key = hash_pair(hash_bytes(&opened->stamp, sizeof opened->stamp),
+                             hash_bytes(opened->build_id, strlen(opened->build_id)));
+    BinaryFile *file = map_get(&b->by_stamp, key);
+    if (file && !file->wants_reopening)
+        return file;
+    binary_file_unref(map_remove(&b->by_stamp, key));
+    file = malloc(sizeof *file);
+    if (!file)
+        return NULL;
+    *file = (BinaryFile){
+        .references = 1,
+        .id = ++b->last_id,
+        .stamp = opened->stamp,
+        .path = strdup(binary->path),
+    };
+    memcpy(file->build_id, opened->build_id, sizeof file->build_id);
+    if (!file->path || map_put(&b->by_stamp, key, file) < 0) {
+        binary_file_unref(file);
+        return NULL;
+    }
+    file->fd = take_fd(&opened->fd);
+    file->root_fd = take_fd(&opened->root_fd);
+    b->file_opened(b->lookups->userdata, file);
+    close_at(&file->fd);
+    close_at(&file->root_fd);
+    return file;
+}
+
+static int add_version(Binaries *b, Binary *binary, OpenedFile *opened, uint64_t looked_ns) {
+    BinaryVersion *latest = &binary->versions[0];
+    if (opened->fd >= 0) {
+        BinaryFile *file = find_file(b, binary, opened);
+        if (!file || file->wants_reopening)
+            return file ? -EBUSY : -ENOMEM;
+        binary_file_unref(binary->versions[BINARY_VERSIONS_MAX - 1].file);
+        memmove(latest + 1, latest, (BINARY_VERSIONS_MAX - 1) * sizeof *latest);
+        *latest = (BinaryVersion){.file = binary_file_ref(file), .from_ns = UINT64_MAX};
+    }
+    latest->from_ns = MIN(latest->from_ns, opened->unchanged_since_ns);
+    latest->until_ns = b->lookups->host->is_live ? looked_ns : UINT64_MAX;
+    return 0;
+}
+
+static void open_run(Job *job) {
+    OpenJob *j = (OpenJob *)job;
+    j->looked_ns = clock_now_ns();
+    j->result =
+        j->host->open_file(j->host, &j->mapped, j->has_known ? &j->known : NULL, &j->opened);
+}
+
+static void open_done(Job *job, int result) {
+    OpenJob *j = (OpenJob *)job;
+    Binary *binary = j->binary;
+    binary->opening = NULL;
+    int r = result < 0 ? result : j->result;
+    if (r >= 0)
+        r = add_version(j->binaries, binary, &j->opened, j->looked_ns);
+    if (r < 0) {
+        binary->error = r;
+        binary->failed_ns = clock_now_ns();
+        binary->failed_pids[binary->failures++ % BINARY_FAILURES_MAX] = j->mapped.pid;
+        if (result == -ETIMEDOUT)
+            binary->hung_ns = binary->failed_ns;
+    }
+    binary_unref(binary);
+    lookups_answered(j->binaries->lookups, result);
+}
+
+static void open_release(Job *job) {
+    OpenJob *j = (OpenJob *)job;
+    close_at(&j->opened.fd);
+    close_at(&j->opened.root_fd);
+    free(j);
+}
+
+/* A file that one process could not give may still be reached through another. */
+static bool is_hopeless(const Binaries *b, const Mapping *m, uint32_t tid) {
+    const Binary *binary = m->binary;
+    if (!b->lookups->host->open_file)
+        return true;
+    if (!binary->failures || !b->lookups->host->is_live)
+        return binary->failures > 0;
+    uint64_t now_ns = clock_now_ns();
+    if (binary->hung_ns && now_ns - binary->hung_ns < RETRY_HUNG_AFTER_NS)
+        return true;
+    if (now_ns - binary->failed_ns > RETRY_AFTER_NS || m->mapped_ns > binary->failed_ns)
+        return false;
+    for (size_t i = 0; i < BINARY_FAILURES_MAX; i++)
+        if (binary->failed_pids[i] == tid)
+            return true;
+    return binary->failures > 2 * BINARY_FAILURES_MAX && now_ns - binary->failed_ns < NS_PER_SEC;
+}
+
+static void start_opening(Binaries *b, const Mapping *m, uint32_t tid, uint32_t parent_pid) {
+    Binary *binary = m->binary;
+    if (binary->opening || is_hopeless(b, m, tid))
+        return;
+    size_t path_size = strlen(binary->path) + 1;
+    OpenJob *j = malloc(sizeof *j + path_size);
+    if (!j)
+        return;
+    *j = (OpenJob){
+        .job = {.run = open_run, .done = open_done, .release = open_release},
+        .binaries = b,
+        .binary = binary,
+        .host = b->lookups->host,
+        .mapped = {.pid = tid, .parent_pid = parent_pid, .mmap = binary->identity},
+        .has_known = binary->versions[0].file,
+        .opened = {.fd = -1, .root_fd = -1},
+    };
+    j->mapped.mmap.path = memcpy(j->path, binary->path, path_size);
+    j->mapped.mmap.start = m->start;
+    j->mapped.mmap.size = m->end - m->start;
+    j->mapped.mmap.offset = m->offset;
+    if (j->has_known)
+        j->known = binary->versions[0].file->stamp;
+    if (job_pool_submit(b->lookups->pool, &j->job) < 0) {
+        free(j);
+        return;
+    }
+    binary->references++;
+    binary->opening = &j->job;
+}
+
+void binaries_prefetch(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid) {
+    if (!m->binary || !b->lookups->host->is_live)
+        return;
+    const BinaryVersion *latest = &m->binary->versions[0];
+    if (!latest->file || m->mapped_ns > latest->until_ns + RECHECK_AFTER_NS)
+        start_opening(b, m, tid, parent_pid);
+}
+
+int binaries_resolve(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid) {
+    Binary *binary = m->binary;
+    for (size_t i = 0; i < BINARY_VERSIONS_MAX && !m->file; i++) {
+        const BinaryVersion *v = &binary->versions[i];
+        if (v->file && v->from_ns <= m->mapped_ns && m->mapped_ns <= v->until_ns)
+            m->file = binary_file_ref(v->file);
+    }
+    if (m->file)
+        return 1;
+    if (binary->versions[0].file && m->mapped_ns <= binary->versions[0].until_ns) {
+        binary->error = -ESTALE;
+        return 0;
+    }
+    if (binary->opening)
+        job_pool_hurry(b->lookups->pool, binary->opening);
+    start_opening(b, m, tid, parent_pid);
+    return binary->opening ? -EAGAIN : 0;
+}
+
+typedef struct Sweep {
+    uint64_t now_ns, unused_ns;
+} Sweep;
+
+static bool is_unused(unsigned references, uint64_t *used_ns, const Sweep *sweep) {
+    if (references > 1 || !*used_ns)
+        *used_ns = sweep->now_ns;
+    return references == 1 && *used_ns + sweep->unused_ns <= sweep->now_ns;
+}
+
+static bool drop_binary(void *value, void *userdata) {
+    Binary *binary = value;
+    if (userdata && !is_unused(binary->references, &binary->used_ns, userdata))
+        return false;
+    binary_unref(binary);
+    return true;
+}
+
+static bool drop_file(void *value, void *userdata) {
+    BinaryFile *file = value;
+    if (userdata && !is_unused(file->references, &file->used_ns, userdata))
+        return false;
+    binary_file_unref(file);
+    return true;
+}
+
+void binaries_sweep(Binaries *b, uint64_t now_ns, uint64_t unused_ns) {
+    Sweep sweep = {now_ns, b->by_identity.count > UNUSED_FILES_MAX ? 0 : unused_ns};
+    map_drop_if(&b->by_identity, drop_binary, &sweep);
+    map_drop_if(&b->by_stamp, drop_file, &(Sweep){now_ns, 0});
+}
+
+void binaries_done(Binaries *b) {
+    map_drop_if(&b->by_identity, drop_binary, NULL);
+    map_drop_if(&b->by_stamp, drop_file, NULL);
+    map_done(&b->by_identity);
+    map_done(&b->by_stamp);
+}

@@ -1,0 +1,79 @@
+/* Which contents a mapping showed. A record names an inode, but an inode can be rewritten, so each
+ * version of it is known only for the time in which the host saw it unchanged. */
+#pragma once
+
+#include "common/base/map.h"
+#include "daemon/track/lookups.h"
+
+#define BINARY_VERSIONS_MAX 3
+#define BINARY_FAILURES_MAX 8
+
+/* One file's contents. */
+typedef struct BinaryFile {
+    unsigned references;
+    uint32_t id; /* as Binary's, from the same series */
+    FileStamp stamp;
+    char *path;
+    char build_id[2 * PERF_BUILD_ID_MAX + 1]; /* that it must have, or "" */
+    int fd, root_fd;                          /* for the `file_opened` callback to take */
+    void *module;                             /* the unwind stage's */
+    void (*free_module)(void *module);
+    bool wants_reopening; /* set by the unwind stage, where it could not use the file this time */
+    uint64_t used_ns;
+} BinaryFile;
+
+typedef struct BinaryVersion {
+    BinaryFile *file;
+    uint64_t from_ns, until_ns;
+} BinaryVersion;
+
+/* What records call a file. */
+typedef struct Binary {
+    unsigned references;
+    uint32_t id; /* keys caches; not used twice */
+    PerfMmap identity;
+    char *path;                                  /* a label */
+    BinaryVersion versions[BINARY_VERSIONS_MAX]; /* the latest first */
+    Job *opening;
+    uint64_t failed_ns, hung_ns, used_ns;
+    uint32_t failed_pids[BINARY_FAILURES_MAX];
+    unsigned failures;
+    int error;
+} Binary;
+
+typedef struct Mapping {
+    uint64_t start, end, offset;
+    uint64_t mapped_ns;
+    Binary *binary;   /* NULL for anonymous memory */
+    BinaryFile *file; /* once it is known */
+} Mapping;
+
+typedef struct Binaries {
+    const Lookups *lookups;
+    void (*file_opened)(void *userdata, BinaryFile *file);
+    Map by_identity, by_stamp;
+    uint32_t last_id;
+} Binaries;
+
+void binaries_done(Binaries *b);
+
+/* Describes what a record mapped. The mapping holds references: see mapping_done. */
+int binaries_describe(Binaries *b, const PerfMmap *mmap, uint64_t time_ns, Mapping *ret);
+
+/* Starts opening a newly mapped file, while its process is still there. */
+void binaries_prefetch(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid);
+
+/* Sets m->file (1), finds that it cannot be had (0), or returns -EAGAIN while it is sought. */
+int binaries_resolve(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid);
+
+/* Forgets what no mapping has used since that time. */
+void binaries_sweep(Binaries *b, uint64_t now_ns, uint64_t unused_ns);
+
+/* A copy with references of its own. */
+Mapping mapping_copy(const Mapping *m);
+void mapping_done(Mapping *m);
+
+BinaryFile *binary_file_ref(BinaryFile *f);
+void binary_file_unref(BinaryFile *f);
+
+bool path_is_anonymous_memory(const char *path);

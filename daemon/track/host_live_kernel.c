@@ -1,0 +1,101 @@
+/* The running kernel's build ID, modules and BPF programs. */
+#include "daemon/track/host_live.h"
+
+#include <linux/bpf.h>
+#include <sys/syscall.h>
+
+#include "common/base/cursor.h"
+#include "common/base/file.h"
+#include "common/base/text.h"
+
+#define BPF_FUNCTIONS_MAX 256
+#define NOTE_GNU_BUILD_ID 3
+
+static void read_kernel_build_id(char out[static 2 * PERF_BUILD_ID_MAX + 1]) {
+    AUTO(buffer_done) Buffer notes = {0};
+    if (file_read(AT_FDCWD, "/sys/kernel/notes", 64 * KIB, &notes) < 0)
+        return;
+    for (Cursor c = cursor_make(notes.data, notes.size); cursor_left(&c) > 0;) {
+        uint64_t name_size = cursor_u32(&c), size = cursor_u32(&c), type = cursor_u32(&c);
+        Cursor name = cursor_slice(&c, roundup(name_size, 4));
+        const void *id = cursor_take(&c, roundup(size, 4));
+        if (id && type == NOTE_GNU_BUILD_ID && text_equal(cursor_string(&name), "GNU"))
+            text_hex(out, id, MIN(size, PERF_BUILD_ID_MAX));
+    }
+}
+
+const char *live_find_build_id(Host *h, const char *path) {
+    (void)h;
+    static char build_id[2 * PERF_BUILD_ID_MAX + 1];
+    static bool was_read;
+    if (!text_equal(path, "[kernel.kallsyms]"))
+        return NULL;
+    if (!was_read)
+        read_kernel_build_id(build_id);
+    was_read = true;
+    return build_id;
+}
+
+/* "ext4 983040 1 - Live 0xffffffffc0400000" */
+static void read_modules(HostExtentFound *found, void *userdata) {
+    AUTO_FCLOSE FILE *modules = fopen("/proc/modules", "re");
+    AUTO_FREE char *line = NULL;
+    size_t capacity = 0;
+    while (modules && getline(&line, &capacity, modules) > 0) {
+        const char *address = strstr(line, " 0x");
+        int length = (int)strcspn(line, " ");
+        if (!address)
+            continue;
+        KernelExtent extent;
+        memset(&extent, 0, sizeof extent);
+        extent.start = strtoull(address, NULL, 16);
+        extent.size = strtoull(line + length, NULL, 10);
+        extent.is_module = true;
+        snprintf(extent.name, sizeof extent.name, "%.*s", length, line);
+        found(userdata, &extent);
+    }
+}
+
+static void read_bpf_program(uint32_t id, HostExtentFound *found, void *userdata) {
+    union bpf_attr request;
+    memset(&request, 0, sizeof request);
+    request.prog_id = id;
+    AUTO_CLOSE int fd = syscall(SYS_bpf, BPF_PROG_GET_FD_BY_ID, &request, sizeof request);
+
+    uint64_t starts[BPF_FUNCTIONS_MAX] = {0};
+    uint32_t sizes[BPF_FUNCTIONS_MAX] = {0};
+    struct bpf_prog_info info;
+    memset(&info, 0, sizeof info);
+    info.nr_jited_ksyms = info.nr_jited_func_lens = BPF_FUNCTIONS_MAX;
+    info.jited_ksyms = (uintptr_t)starts;
+    info.jited_func_lens = (uintptr_t)sizes;
+    request.info.bpf_fd = fd;
+    request.info.info_len = sizeof info;
+    request.info.info = (uintptr_t)&info;
+    if (fd < 0 || syscall(SYS_bpf, BPF_OBJ_GET_INFO_BY_FD, &request, sizeof request) < 0)
+        return;
+
+    char tag[2 * BPF_TAG_SIZE + 1];
+    text_hex(tag, info.tag, BPF_TAG_SIZE);
+    for (size_t i = 0; i < BPF_FUNCTIONS_MAX && starts[i]; i++) {
+        KernelExtent extent;
+        memset(&extent, 0, sizeof extent);
+        extent.start = starts[i];
+        extent.size = sizes[i];
+        snprintf(extent.name, sizeof extent.name, "bpf_prog_%s%s%.16s", tag, *info.name ? "_" : "",
+                 info.name);
+        found(userdata, &extent);
+    }
+}
+
+int live_read_kernel_extents(Host *h, HostExtentFound *found, void *userdata) {
+    (void)h;
+    read_modules(found, userdata);
+    union bpf_attr request;
+    memset(&request, 0, sizeof request);
+    while (syscall(SYS_bpf, BPF_PROG_GET_NEXT_ID, &request, sizeof request) == 0) {
+        request.start_id = request.next_id;
+        read_bpf_program(request.start_id, found, userdata);
+    }
+    return 0;
+}

@@ -1,0 +1,135 @@
+#include "daemon/track/mappings.h"
+
+#define MAPPINGS_MAX 65536 /* the kernel's own default limit, for all of a process's mappings */
+
+Mappings *mappings_new(Mappings *below) {
+    Mappings *set = malloc(sizeof *set);
+    if (set)
+        *set = (Mappings){.references = 1, .below = below};
+    else
+        mappings_unref(below);
+    return set;
+}
+
+Mappings *mappings_ref(Mappings *set) {
+    if (set)
+        set->references++;
+    return set;
+}
+
+void mappings_unref(Mappings *set) {
+    while (set && --set->references == 0) {
+        Mappings *below = set->below;
+        for (size_t i = 0; i < set->count; i++)
+            mapping_done(&set->items[i]);
+        free(set->items);
+        free(set);
+        set = below;
+    }
+}
+
+/* The first mapping that ends after the address. */
+static size_t lower_bound(const Mappings *set, uint64_t address) {
+    size_t low = 0, high = set->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (set->items[middle].end <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+Mapping *mappings_find(const Mappings *set, uint64_t address) {
+    for (; set; set = set->below) {
+        size_t i = lower_bound(set, address);
+        if (i < set->count && set->items[i].start <= address)
+            return &set->items[i];
+    }
+    return NULL;
+}
+
+bool mappings_are_pending(const Mappings *set) {
+    for (; set; set = set->below)
+        if (set->is_pending)
+            return true;
+    return false;
+}
+
+static int insert_at(Mappings *set, size_t i, const Mapping *mapping) {
+    if (set->count >= MAPPINGS_MAX)
+        return -E2BIG;
+    if (ARRAY_RESERVE(set->items, set->capacity, set->count + 1) < 0)
+        return -ENOMEM;
+    memmove(&set->items[i + 1], &set->items[i], (set->count++ - i) * sizeof *mapping);
+    set->items[i] = mapping_copy(mapping);
+    return 0;
+}
+
+static void trim_front(Mapping *m, uint64_t start) {
+    m->offset += start - m->start;
+    m->start = start;
+}
+
+int mappings_remove(Mappings *set, uint64_t start, uint64_t end) {
+    size_t first = lower_bound(set, start);
+    if (first < set->count && set->items[first].start < start) {
+        Mapping rest = set->items[first];
+        set->items[first++].end = start;
+        if (rest.end > end) {
+            trim_front(&rest, end);
+            return insert_at(set, first, &rest);
+        }
+    }
+    size_t last = first;
+    while (last < set->count && set->items[last].end <= end)
+        mapping_done(&set->items[last++]);
+    if (last < set->count && set->items[last].start < end)
+        trim_front(&set->items[last], end);
+    if (last > first)
+        memmove(&set->items[first], &set->items[last], (set->count - last) * sizeof *set->items);
+    set->count -= last - first;
+    return 0;
+}
+
+int mappings_insert(Mappings *set, const Mapping *mapping) {
+    if (mapping->start >= mapping->end)
+        return 0;
+    int r = mappings_remove(set, mapping->start, mapping->end);
+    if (r < 0)
+        return r;
+    size_t i = lower_bound(set, mapping->start);
+    /* A JIT maps its code a page at a time. */
+    Mapping *before = i > 0 ? &set->items[i - 1] : NULL;
+    if (!mapping->binary && before && !before->binary && before->end == mapping->start) {
+        before->end = mapping->end;
+        return 0;
+    }
+    return insert_at(set, i, mapping);
+}
+
+static Mappings *copy_of(const Mappings *set) {
+    Mappings *copy = mappings_new(set ? mappings_ref(set->below) : NULL);
+    for (size_t i = 0; copy && set && i < set->count; i++) {
+        if (insert_at(copy, i, &set->items[i]) < 0) {
+            mappings_unref(copy);
+            return NULL;
+        }
+    }
+    return copy;
+}
+
+int mappings_add(Mappings **set, const Mapping *mapping) {
+    const Mapping *known = mappings_find(*set, mapping->start);
+    if (!mapping->binary && known && !known->binary && known->end >= mapping->end)
+        return 0;
+    if (!*set || (*set)->references > 1) {
+        Mappings *copy = copy_of(*set);
+        if (!copy)
+            return -ENOMEM;
+        mappings_unref(*set);
+        *set = copy;
+    }
+    return mappings_insert(*set, mapping);
+}

@@ -1,0 +1,86 @@
+/* Processes and threads, and a sample's view of them. */
+#pragma once
+
+#include "common/profile/profile.h"
+#include "daemon/track/cgroups.h"
+#include "daemon/track/mappings.h"
+
+#define TASK_NAME_SIZE 64
+
+typedef struct Process Process;
+typedef struct Thread Thread;
+
+/* What a later stage keeps about a process. The first member of its own struct. */
+typedef struct Attachment Attachment;
+struct Attachment {
+    Attachment *next;
+    void (*free)(Attachment *attachment); /* also tells the kinds apart */
+};
+
+/* One program in one process: exec makes a new one. */
+struct Process {
+    unsigned references;
+    uint32_t pid, parent_pid, uid;
+    uint32_t version; /* grows when a name changes */
+    char name[TASK_NAME_SIZE], parent_name[TASK_NAME_SIZE];
+    char *executable, *script, *command_line;
+    bool is_kernel_thread;
+    bool keeps_jit_frames;
+    bool is_in_exec;     /* its registers may still be the previous program's */
+    uint64_t started_ns; /* when it was seen to fork or exec, or 0 */
+    uint64_t lineage;
+    Mappings *mappings;
+    Attachment *attachments;
+
+    /* The tracker's. */
+    unsigned thread_count;
+    struct ProcessLoad *load;
+    uint64_t facts_ns, mappings_ns; /* when the host was last asked for them, or 0 */
+    uint64_t seen_ns, replaced_ns;
+    uint32_t epoch; /* older than the tracker's: records about it may have been lost */
+};
+
+struct Thread {
+    unsigned references;
+    uint32_t tid;
+    uint64_t serial; /* not used twice, unlike `tid` */
+    char name[TASK_NAME_SIZE];
+    Process *process;
+    uint64_t exited_ns;
+    Thread *next_exited;
+    bool stack_was_cut; /* the unwind stage's */
+
+    struct {
+        uint64_t generation, cgroup_id;
+        uint32_t process_version, cgroup_version;
+        TaskId id;
+    } task;
+};
+
+/* Holds references, so it stays as it was while the sample waits. */
+typedef struct SampleContext {
+    Thread *thread;
+    Process *process; /* the thread's */
+    Mappings *mappings;
+    Cgroup *cgroup; /* may be NULL */
+    uint64_t lineage;
+    bool is_in_exec;
+    char thread_name[TASK_NAME_SIZE];
+} SampleContext;
+
+Process *process_new(uint32_t pid);
+Process *process_ref(Process *p);
+void process_unref(Process *p);
+
+/* Replaces one of the process's strings. Without memory it becomes NULL, as for "". */
+void process_set_text(Process *p, char **member, const char *text);
+void process_rename(Process *p, const char *name);
+
+void process_attach(Process *p, Attachment *attachment);
+Attachment *process_attachment(const Process *p, void (*kind)(Attachment *attachment));
+
+void thread_unref(Thread *t);
+void thread_rename(Thread *t, const char *name);
+
+void sample_context_done(SampleContext *c);
+int sample_context_intern_task(const SampleContext *c, Profile *profile, TaskId *ret);

@@ -1,0 +1,78 @@
+#include "daemon/unwind/module.h"
+
+#include "common/base/text.h"
+
+static void unlink_module(Module *m) {
+    if (!m->link)
+        return;
+    *m->link = m->next;
+    if (m->next)
+        m->next->link = m->link;
+    m->link = NULL;
+}
+
+static void module_free(void *module) {
+    Module *m = module;
+    unlink_module(m);
+    index_unref(m->index);
+    free(m->problem);
+    free(m);
+}
+
+/* A recording pads or cuts build IDs to 20 bytes. */
+static bool build_ids_match(const char *recorded, const char *found) {
+    size_t shared = MIN(strlen(recorded), strlen(found));
+    return shared > 0 && strncmp(recorded, found, shared) == 0 &&
+           !recorded[shared + strspn(recorded + shared, "0")];
+}
+
+static void on_indexed(void *userdata, Index *index, const char *problem) {
+    Module *m = userdata;
+    Modules *all = m->modules;
+    m->request = NULL;
+    if (index && *m->file->build_id &&
+        !build_ids_match(m->file->build_id, index_info(index)->build_id)) {
+        index_unref(TAKE(index));
+        problem = "its build ID is not the recorded one";
+    }
+    m->index = index;
+    if (!index) {
+        m->problem = strdup(problem);
+        log_debug("No index for %s: %s", m->file->path, problem);
+    }
+    binary_file_unref(m->file);
+    all->progress(all->userdata);
+}
+
+void modules_add(Modules *all, BinaryFile *file) {
+    Module *m = malloc(sizeof *m);
+    if (!m)
+        return;
+    *m = (Module){.file = file, .modules = all, .next = all->first, .link = &all->first};
+    if (m->next)
+        m->next->link = &m->next;
+    all->first = m;
+    file->module = m;
+    file->free_module = module_free;
+
+    int r = indexer_submit(all->indexer, take_fd(&file->fd), take_fd(&file->root_fd), file->path,
+                           on_indexed, m, &m->request);
+    if (r >= 0)
+        binary_file_ref(file);
+    else
+        file->wants_reopening = true;
+}
+
+void modules_done(Modules *all) {
+    for (Module *m; (m = all->first);) {
+        unlink_module(m);
+        if (TAKE(m->request))
+            binary_file_unref(m->file);
+    }
+}
+
+void modules_release_pages(const Modules *all) {
+    for (const Module *m = all->first; m; m = m->next)
+        if (m->index)
+            index_release_pages(m->index);
+}

@@ -1,0 +1,74 @@
+#include "daemon/unwind/stream.h"
+
+/* A stack this large is noted for joining even before one of its thread has been cut. */
+#define LARGE_STACK_BYTES (24 * KIB)
+
+static bool is_worth_remembering(const Thread *thread, const Walk *walk) {
+    if (walk->depth == walk->kernel_depth)
+        return false;
+    return thread->stack_was_cut ||
+           walk->frames[walk->depth - 1].sp - walk->frames[walk->kernel_depth].sp >=
+               LARGE_STACK_BYTES;
+}
+
+static int intern_stack(UnwindStream *s, const SampleContext *context, const Walk *walk,
+                        bool may_join, StackEnd *end, StackId *ret) {
+    Profile *profile = s->sink.profile;
+    StackId callers = walk->end;
+    if (may_join && walk->end == STACK_COPY_ENDED) {
+        context->thread->stack_was_cut = true;
+        if (join_find(&s->joins, profile, context->thread, walk, &callers) > 0)
+            *end = STACK_JOINED;
+    }
+    int r = namer_intern(s->namer, walk, context, callers, ret);
+    if (r >= 0 && may_join && *end <= STACK_JOINED && is_worth_remembering(context->thread, walk))
+        join_remember(&s->joins, profile, context->thread, walk, *ret);
+    return r;
+}
+
+static int intern_event(UnwindStream *s, const EventType *event) {
+    if (s->event == event && s->event_generation == s->sink.profile->generation)
+        return 0;
+    int r = profile_intern_event_type(s->sink.profile, event, &s->event_id);
+    if (r < 0)
+        return r;
+    s->event = event;
+    s->event_generation = s->sink.profile->generation;
+    return 0;
+}
+
+static void count_trouble(UnwindStream *s, const Process *process, const Walk *walk, StackEnd end) {
+    const char *program = process->executable ? process->executable : process->name;
+    if (end > STACK_JOINED)
+        troubles_count_cut(&s->troubles, walk->depth ? walk->frames[walk->depth - 1].mapping : NULL,
+                           program, end);
+    if (namer_leaf_is_nameless(s->namer))
+        troubles_count_nameless(&s->troubles, walk->frames[walk->kernel_depth].mapping, program);
+}
+
+void unwind_stream_emit(UnwindStream *s, const RawSample *raw, const SampleContext *context,
+                        const Walk *walk, bool may_join) {
+    Sample sample = {.time_ns = raw->time_ns, .cpu = MIN(raw->cpu, SAMPLE_NO_CPU), .count = 1};
+    StackEnd end = walk->end;
+    if (intern_event(s, raw->event) < 0 ||
+        sample_context_intern_task(context, s->sink.profile, &sample.task) < 0 ||
+        intern_stack(s, context, walk, may_join, &end, &sample.stack) < 0) {
+        s->sink.lost(s->sink.userdata);
+        return;
+    }
+    sample.event = s->event_id;
+    memcpy(sample.values, raw->values, sizeof sample.values);
+
+    s->stats.ends[end]++;
+    count_trouble(s, context->process, walk, end);
+    if (end > STACK_JOINED && s->sink.cut)
+        s->sink.cut(s->sink.userdata, raw, context);
+    s->sink.sample(s->sink.userdata, &sample, context->lineage);
+}
+
+StreamStats unwinder_stream_stats(const UnwindStream *s) {
+    StreamStats stats = s->stats;
+    stats.binaries = s->troubles.items;
+    stats.binary_count = s->troubles.count;
+    return stats;
+}

@@ -1,0 +1,271 @@
+#include "daemon/unwind/walk.h"
+
+#include "common/base/hash.h"
+
+#define RULE_CACHE_SIZE 8192
+#define KEY_OFFSET_BITS 34
+#define KERNEL_CHAIN_MAX                                                                           \
+    127 /* kernel.perf_event_max_stack: a chain this long may have been cut                        \
+         */
+#define X86_64_RCX 2
+
+/* An index lookup touches several cold cache lines, and stacks repeat their return addresses. */
+typedef struct RuleCacheEntry {
+    uint64_t key;
+    UnwindRule rule;
+} RuleCacheEntry;
+
+/* One walk in progress. */
+typedef struct Trail {
+    Walker *walker;
+    Walk *walk;
+    const RawSample *sample;
+    const SampleContext *context;
+    const HardSteps *hard;
+    size_t hard_used;
+    Mapping *mapping;     /* of the last frame */
+    Registers registers;  /* of the frame to come */
+    Registers checkpoint; /* the latest frame from which rules alone lead here */
+    size_t checkpoint_depth;
+} Trail;
+
+int walker_new(Tracker *tracker, Walker **ret) {
+    AUTO_FREE Walker *w = calloc(1, sizeof *w);
+    if (!w || !(w->rules = calloc(RULE_CACHE_SIZE, sizeof *w->rules)))
+        return -ENOMEM;
+    w->tracker = tracker;
+    *ret = TAKE(w);
+    return 0;
+}
+
+void walker_free(Walker *w) {
+    if (w)
+        free(w->rules);
+    free(w);
+}
+
+static bool stop(Trail *t, StackEnd end) {
+    t->walk->end = end;
+    return false;
+}
+
+static bool wait_for(Trail *t, const Module *module) {
+    t->walk->status = WALK_WAITS;
+    t->walk->awaited = module;
+    return stop(t, STACK_NOT_INDEXED);
+}
+
+static uint64_t file_offset(const WalkFrame *frame) {
+    return frame->address - frame->mapping->start + frame->mapping->offset;
+}
+
+static uint64_t frame_key(uint32_t id, uint64_t offset) {
+    /* Kernel addresses are their own keys, and have the top bit set. */
+    bool fits = offset >> KEY_OFFSET_BITS == 0 && id >> (63 - KEY_OFFSET_BITS) == 0;
+    return fits ? (uint64_t)id << KEY_OFFSET_BITS | offset : 0;
+}
+
+/* Adds a user frame. False if the walk ends with it, or before it. */
+static bool add_frame(Trail *t, uint64_t address, uint64_t sp) {
+    Walk *walk = t->walk;
+    if (walk->depth >= t->walker->frames_max)
+        return stop(t, STACK_TOO_DEEP);
+    Mapping *m = t->mapping;
+    if (!m || address - m->start >= m->end - m->start)
+        m = t->mapping = mappings_find(t->context->mappings, address);
+    WalkFrame *frame = &walk->frames[walk->depth++];
+    *frame = (WalkFrame){.address = address, .sp = sp, .mapping = m, .kind = FRAME_NATIVE};
+    if (!m)
+        return true;
+    if (!m->binary) {
+        frame->kind = FRAME_JIT;
+        return true;
+    }
+
+    if (!m->file && tracker_find_file(t->walker->tracker, t->context, m) == -EAGAIN)
+        return wait_for(t, NULL);
+    const Module *module = mapping_module(m);
+    if (module && module->request)
+        return wait_for(t, module);
+    frame->key = frame_key(mapping_index(m) ? m->file->id : m->binary->id, file_offset(frame));
+    return true;
+}
+
+static const UnwindRule *find_rule(Walker *w, const WalkFrame *frame) {
+    RuleCacheEntry *entry = &w->rules[hash_u64(frame->key) % RULE_CACHE_SIZE];
+    if (entry->key != frame->key || !frame->key) {
+        entry->key = frame->key;
+        entry->rule = index_find_rule(mapping_index(frame->mapping), file_offset(frame));
+    }
+    return &entry->rule;
+}
+
+static bool add_hard_mapping(Walk *walk, const Mapping *m) {
+    for (size_t i = 0; i < walk->hard.mapping_count; i++)
+        if (walk->hard_mappings[i].start == m->start)
+            return true;
+    if (walk->hard.mapping_count == HARD_MAPPINGS_MAX)
+        return false;
+    walk->hard_mappings[walk->hard.mapping_count++] =
+        (HardMapping){m->start, m->end, m->offset, mapping_index(m)};
+    return true;
+}
+
+static void ask_libunwind(Trail *t) {
+    Walk *walk = t->walk;
+    walk->hard = (HardRequest){
+        .uid = t->context->process->uid,
+        .registers = t->checkpoint,
+        .stack = t->sample->stack,
+        .steps = walk->depth - t->checkpoint_depth,
+        .mappings = walk->hard_mappings,
+    };
+    if (t->hard_used == WALK_HARD_STEPS_MAX || walk->hard.steps > HARD_STEPS_MAX)
+        return;
+    for (size_t i = t->checkpoint_depth; i < walk->depth; i++)
+        if (!add_hard_mapping(walk, walk->frames[i].mapping))
+            return;
+    walk->status = WALK_NEEDS_LIBUNWIND;
+}
+
+static void set_checkpoint(Trail *t) {
+    t->checkpoint = t->registers;
+    t->checkpoint_depth = t->walk->depth;
+}
+
+static StepResult step_hard(Trail *t) {
+    if (!t->hard || t->hard_used == t->hard->count) {
+        ask_libunwind(t);
+        return STEP_HARD;
+    }
+    StepResult result = t->hard->steps[t->hard_used].result;
+    Arch arch = t->registers.arch;
+    t->registers = t->hard->steps[t->hard_used++].registers;
+    t->registers.arch = arch;
+    set_checkpoint(t);
+    return result;
+}
+
+/* Moves from the last frame to its caller. */
+static bool step(Trail *t, const WalkFrame *frame) {
+    if (frame->kind == FRAME_JIT)
+        return stop(t, STACK_JIT);
+    const Index *index = mapping_index(frame->mapping);
+    if (!index)
+        return stop(t, STACK_NO_BINARY);
+    if (index_info(index)->arch != t->registers.arch)
+        return stop(t, STACK_NO_RULE);
+
+    StepResult result = rule_step(find_rule(t->walker, frame), &t->sample->stack, &t->registers);
+    if (result == STEP_HARD)
+        result = step_hard(t);
+    switch (result) {
+    case STEP_OK:
+        return true;
+    case STEP_OUTERMOST:
+        return stop(t, STACK_COMPLETE);
+    case STEP_NO_RULE:
+        return stop(t, STACK_NO_RULE);
+    case STEP_COPY_ENDED:
+        return stop(t, STACK_COPY_ENDED);
+    case STEP_HARD:
+        return stop(t, STACK_HARD_RULE);
+    default:
+        return stop(t, STACK_BAD_FRAME);
+    }
+}
+
+/* In a system call the pc is past the instruction, and so past a function that ends with one, as
+ * sigreturn's does. x86-64 shows that it was a system call by the copy of the pc in rcx. */
+static bool is_past_its_function(const Trail *t) {
+    const Registers *r = &t->registers;
+    const Mapping *m = mappings_find(t->context->mappings, r->pc - 1);
+    if (!t->sample->kernel_chain.count || !m || !mapping_index(m))
+        return false;
+    if (r->arch == ARCH_X86_64 && (!registers_know(r, X86_64_RCX) || r->value[X86_64_RCX] != r->pc))
+        return false;
+    uint64_t offset = r->pc - m->start + m->offset;
+    RuleKind before = index_find_rule(mapping_index(m), offset - 1).kind;
+    return before == RULE_SIGNAL || (r->arch == ARCH_X86_64 && before != RULE_NONE &&
+                                     index_find_rule(mapping_index(m), offset).kind == RULE_NONE);
+}
+
+static void walk_stack(Trail *t) {
+    Walk *walk = t->walk;
+    Registers *r = &t->registers;
+    *r = t->sample->registers;
+    r->pc_is_return = is_past_its_function(t);
+    set_checkpoint(t);
+    unsigned sp = arch_info(r->arch)->sp;
+    while (add_frame(t, r->pc - r->pc_is_return, r->value[sp])) {
+        const WalkFrame *frame = &walk->frames[walk->depth - 1];
+        if (!frame->mapping) {
+            /* The thread was there for sure, but a caller that is nowhere may be made up. */
+            walk->depth -= walk->depth - 1 > walk->kernel_depth;
+            walk->end = STACK_NO_MAPPING;
+            tracker_doubt(t->walker->tracker, t->context);
+            return;
+        }
+        if (!step(t, frame))
+            return;
+    }
+}
+
+static uint64_t chain_address(const RawSample *sample, const CallChain *chain, size_t i) {
+    return chain->addresses[i] - (i > 0 && !sample->chains_point_at_calls);
+}
+
+static void add_user_chain(Trail *t) {
+    const CallChain *chain = &t->sample->user_chain;
+    t->walk->end = STACK_CALL_CHAIN;
+    for (size_t i = 0; i < chain->count; i++)
+        if (chain->addresses[i] && !add_frame(t, chain_address(t->sample, chain, i), 0))
+            return;
+}
+
+static bool add_kernel_chain(Trail *t) {
+    const RawSample *sample = t->sample;
+    const CallChain *chain = &sample->kernel_chain;
+    Walk *walk = t->walk;
+    if (!kernel_symbols_are_ready(tracker_kernel(t->walker->tracker), chain->addresses,
+                                  chain->count, sample->time_ns))
+        wait_for(t, NULL);
+    for (size_t i = 0; i < chain->count && walk->depth < t->walker->frames_max; i++) {
+        uint64_t address = chain_address(sample, chain, i);
+        if (chain->addresses[i])
+            walk->frames[walk->depth++] =
+                (WalkFrame){.key = address | 1ULL << 63, .address = address, .kind = FRAME_KERNEL};
+    }
+    walk->kernel_depth = walk->depth;
+    return chain->count == KERNEL_CHAIN_MAX ? stop(t, STACK_TOO_DEEP) : true;
+}
+
+Walk *walker_walk(Walker *w, const RawSample *sample, const SampleContext *context,
+                  const HardSteps *hard) {
+    Walk *walk = &w->walk;
+    walk->status = WALK_DONE;
+    walk->depth = walk->kernel_depth = 0;
+    walk->awaited = NULL;
+    Trail t; /* its registers are large, and are set before they are read */
+    t.walker = w;
+    t.walk = walk;
+    t.sample = sample;
+    t.context = context;
+    t.hard = hard;
+    t.hard_used = 0;
+    t.mapping = NULL;
+
+    if (w->kernel_frames && !add_kernel_chain(&t))
+        return walk;
+    /* A process that is exiting has no user registers either, but it did have callers. */
+    const Process *process = context->process;
+    if (process->is_kernel_thread || (sample->is_kernel_thread && !process->executable))
+        walk->end = STACK_COMPLETE;
+    else if (sample->registers.arch != ARCH_UNKNOWN && !context->is_in_exec)
+        walk_stack(&t);
+    else if (sample->user_chain.count > 0)
+        add_user_chain(&t);
+    else
+        walk->end = STACK_NO_USER_STACK;
+    return walk;
+}
