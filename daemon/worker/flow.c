@@ -88,6 +88,21 @@ static bool merge(FrameState *into, const FrameState *other) {
     return true;
 }
 
+static const EntryPoint *entry_at(const Walk *w, uint64_t address) {
+    const EntryPoint *entry = address ? flow_next_entry(w->context, address) : NULL;
+    return entry && entry->address == address ? entry : NULL;
+}
+
+static void call(Walk *w, uint64_t target, const Edge *next) {
+    if (next->state.sp_height == frame_at_entry(w->context->arch).sp_height)
+        w->has_call_without_frame = true;
+    else
+        w->has_call_in_frame = true;
+    const EntryPoint *entry = entry_at(w, target);
+    if (!entry || !entry->never_returns)
+        push(w, &w->returns, next->address, &next->state);
+}
+
 static void jump(Walk *w, uint64_t target, const FrameState *s) {
     if (target >= w->start && target < w->limit) {
         push(w, &w->jumps, target, s);
@@ -95,10 +110,8 @@ static void jump(Walk *w, uint64_t target, const FrameState *s) {
     }
     if (s->life == LIFE_OUTERMOST)
         return;
-    const EntryPoint *entry = flow_next_entry(w->context, target);
-    bool is_function =
-        target && entry && entry->address == target && entry->evidence == EVIDENCE_CALLED;
-    if (is_function) {
+    const EntryPoint *entry = entry_at(w, target);
+    if (entry && entry->evidence == EVIDENCE_CALLED) {
         w->has_tail_call = true;
         w->failed |= !has_no_frame(w, s);
         return;
@@ -159,11 +172,7 @@ static void follow_edge(Walk *w, Edge edge, bool may_yield) {
         may_yield &= i->flow == FLOW_PADDING;
         switch (i->flow) {
         case FLOW_CALL:
-            if (s->sp_height == frame_at_entry(w->context->arch).sp_height)
-                w->has_call_without_frame = true;
-            else
-                w->has_call_in_frame = true;
-            push(w, &w->returns, edge.address, s);
+            call(w, i->target, &edge);
             return;
         case FLOW_BRANCH:
             branch(w, i, s);
@@ -271,7 +280,8 @@ static uint64_t find_split(Walk *failed, EntryPoint entry) {
             continue;
         tries++;
         uint64_t split = point->address + point->instruction.size;
-        EntryPoint next = {flow_next_instruction(context, split, failed->limit), EVIDENCE_NONE};
+        EntryPoint next = {.address = flow_next_instruction(context, split, failed->limit),
+                           .evidence = EVIDENCE_NONE};
         AUTO(walk_done) Walk after = {0};
         walk(&after, context, next, failed->limit);
         if (!is_believable(&after, next.evidence))

@@ -14,6 +14,7 @@ typedef enum Evidence {
 typedef struct EntryPoint {
     uint64_t address;
     Evidence evidence;
+    bool never_returns;
 } EntryPoint;
 
 typedef struct FlowContext {

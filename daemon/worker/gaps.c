@@ -1,5 +1,6 @@
 #include "daemon/worker/gaps.h"
 
+#include "common/base/text.h"
 #include "daemon/worker/flow.h"
 #include "daemon/worker/trampolines.h"
 
@@ -74,7 +75,7 @@ static void add_entry(Survey *s, uint64_t address, Evidence evidence) {
     if (ARRAY_RESERVE(s->entries, s->entry_capacity, s->entry_count + 1) < 0)
         s->builder->failed = true;
     else
-        s->entries[s->entry_count++] = (EntryPoint){address, evidence};
+        s->entries[s->entry_count++] = (EntryPoint){address, evidence, false};
 }
 
 static void add_entries_of_array(Survey *s, uint64_t tag, uint64_t size_tag) {
@@ -93,6 +94,20 @@ static uint64_t address_of(const Builder *b, uint32_t position) {
     return 0;
 }
 
+static bool never_returns(const char *name) {
+    static const char *const names[] = {
+        "abort",        "exit",           "Exit",
+        "assert_fail",  "stack_chk_fail", "stack_chk_fail_local",
+        "chk_fail",     "longjmp",        "longjmp_chk",
+        "pthread_exit", "cxa_throw",      "Unwind_Resume",
+    };
+    name += strspn(name, "_");
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        if (*name == *names[i] && text_equal(name, names[i]))
+            return true;
+    return false;
+}
+
 static void add_declared_entries(Survey *s) {
     const Builder *b = s->builder;
     const Binary *binary = b->binary;
@@ -104,10 +119,13 @@ static void add_declared_entries(Survey *s) {
     add_entries_of_array(s, DT_INIT_ARRAY, DT_INIT_ARRAYSZ);
     add_entries_of_array(s, DT_FINI_ARRAY, DT_FINI_ARRAYSZ);
     for (const BuilderFunction *f = b->functions; f < b->functions + b->function_count; f++) {
+        size_t count = s->entry_count;
         /* A symbol without a type can be a label in the middle of a function. */
         if (f->length && f->rank != RANK_RESOLVER)
             add_entry(s, address_of(b, f->position),
                       f->rank == RANK_EXPORTED || f->is_stub ? EVIDENCE_CALLED : EVIDENCE_NAMED);
+        if (s->entry_count > count)
+            s->entries[count].never_returns = never_returns(f->name);
     }
 }
 
@@ -131,9 +149,9 @@ static void sweep(Survey *s, const Gap *gap, Table *starts, Table *targets) {
         }
         int r = can_start && i.flow != FLOW_PADDING ? table_append(starts, &address) : 0;
         if (r >= 0 && i.flow == FLOW_CALL && i.target)
-            r = table_append(targets, &(EntryPoint){i.target, EVIDENCE_CALLED});
+            r = table_append(targets, &(EntryPoint){i.target, EVIDENCE_CALLED, false});
         else if (r >= 0 && i.flow == FLOW_NEXT && i.reference)
-            r = table_append(targets, &(EntryPoint){i.reference, EVIDENCE_NAMED});
+            r = table_append(targets, &(EntryPoint){i.reference, EVIDENCE_NAMED, false});
         s->builder->failed |= r < 0;
         if (i.flow != FLOW_PADDING)
             can_start = i.flow != FLOW_NEXT && i.flow != FLOW_BRANCH;
@@ -172,9 +190,11 @@ static void settle_entries(Survey *s) {
     size_t count = 0;
     if (s->entry_count)
         qsort(s->entries, s->entry_count, sizeof *s->entries, compare_entries);
-    for (size_t i = 0; i < s->entry_count; i++)
+    for (size_t i = 0; i < s->entry_count; i++) {
         if (count == 0 || s->entries[i].address != s->entries[count - 1].address)
             s->entries[count++] = s->entries[i];
+        s->entries[count - 1].never_returns |= s->entries[i].never_returns;
+    }
     s->flow.entries = s->entries;
     s->flow.entry_count = count;
 }
@@ -208,7 +228,8 @@ static void fill_gap(Survey *s, const Gap *gap) {
     for (uint64_t address = add_clone_tail(s, gap); address < gap->end && s->flow.budget > 0;) {
         const EntryPoint *known = flow_next_entry(&s->flow, address);
         uint64_t limit = known ? MIN(known->address, gap->end) : gap->end;
-        EntryPoint entry = {flow_next_instruction(&s->flow, address, limit), EVIDENCE_NONE};
+        EntryPoint entry = {.address = flow_next_instruction(&s->flow, address, limit),
+                            .evidence = EVIDENCE_NONE};
         if (entry.address >= limit) {
             if (limit == gap->end || !known)
                 return;

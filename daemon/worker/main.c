@@ -7,6 +7,7 @@
 #include "common/base/clock.h"
 #include "common/base/units.h"
 #include "daemon/worker/compile.h"
+#include "daemon/worker/lines.h"
 #include "daemon/worker/sandbox.h"
 #include "daemon/worker/step.h"
 
@@ -58,6 +59,9 @@ static int serve(Problem *problem) {
             return problem_set(problem, -EPROTO, "perfd-worker is of another version: restart");
         if (request.task == WORKER_COMPILE && m.fd_count >= 2)
             return compile(&m, problem);
+        if (request.task == WORKER_LINES && m.fd_count >= 3)
+            return lines_resolve(m.fds[1], m.fds[2], m.fd_count > 3 ? m.fds[3] : -1, m.fds[0],
+                                 problem);
         if (request.task != WORKER_STEP)
             break;
         StepReply reply = step_with_libunwind(m.body, m.fds, m.fd_count);
