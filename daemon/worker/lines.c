@@ -123,7 +123,8 @@ static Dwarf_Word number_of(Dwarf_Die *die, unsigned name) {
 }
 
 static void put_text(Buffer *out, const char *text) {
-    buffer_append(out, text, strnlen(text, PROFILE_STRING_MAX));
+    size_t length = strlen(text);
+    buffer_append(out, text, MIN(length, PROFILE_STRING_MAX));
     buffer_uint(out, 0, 1);
 }
 
