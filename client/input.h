@@ -5,11 +5,15 @@
 #include "client/options.h"
 #include "common/query/history.h"
 
+/* Works when zeroed. */
 typedef struct Input {
+    const Options *options;
     History history;
     Window window; /* as asked for: its ends may be open */
     Selector *selector;
-    bool is_daemons; /* the history is the running daemon's */
+    bool is_selected; /* by perfd already, so the selector is only for show */
+    bool is_recent;   /* the window is the default one, and shrinks to what there is */
+    bool is_daemons;  /* the history is the running daemon's */
 } Input;
 
 void input_done(Input *in);
@@ -17,8 +21,17 @@ void input_done(Input *in);
 /* The side's files and directories, or with none the daemon's history. */
 int input_open(Input *in, const Options *o, Side *side);
 
+/* The same for verbs that deal with files, not samples: with incidents, and in order. */
+int input_open_files(Input *in, Options *o);
+
 /* Asks perfd to flush, and adds its state directory. */
-int input_add_daemon(Input *in, const Options *o);
+int input_add_daemon(Input *in);
+
+/* A file in memory, to write an input to. */
+int input_spool_new(FILE **ret);
+
+/* Adds the snapshot or perf.data that was written to it. The stream stays the caller's. */
+int input_add_spool(Input *in, const char *name, FILE *spool);
 
 /* Runs one of perfd's programs (see program.h), and adds the snapshot that it writes to standard
  * output, which is a pipe. `name` is for messages. */

@@ -45,8 +45,8 @@ typedef struct Options {
     bool samples;
     Words sort;
     const char *tree;
-    uint32_t rows, depth;
-    double min_percent;
+    uint32_t rows, depth; /* 0 if not given; UINT32_MAX for all */
+    double min_percent;   /* negative if not given */
     bool shares;
     uint64_t interval_ns;
 } Options;
@@ -54,6 +54,9 @@ typedef struct Options {
 /* Logs what is wrong. `verb` stays NULL only with --help or --version. */
 int options_parse(Options *o, int argc, char **argv);
 void options_done(Options *o);
+
+/* For verbs that print text or JSON: 1 for JSON, 0 for text. Logs another --format. */
+int options_choose_json(const Options *o);
 
 /* Of the verb, or with NULL of the program. */
 void options_print_help(const struct Verb *verb);

@@ -10,6 +10,12 @@ typedef struct Output {
     AtomicFile file;
 } Output;
 
+/* Call once. From then on a closed pipe ends the program quietly. */
+void output_handle_signals(void);
+
+/* The handler that it sets: removes an unfinished file, and dies of the signal. */
+void output_abandon(int signal_number);
+
 /* NULL and "-" are standard output. */
 int output_open(Output *out, const char *path);
 int output_commit(Output *out);

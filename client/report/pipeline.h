@@ -10,6 +10,7 @@
 typedef struct Pipeline {
     const Options *options;
     const Format *format;
+    const char *event; /* to select, or NULL */
     unsigned detail;
     Filter filter;
     Output output;

@@ -32,3 +32,12 @@ void tree_done(Tree *tree);
 static inline TreeNode *tree_node(const Tree *tree, uint32_t id) {
     return table_row(&tree->nodes, id);
 }
+
+/* The node after `id` in a depth-first walk, which starts and ends with 0. */
+static inline uint32_t tree_next(const Tree *tree, uint32_t id, bool enter_children) {
+    if (enter_children && tree_node(tree, id)->first_child)
+        return tree_node(tree, id)->first_child;
+    while (id && !tree_node(tree, id)->next_sibling)
+        id = tree_node(tree, id)->parent;
+    return tree_node(tree, id)->next_sibling;
+}

@@ -16,6 +16,8 @@ typedef struct HistoryFile {
     uint64_t size, sample_count;
     Window span; /* of its sampling and its samples; WINDOW_NONE if it has no chunk */
     Window clip; /* nothing outside this is read */
+    uint64_t order_ns;
+    bool is_faulty; /* its chunks end in a cut or in damage */
     bool warned;
 } HistoryFile;
 
@@ -23,7 +25,8 @@ typedef struct History {
     HistoryFile *files;
     size_t file_count, file_capacity;
     size_t fault_count; /* files that could not be read to their end */
-    Window clip;        /* for the files that are added next; zero for none */
+    bool with_incidents;
+    Window clip; /* for the files that are added next; zero for none */
 } History;
 
 void history_done(History *h);
@@ -31,7 +34,7 @@ void history_done(History *h);
 /* These three log their errors. */
 int history_add_file(History *h, const char *path);
 
-/* With its subdirectories, except hidden ones and HISTORY_INCIDENTS. */
+/* With its subdirectories, except hidden ones and, unless asked for, HISTORY_INCIDENTS. */
 int history_add_directory(History *h, const char *path);
 
 /* Takes over the descriptor, also on failure. `name` is for messages. */

@@ -1,0 +1,56 @@
+/* "comm;outermost;...;innermost COUNT", in order of name. A diff has two counts, as
+ * difffolded.pl writes them: before, scaled to the later side's length or total, and after. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "client/formats/formats.h"
+#include "client/report/tree.h"
+#include "common/base/text.h"
+
+static uint64_t count_of(const Report *report, size_t side, Amount amount) {
+    return report->options->weight || report->options->column
+               ? amount.value
+               : view_scaled_count(&report->views[side], amount);
+}
+
+/* What one unit of Change.before is, in the counts of the later side. */
+static double counts_per_measure(const Report *report) {
+    Amount totals[] = {view_total(&report->views[0]), view_total(&report->views[1])};
+    Change all = report_change(report, totals);
+    size_t side = all.after > 0 ? SIDE_AFTER : SIDE_BEFORE;
+    double measure = side == SIDE_AFTER ? all.after : all.before;
+    return measure > 0 ? (double)count_of(report, side, totals[side]) / measure : 0;
+}
+
+static void print_line(FILE *out, const Report *report, const Buffer *path, const TreeNode *node,
+                       double scale) {
+    if (!node->self[SIDE_AFTER].count && !node->self[SIDE_BEFORE].count)
+        return;
+    fwrite(path->data, 1, path->size, out);
+    if (report->is_diff)
+        fprintf(out, " %.0f", round(report_change(report, node->self).before * scale));
+    fprintf(out, " %" PRIu64 "\n", count_of(report, SIDE_AFTER, node->self[SIDE_AFTER]));
+}
+
+int format_folded(FILE *out, Report *report) {
+    AUTO(tree_done) Tree tree = {0};
+    int r = tree_build(&tree, report, (TreeShape){.by_process = true, .by_name = true});
+    AUTO_FREE size_t *ends = calloc(tree.nodes.count + 1, sizeof *ends); /* of each node's path */
+    if (r < 0 || !ends)
+        return -ENOMEM;
+
+    double scale = report->is_diff ? counts_per_measure(report) : 0;
+    AUTO(buffer_done) Buffer path = {0};
+    for (uint32_t id = tree_next(&tree, 0, true); id; id = tree_next(&tree, id, true)) {
+        const TreeNode *node = tree_node(&tree, id);
+        path.size = ends[node->parent];
+        buffer_puts(&path, node->parent ? ";" : "");
+        text_escape(&path, symbol_name(&report->symbols, node->symbol), ";");
+        buffer_puts(&path, symbol_suffix(&report->symbols, node->symbol));
+        if (path.failed)
+            return -ENOMEM;
+        ends[id] = path.size;
+        print_line(out, report, &path, node, scale);
+    }
+    return 0;
+}

@@ -1,0 +1,65 @@
+#include "client/formats/formats.h"
+
+#include "common/profile/snapshot.h"
+
+#define DETAIL_ALL_STACKS (DETAIL_STACKS | DETAIL_ADDRESSES | DETAIL_TASKS)
+
+/* clang-format off */
+static const Format formats[] = {
+    {"text", format_text, {".txt", ".text"}, DETAIL_STACKS | DETAIL_PROCESS, FORMAT_DIFFS | FORMAT_BY_UNIT, 61},
+    {"folded", format_folded, {".folded", ".collapsed"}, DETAIL_STACKS | DETAIL_PROCESS, FORMAT_DIFFS | FORMAT_ONE_EVENT | FORMAT_BY_NAME, 1},
+    {"json", format_json, {".json", ".jsonl"}, DETAIL_ALL_STACKS, FORMAT_DIFFS, 121},
+    {"snapshot", format_snapshot, {SNAPSHOT_SUFFIX, ".zst"}, DETAIL_EVERYTHING, FORMAT_BINARY | FORMAT_IN_PIECES, 1},
+};
+
+/* What --samples makes of two of them. */
+static const Format sample_formats[] = {
+    {"text", format_text_samples, {0}, DETAIL_EVERYTHING, FORMAT_IN_PIECES, 1},
+    {"json", format_json_samples, {0}, DETAIL_EVERYTHING, FORMAT_IN_PIECES, 1},
+};
+/* clang-format on */
+
+static const Format *find_by_name(const Format *table, size_t count, const char *name) {
+    for (size_t i = 0; i < count; i++)
+        if (strcasecmp(table[i].name, name) == 0)
+            return &table[i];
+    return NULL;
+}
+
+/* The longest extension wins, so that "x.speedscope.json" is not plain JSON. */
+static const Format *find_by_extension(const char *path) {
+    const Format *best = &formats[0];
+    size_t length = strlen(path), longest = 0;
+    for (const Format *f = formats; f < formats + ARRAY_SIZE(formats); f++) {
+        for (size_t i = 0; i < ARRAY_SIZE(f->extensions) && f->extensions[i]; i++) {
+            size_t size = strlen(f->extensions[i]);
+            if (size > longest && size <= length &&
+                strcasecmp(path + length - size, f->extensions[i]) == 0) {
+                best = f;
+                longest = size;
+            }
+        }
+    }
+    return best;
+}
+
+static int refuse_format(const char *name) {
+    AUTO(buffer_done) Buffer known = {0};
+    for (size_t i = 0; i < ARRAY_SIZE(formats); i++)
+        buffer_printf(&known, "%s%s", i ? ", " : "", formats[i].name);
+    return usage_error("There is no format '%s'; there are %s", name, buffer_string(&known));
+}
+
+int format_choose(const Options *o, const Format **ret) {
+    const char *name = o->format ? o->format : o->json ? "json" : NULL;
+    const Format *format = name ? find_by_name(formats, ARRAY_SIZE(formats), name)
+                                : find_by_extension(o->output ? o->output : "");
+    if (!format)
+        return refuse_format(name);
+    if (o->samples)
+        format = find_by_name(sample_formats, ARRAY_SIZE(sample_formats), format->name);
+    if (!format)
+        return usage_error("--samples goes only with the formats text and json");
+    *ret = format;
+    return 0;
+}

@@ -1,0 +1,131 @@
+/* What grew and what shrank between two sides. */
+#include <math.h>
+
+#include "client/formats/text.h"
+
+#define CHANGES_SHOWN 15
+#define NOISE_SHOWN 5
+
+typedef enum Direction {
+    GREW,
+    SHRANK,
+    NOISE,
+} Direction;
+
+static const char *measure_name(const Report *report) {
+    const View *v = &report->views[SIDE_AFTER];
+    if (report->options->shares)
+        return "share of each side";
+    return view_has_cores(v) ? "cores" : "per second";
+}
+
+static ShortText format_measure(const Report *report, double measure) {
+    ValueUnit unit = view_unit(&report->views[SIDE_AFTER]);
+    ShortText out;
+    if (report->options->shares)
+        snprintf(out.text, sizeof out.text, "%.1f%%", 100 * measure);
+    else if (unit == UNIT_NANOSECONDS || measure < 10)
+        out = format_cores(measure);
+    else
+        out = format_value(llround(MIN(measure, 9e18)), unit);
+    return out;
+}
+
+static ShortText format_difference(const Report *report, Change change) {
+    ShortText out;
+    snprintf(out.text, sizeof out.text, "%c%.30s", change.after < change.before ? '-' : '+',
+             format_measure(report, fabs(change.after - change.before)).text);
+    return out;
+}
+
+static ShortText format_factor(Change change) {
+    ShortText out = {"gone"};
+    if (change.before <= 0)
+        return (ShortText){"new"};
+    double factor = change.after / change.before;
+    if (factor > 0)
+        snprintf(out.text, sizeof out.text, factor < 2 ? "%+.0f%%" : "×%.1f",
+                 factor < 2 ? 100 * (factor - 1) : factor);
+    return out;
+}
+
+static Direction direction_of(Change change) {
+    return change.is_noise ? NOISE : change.after > change.before ? GREW : SHRANK;
+}
+
+static int print_changes(const Look *look, const Tally *t, Direction direction) {
+    static const char *const titles[] = {"Grew", "Shrank", "Within sampling noise"};
+    static const char *const columns[] = {"change", "", "before", "after", "with callees"};
+    const char *styles[] = {look->red, look->green, look->dim};
+    const Report *report = t->report;
+    AUTO(grid_done) Grid grid = {0};
+    for (size_t i = 0; i < ARRAY_SIZE(columns); i++)
+        grid_column(&grid, columns[i], ALIGN_RIGHT);
+    text_key_columns(&grid, t);
+
+    Amount totals[] = {view_total(&report->views[0]), view_total(&report->views[1])};
+    Change all = report_change(report, totals);
+    double least = MAX(report->options->min_percent, 0) / 100 * MAX(all.before, all.after);
+    uint32_t shown = 0,
+             limit = text_row_limit(report, direction == NOISE ? NOISE_SHOWN : CHANGES_SHOWN);
+    for (uint32_t i = 0; i < t->rows.count && shown < limit; i++) {
+        const TallyRow *row = tally_row(t, i);
+        Change self = report_change(report, row->self), total = report_change(report, row->total);
+        if (direction_of(self) != direction || MAX(self.before, self.after) <= least)
+            continue;
+        grid_cell(&grid, format_difference(report, self).text);
+        grid_style(&grid, styles[direction]);
+        grid_cell(&grid, direction == NOISE ? "noise" : format_factor(self).text);
+        grid_style(&grid, styles[direction]);
+        grid_cell(&grid, format_measure(report, self.before).text);
+        grid_cell(&grid, format_measure(report, self.after).text);
+        if (sort_keys_have_frames(&t->keys))
+            grid_cellf(&grid, "%s%s", total.is_noise ? "~" : "",
+                       format_difference(report, total).text);
+        else
+            grid_cell(&grid, "");
+        text_key_cells(&grid, look, t, row);
+        shown++;
+    }
+    if (shown)
+        fprintf(look->out, "\n%s%s%s (%s)\n", look->bold, titles[direction], look->plain,
+                measure_name(report));
+    return grid_print(&grid, look);
+}
+
+static void print_overall(const Look *look, const Report *report) {
+    Options rates = *report->options;
+    rates.shares = false;
+    Report whole = *report;
+    whole.options = &rates;
+    const View *after = &report->views[SIDE_AFTER], *before = &report->views[SIDE_BEFORE];
+    Change change = report_change(&whole, (Amount[]){view_total(after), view_total(before)});
+    fprintf(look->out, "%s%-9s%s %s to %s %s: %s (%s), from %s and %s samples of ", look->bold,
+            "In all", look->plain, format_measure(&whole, change.before).text,
+            format_measure(&whole, change.after).text, measure_name(&whole),
+            format_difference(&whole, change).text,
+            change.is_noise ? "noise" : format_factor(change).text,
+            format_count(view_total(before).count).text,
+            format_count(view_total(after).count).text);
+    print_name(look->out, view_event_name(after), 0);
+    fputc('\n', look->out);
+}
+
+int text_diff(const Look *look, Report *report) {
+    text_scope(look, report, &report->views[SIDE_BEFORE], "Before");
+    text_losses(look, report->views[SIDE_BEFORE].result);
+    text_scope(look, report, &report->views[SIDE_AFTER], "After");
+    text_losses(look, report->views[SIDE_AFTER].result);
+    print_overall(look, report);
+    if (report->why_empty) {
+        print_name(look->out, report->why_empty, 0);
+        fputc('\n', look->out);
+    }
+    AUTO(tally_done) Tally tally = {0};
+    int r = tally_build_as_asked(&tally, report);
+    if (r >= 0 && tally.rows.count && report_change(report, tally_row(&tally, 0)->self).is_noise)
+        fputs("\nNothing changed by more than sampling noise.\n", look->out);
+    for (Direction direction = GREW; r >= 0 && direction <= NOISE; direction++)
+        r = print_changes(look, &tally, direction);
+    return r;
+}

@@ -1,0 +1,140 @@
+#include "client/input.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "client/program.h"
+#include "common/base/file.h"
+#include "common/base/text.h"
+#include "common/protocol/interface.h"
+#include "common/protocol/varlink.h"
+
+#define RECENT_NS (10 * NS_PER_MIN)
+#define DEFAULT_STATE_DIRECTORY "/var/lib/perfd"
+
+void input_done(Input *in) {
+    history_done(&in->history);
+    *in = (Input){0};
+}
+
+int input_spool_new(FILE **ret) {
+    AUTO_CLOSE int fd = memfd_create("perfctl", MFD_CLOEXEC);
+    FILE *stream = fd < 0 ? NULL : fdopen(fd, "w");
+    if (!stream)
+        return log_errno(-errno, "Cannot make a file in memory");
+    take_fd(&fd);
+    *ret = stream;
+    return 0;
+}
+
+static bool is_perf_data(int fd) {
+    char magic[9] = {0};
+    return pread(fd, magic, 8, 0) == 8 &&
+           (text_after(magic, "PERF") != NULL || text_ends_with(magic, "FREP"));
+}
+
+static int add_perf_data(Input *in, const char *name, const char *path) {
+    return input_add_program(
+        in, name, (const char *[]){"perfd", "--replay", path, "-o", "/dev/stdout", NULL});
+}
+
+int input_add_spool(Input *in, const char *name, FILE *spool) {
+    if (fflush(spool) != 0)
+        return log_errno(-errno, "Cannot keep %s in memory", name);
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)getpid(), fileno(spool));
+    if (is_perf_data(fileno(spool)))
+        return add_perf_data(in, name, path);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? log_errno(-errno, "Cannot read %s", name)
+                  : history_add_fd(&in->history, name, fd);
+}
+
+int input_add_program(Input *in, const char *name, const char *const *argv) {
+    AUTO_FCLOSE FILE *spool = NULL;
+    int r = input_spool_new(&spool);
+    if (r >= 0)
+        r = program_run(argv, spool);
+    return r < 0 ? r : input_add_spool(in, name, spool);
+}
+
+static int add_stream(Input *in, const char *name, int fd) {
+    AUTO_FCLOSE FILE *spool = NULL;
+    int r = input_spool_new(&spool);
+    if (r < 0)
+        return r;
+    r = fd < 0 ? -errno : copy_to_stream(fd, spool);
+    return r < 0 ? log_errno(r, "Cannot read %s", name) : input_add_spool(in, name, spool);
+}
+
+static int add_directory(Input *in, const char *path) {
+    History *h = &in->history;
+    size_t known = h->file_count;
+    int r = history_add_directory(h, path);
+    if (r >= 0 && h->file_count == known)
+        log_warning("There are no snapshots (*" SNAPSHOT_SUFFIX ") to read in %s", path);
+    return r;
+}
+
+static int add_path(Input *in, const char *path) {
+    if (text_equal(path, "-"))
+        return add_stream(in, "standard input", STDIN_FILENO);
+    struct stat st;
+    if (stat(path, &st) < 0)
+        return log_errno(-errno, "Cannot read %s", path);
+    if (S_ISDIR(st.st_mode))
+        return add_directory(in, path);
+    if (S_ISFIFO(st.st_mode)) {
+        AUTO_CLOSE int pipe = open(path, O_RDONLY | O_CLOEXEC);
+        return add_stream(in, path, pipe);
+    }
+    AUTO_CLOSE int fd = file_open_regular(AT_FDCWD, path);
+    return fd >= 0 && is_perf_data(fd) ? add_perf_data(in, path, path)
+                                       : history_add_file(&in->history, path);
+}
+
+int input_add_daemon(Input *in) {
+    AUTO_JSON json_object *reply = NULL;
+    Problem problem;
+    int r = varlink_call(in->options->socket, PERFD_INTERFACE ".Flush", NULL, &reply, &problem);
+    if (r < 0) {
+        bool has_files = text_equal(in->options->socket, PERFD_DEFAULT_SOCKET) &&
+                         access(DEFAULT_STATE_DIRECTORY, R_OK) == 0;
+        return log_error(
+            r, "%s%s", problem.text,
+            has_files
+                ? " (To read its history without it, name the directory " DEFAULT_STATE_DIRECTORY
+                  ".)"
+                : "");
+    }
+    in->is_daemons = true;
+    AUTO(buffer_done) Buffer name = {0};
+    return history_add_directory(&in->history, json_get_name(reply, "state_directory", &name));
+}
+
+int input_open(Input *in, const Options *o, Side *side) {
+    in->options = o;
+    in->window = side->window;
+    in->selector = &side->selector;
+    for (size_t i = 0; i < side->arguments.count; i++) {
+        int r = add_path(in, side->arguments.items[i]);
+        if (r < 0)
+            return r;
+    }
+    if (side->arguments.count)
+        return !in->history.file_count && in->history.fault_count ? -EBADMSG : 0;
+
+    int r = input_add_daemon(in);
+    uint64_t now_ns = clock_wall_ns();
+    in->is_recent = in->window.since == WINDOW_ALL.since && in->window.until == WINDOW_ALL.until;
+    if (in->is_recent)
+        in->window = (Window){now_ns - MIN(now_ns, MAX(RECENT_NS, o->peak_ns)), now_ns};
+    return r;
+}
+
+int input_open_files(Input *in, Options *o) {
+    in->history.with_incidents = true;
+    int r = input_open(in, o, &o->sides[0]);
+    history_sort(&in->history);
+    return r;
+}

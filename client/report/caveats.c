@@ -1,0 +1,112 @@
+#include "client/report/caveats.h"
+
+#include "client/formats/grid.h"
+#include "client/report/filter.h"
+
+#define GAP_MIN_NS (20 * NS_PER_MS)
+#define GAPS_SHOWN 3
+
+void describe_selection(const Options *o, const Selector *selector, Buffer *out) {
+    AUTO(buffer_done) Buffer flags = {0};
+    if (selector)
+        selector_describe(selector, &flags);
+    filter_describe(o, &flags);
+    const char *text = buffer_string(&flags);
+    buffer_puts(out, text + (*text == ' '));
+}
+
+static void explain_no_sampling(const Input *input, Window window, Buffer *out) {
+    Window span = history_span(&input->history);
+    if (!window_length_ns(span))
+        buffer_puts(out, input->is_daemons ? "perfd has no history yet" : "the input is empty");
+    else if (window.since >= clock_wall_ns())
+        buffer_puts(out, "that is in the future");
+    else if (window.until <= span.since)
+        buffer_printf(out,
+                      "history starts at %s; older data has expired, or perfd was not running yet",
+                      format_time(span.since).text);
+    else if (window.since >= span.until)
+        buffer_printf(out, "history ends at %s; perfd was not running after that%s",
+                      format_time(span.until).text,
+                      input->is_daemons ? "" : ", or later files are missing");
+    else if (selector_has(input->selector, SELECT_HOST) ||
+             selector_has(input->selector, SELECT_LABEL))
+        buffer_puts(out, "nothing matched: no such host was sampled then");
+    else
+        buffer_puts(out, "perfd was not running then");
+}
+
+void explain_empty(const Input *input, const Result *result, Buffer *out) {
+    AUTO(buffer_done) Buffer selection = {0};
+    describe_selection(input->options, input->selector, &selection);
+    if (input->options->event && !input->is_selected)
+        buffer_printf(&selection, "%s--event %s", selection.size ? " " : "", input->options->event);
+
+    Window window = window_length_ns(result->window) ? result->window : input->window;
+    buffer_printf(out, "No samples in %s: ", format_window(window).text);
+    if (result->passed_count)
+        buffer_printf(out, "nothing matched %s among %s samples", buffer_string(&selection),
+                      format_count(result->passed_count).text);
+    else if (!result->coverage.count)
+        explain_no_sampling(input, window, out);
+    else if (selection.size)
+        buffer_printf(out, "nothing that matched %s used a CPU", buffer_string(&selection));
+    else
+        buffer_puts(out, "sampling was on, but nothing used a CPU for long enough");
+    buffer_puts(out, ".");
+}
+
+bool next_gap(const Result *result, uint32_t *position, Window *ret) {
+    const Table *coverage = &result->coverage;
+    while (*position <= coverage->count) {
+        uint32_t i = (*position)++;
+        Window gap = result->window;
+        if (i > 0)
+            gap.since = ((const Window *)table_row(coverage, i - 1))->until;
+        if (i < coverage->count)
+            gap.until = ((const Window *)table_row(coverage, i))->since;
+        if (window_length_ns(gap) > GAP_MIN_NS) {
+            *ret = gap;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void describe_gaps(const Result *result, Buffer *out) {
+    AUTO(buffer_done) Buffer list = {0};
+    uint64_t total_ns = 0;
+    size_t count = 0;
+    Window gap;
+    for (uint32_t position = 0; next_gap(result, &position, &gap); count++) {
+        total_ns += window_length_ns(gap);
+        if (count < GAPS_SHOWN)
+            buffer_printf(&list, "%s%s", count ? "; " : "", format_window(gap).text);
+    }
+    if (count > GAPS_SHOWN)
+        buffer_printf(&list, "; and %zu more", count - GAPS_SHOWN);
+    if (count && result->coverage.count)
+        buffer_printf(
+            out,
+            "The window has %s %s with no data (perfd was not running, or it has expired): %s.\n",
+            count == 1 ? "a gap of" : "gaps of", format_duration(total_ns).text,
+            buffer_string(&list));
+}
+
+void describe_losses(const Result *result, Buffer *out) {
+    static const char *const sentences[COUNTER_KIND_COUNT] = {
+        [COUNTER_LOST_RING] = "%s samples were lost because perfd did not read them in time.\n",
+        [COUNTER_LOST_MEMORY] = "%s samples were lost to perfd's memory limit.\n",
+        [COUNTER_LOST_STORE] = "%s samples were lost because they could not be written.\n",
+        [COUNTER_LOST_CLIENT] = "%s samples were lost because perfctl did not read them in time.\n",
+        [COUNTER_LOST_RECORDS] = "%s process records were lost, so some names may be missing.\n",
+        [COUNTER_THROTTLES] = "The kernel paused sampling %s times, so totals are too low.\n",
+        [COUNTER_RATE_LOWERED] = "perfd lowered its rate %s times, and scaled the weights.\n",
+    };
+    describe_gaps(result, out);
+    for (CounterKind kind = 0; kind < COUNTER_KIND_COUNT; kind++) {
+        uint64_t value = result_counter(result, kind);
+        if (value && sentences[kind])
+            buffer_printf(out, sentences[kind], format_count(value).text);
+    }
+}

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "common/base/buffer.h"
+
+/* Appends the name as its source has it: C++ without parameters, Rust without the hash, and any
+ * other as it is. A suffix such as "@plt" stays. */
+void demangle(const char *symbol, Buffer *out);

@@ -1,0 +1,299 @@
+#include "client/report/pipeline.h"
+
+#include "client/report/caveats.h"
+#include "client/report/tally.h"
+#include "client/report/transforms.h"
+#include "common/base/text.h"
+
+#define PIECE_ROWS 250000
+#define PEAK_STEPS 200 /* a peak is placed to this fraction of its length, or finer */
+#define PEAK_SLICES_MAX 2000000
+
+static int check_text_options(Pipeline *p, const Options *o) {
+    bool is_text = p->format->print == format_text;
+    if (o->tree && *o->tree && !text_equal(o->tree, "callers") && !text_equal(o->tree, "callees"))
+        return usage_error("--tree: '%s' is neither callers nor callees", o->tree);
+    if (o->tree && (o->sort.count || !is_text))
+        return usage_error("--tree goes only with the text format, and not with --sort");
+    if (o->sort.count && !is_text && p->format->print != format_json)
+        return usage_error("--sort goes only with the formats text and json");
+    SortKeys keys;
+    int r = sort_keys_parse(&o->sort, &keys);
+    if (r >= 0)
+        p->detail |= sort_keys_detail(&keys);
+    return r;
+}
+
+int pipeline_open(Pipeline *p, const Options *o) {
+    *p = (Pipeline){.options = o, .event = o->event};
+    int r = format_choose(o, &p->format);
+    if (r < 0)
+        return r;
+    p->detail = p->format->detail | transforms_detail(o);
+    r = check_text_options(p, o);
+    if (r >= 0)
+        r = filter_init(&p->filter, o);
+    if (r >= 0)
+        r = output_open(&p->output, o->output);
+    if (r >= 0 && (p->format->flags & FORMAT_BINARY) && isatty(fileno(p->output.stream)))
+        return usage_error("The format %s is not for a terminal; name a file with -o",
+                           p->format->name);
+    return r;
+}
+
+void pipeline_done(Pipeline *p) {
+    filter_done(&p->filter);
+    output_done(&p->output);
+}
+
+/* One pass over an input. */
+typedef struct Pass {
+    Pipeline *pipeline;
+    Input *input;
+    Aggregator *aggregator;
+    Result result;
+    Report *pieces; /* if the format takes them */
+    bool has_samples;
+} Pass;
+
+static void pass_done(Pass *pass) {
+    aggregator_free(pass->aggregator);
+    result_done(&pass->result);
+    *pass = (Pass){0};
+}
+
+static int cannot_report(int error) {
+    progress_clear();
+    return log_errno(error, "Cannot make the report");
+}
+
+static int choose_column(const Options *o, View *v) {
+    const Profile *profile = v->result->profile;
+    const ProfileEvent *event = profile_event(profile, v->event);
+    AUTO(buffer_done) Buffer known = {0};
+    for (v->column = 0; v->column < event->column_count; v->column++) {
+        if (!o->column || strcasecmp(o->column, view_column_name(v)) == 0)
+            return 0;
+        buffer_printf(&known, "%s%s", known.size ? ", " : "", view_column_name(v));
+    }
+    v->column = 0;
+    if (!o->column || !view_total(v).count)
+        return 0;
+    return usage_error("--column: %s has no value '%s'; it has: %s", view_event_name(v), o->column,
+                       buffer_string(&known));
+}
+
+/* The event of this name, if given and there; else the one with the most samples. */
+static EventId choose_event(const Result *result, const char *name) {
+    EventId best = 0;
+    for (View v = {.result = result}; v.event < result->totals.count; v.event++) {
+        if (name && text_equal(name, view_event_name(&v)))
+            return v.event;
+        if (view_total(&v).count > result_total(result, best)->count)
+            best = v.event;
+    }
+    return best;
+}
+
+static int open_view(Report *report, size_t side, Pass *pass) {
+    View *v = &report->views[side];
+    int r = transforms_apply(report->options, &pass->result);
+    if (r < 0)
+        return r;
+    const char *event = side == SIDE_BEFORE ? view_event_name(&report->views[SIDE_AFTER]) : NULL;
+    *v = (View){&pass->result, pass->input->selector, .event = choose_event(&pass->result, event)};
+    r = choose_column(report->options, v);
+    if (r < 0)
+        return r;
+    r = symbols_of_profile(&report->symbols, pass->result.profile, &v->symbols);
+    return r < 0 ? cannot_report(r) : 0;
+}
+
+static void close_views(Report *report) {
+    for (size_t side = 0; side < SIDE_COUNT; side++)
+        free(TAKE(report->views[side].symbols));
+    symbols_done(&report->symbols);
+}
+
+static void report_done(Report *report) {
+    close_views(report);
+    if (report->state)
+        report->free_state(report->state);
+}
+
+static int print(Pipeline *p, Report *report) {
+    progress_clear();
+    int r = p->format->print(p->output.stream, report);
+    report->is_first = false;
+    return r < 0 ? log_errno(r, "Cannot write %s", p->output.name) : 0;
+}
+
+static int take_result(Pass *pass) {
+    result_done(&pass->result);
+    int r = aggregator_take(pass->aggregator, &pass->result);
+    pass->has_samples |= result_sample_count(&pass->result) > 0;
+    return r < 0 ? cannot_report(r) : 0;
+}
+
+static int print_piece(Pass *pass) {
+    int r = take_result(pass);
+    if (r >= 0)
+        r = open_view(pass->pieces, SIDE_AFTER, pass);
+    if (r >= 0)
+        r = print(pass->pipeline, pass->pieces);
+    close_views(pass->pieces);
+    return r;
+}
+
+static int visit_chunk(void *userdata, const Chunk *chunk) {
+    Pass *pass = userdata;
+    progress_show("Reading history: %.0f%%", 100 * chunk->progress);
+    bool is_full = pass->pieces && aggregator_size(pass->aggregator) >= PIECE_ROWS;
+    int r = is_full ? print_piece(pass) : 0;
+    if (r < 0)
+        return r;
+    r = aggregator_add(pass->aggregator, chunk);
+    return r < 0 ? cannot_report(r) : 0;
+}
+
+/* Fills in the query's selection. */
+static int run_pass(Pass *pass, Query query) {
+    Input *input = pass->input;
+    query.selector = input->is_selected ? NULL : input->selector;
+    query.event = pass->pipeline->event;
+    query.filter = pass->pipeline->filter.stacks;
+    if (aggregator_new(&query, &pass->aggregator) < 0)
+        return cannot_report(-ENOMEM);
+    int r = history_read(&input->history, query.window, query.selector, visit_chunk, pass);
+    if (r >= 0)
+        r = take_result(pass);
+    aggregator_free(TAKE(pass->aggregator));
+    progress_clear();
+    return r;
+}
+
+/* An end that the user left open is the data's. */
+static Window close_window(const Input *input) {
+    Window window = input->window, span = history_span(&input->history);
+    if (input->is_recent && window_meets(window, span))
+        return window_overlap(window, span);
+    if (input->is_daemons && window.since < span.until && window.until > clock_wall_ns())
+        window.until = MIN(window.until, span.until);
+    if (window.since == WINDOW_ALL.since)
+        window.since = MIN(span.since, window.until);
+    if (window.until == WINDOW_ALL.until)
+        window.until = MAX(span.until, window.since);
+    return window.since > INT64_MAX ? (Window){0, 0} : window;
+}
+
+static int narrow_to_peak(Pipeline *p, Input *input, Window *window) {
+    uint64_t peak_ns = p->options->peak_ns, length_ns = window_length_ns(*window);
+    if (!peak_ns || length_ns <= peak_ns)
+        return 0;
+    AUTO(pass_done) Pass pass = {.pipeline = p, .input = input};
+    size_t limit = MIN(length_ns / MAX(peak_ns / PEAK_STEPS / 2, 1), PEAK_SLICES_MAX);
+    int r = run_pass(&pass, (Query){.window = *window, .slice_limit = limit});
+    if (r < 0 || !pass.has_samples)
+        return r;
+
+    const Result *result = &pass.result;
+    EventId event = choose_event(result, NULL);
+    size_t width = MAX(peak_ns / result->slice_ns, 1), best = 0;
+    uint64_t weight = 0, most = 0;
+    for (size_t i = 0; i < result->slice_count; i++) {
+        weight += result_slice_weight(result, event, i);
+        weight -= i >= width ? result_slice_weight(result, event, i - width) : 0;
+        if (weight > most) {
+            most = weight;
+            best = i + 1 - MIN(i + 1, width);
+        }
+    }
+    window->since = MIN(result_slice(result, best).since, window->until - peak_ns);
+    window->until = window->since + peak_ns;
+    return 0;
+}
+
+static int summarise(Pass *pass) {
+    Pipeline *p = pass->pipeline;
+    Query query = {
+        .window = close_window(pass->input),
+        .detail = p->detail,
+        .slice_limit = p->format->slice_limit,
+        .by_unit = p->format->flags & FORMAT_BY_UNIT,
+    };
+    int r = narrow_to_peak(p, pass->input, &query.window);
+    return r < 0 ? r : run_pass(pass, query);
+}
+
+static void warn_of_other_events(const View *shown) {
+    for (View v = {.result = shown->result}; v.event < v.result->totals.count; v.event++)
+        if (v.event != shown->event && view_total(&v).count)
+            log_warning("This shows %s and leaves out %s; choose with --event",
+                        view_event_name(shown), view_event_name(&v));
+}
+
+static void warn(const Pipeline *p, const Report *report, const View *v) {
+    bool is_text = p->format->print == format_text;
+    if (is_text && isatty(fileno(p->output.stream)))
+        return; /* it has just said all this */
+    if (!is_text && !p->options->quiet && !report->why_empty && isatty(STDERR_FILENO))
+        log_info("Wrote %s to %s", format_window(v->result->window).text, p->output.name);
+    if ((p->format->flags & FORMAT_ONE_EVENT) || report->is_diff)
+        warn_of_other_events(v);
+    AUTO(buffer_done) Buffer lines = {0};
+    describe_losses(v->result, &lines);
+    for (const char *line = buffer_string(&lines); *line; line += strcspn(line, "\n") + 1)
+        log_warning("%.*s", (int)strcspn(line, "\n"), line);
+}
+
+static int run(Pipeline *p, Pass *passes, size_t count, Report *report) {
+    AUTO(buffer_done) Buffer why_empty = {0};
+    for (size_t side = 0; side < count; side++) {
+        int r = summarise(&passes[side]);
+        if (r >= 0)
+            r = open_view(report, side, &passes[side]);
+        if (r < 0)
+            return r;
+        if (!passes[side].has_samples && !why_empty.size)
+            explain_empty(passes[side].input, &passes[side].result, &why_empty);
+    }
+    const View *after = &report->views[SIDE_AFTER], *before = &report->views[SIDE_BEFORE];
+    if (report->is_diff && !why_empty.size &&
+        (view_unit(after) != view_unit(before) || view_has_cores(after) != view_has_cores(before)))
+        return log_error(-EINVAL, "Cannot compare %s with %s", view_event_name(before),
+                         view_event_name(after));
+
+    report->why_empty = why_empty.size ? buffer_string(&why_empty) : NULL;
+    report->is_last = true;
+    int r = print(p, report);
+    if (r >= 0)
+        r = output_commit(&p->output);
+    if (r >= 0 && report->why_empty &&
+        (p->format->print != format_text || !isatty(fileno(p->output.stream))))
+        log_warning("%s", report->why_empty);
+    for (size_t side = count; r >= 0 && side-- > 0;)
+        warn(p, report, &report->views[side]);
+    report->why_empty = NULL;
+    return r;
+}
+
+int pipeline_run(Pipeline *p, Input *inputs, size_t count) {
+    bool is_diff = count == SIDE_COUNT;
+    if (is_diff && !(p->format->flags & FORMAT_DIFFS))
+        return usage_error("The format %s cannot show a diff", p->format->name);
+    SymbolMatch match = p->format->flags & FORMAT_BY_NAME ? MATCH_BY_NAME : MATCH_BY_OBJECT;
+    AUTO(report_done)
+    Report report = {.options = p->options,
+                     .symbols = SYMBOLS(is_diff ? MATCH_ACROSS_BUILDS : match),
+                     .is_diff = is_diff,
+                     .is_first = true};
+    Pass passes[SIDE_COUNT] = {
+        [SIDE_AFTER] = {p, &inputs[count - 1],
+                        .pieces = p->format->flags & FORMAT_IN_PIECES ? &report : NULL},
+        [SIDE_BEFORE] = {p, &inputs[0], .pieces = NULL},
+    };
+    int r = run(p, passes, count, &report);
+    for (size_t side = 0; side < SIDE_COUNT; side++)
+        pass_done(&passes[side]);
+    return r;
+}

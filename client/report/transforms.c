@@ -1,0 +1,20 @@
+#include "client/report/transforms.h"
+
+/* In the order in which they are applied. */
+static const Transform transforms[] = {
+    {0},
+};
+
+unsigned transforms_detail(const Options *o) {
+    unsigned detail = 0;
+    for (const Transform *t = transforms; t->apply; t++)
+        detail |= t->is_wanted(o) ? t->detail : 0;
+    return detail;
+}
+
+int transforms_apply(const Options *o, Result *result) {
+    int r = 0;
+    for (const Transform *t = transforms; r >= 0 && t->apply; t++)
+        r = t->is_wanted(o) ? t->apply(o, result) : 0;
+    return r;
+}

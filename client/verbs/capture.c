@@ -1,0 +1,157 @@
+#include <inttypes.h>
+#include <signal.h>
+
+#include "client/command.h"
+#include "client/report/pipeline.h"
+#include "client/verbs/verbs.h"
+#include "common/base/text.h"
+#include "common/protocol/capture_client.h"
+
+static volatile uint64_t interrupted_ns;
+
+/* The first signal ends the capture. A later one gives up, but timeout(1) sends two at once. */
+static void on_interrupt(int signal_number) {
+    if (!interrupted_ns)
+        interrupted_ns = clock_now_ns();
+    else if (clock_now_ns() - interrupted_ns > NS_PER_SEC)
+        output_abandon(signal_number);
+}
+
+static void catch_interrupts(int flags) {
+    struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = flags};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+typedef struct Recording {
+    Window window;
+    uint64_t sample_count;
+    size_t batch_count;
+} Recording;
+
+static void note_batch(Recording *recording, const Batch *batch) {
+    if (!recording->batch_count++)
+        recording->window.since = batch->start_ns + batch->wall_offset_ns;
+    recording->window.until = batch->end_ns + batch->wall_offset_ns;
+    for (size_t i = 0; i < batch->sample_count; i++)
+        recording->sample_count += batch->samples[i].count;
+}
+
+static void show_progress(const Options *o, const Recording *recording) {
+    uint64_t duration_ns = o->capture.duration_ns ? o->capture.duration_ns : 10 * NS_PER_SEC;
+    if (!o->command) /* which has the terminal */
+        progress_show("Capturing: %.1fs of %s, %" PRIu64 " samples. Ctrl-C ends it early.",
+                      (double)window_length_ns(recording->window) / NS_PER_SEC,
+                      format_duration(duration_ns).text, recording->sample_count);
+}
+
+/* Writes the batches to `spool` until the capture ends, or breaks off with something to show. */
+static int record(const Options *o, CaptureClient *client, FILE *spool, Recording *recording) {
+    AUTO(snapshot_writer_free_at) SnapshotWriter *writer = NULL;
+    int r = snapshot_writer_new(spool, capture_client_origin(client), &writer);
+    for (bool is_stopping = false; r >= 0;) {
+        Problem problem;
+        if (interrupted_ns && !is_stopping) {
+            is_stopping = true;
+            capture_client_stop(client, &problem); /* it may have ended already */
+        }
+        const Profile *profile;
+        const Batch *batch;
+        int got = capture_client_next(client, &profile, &batch, &problem);
+        if (got == -EINTR)
+            continue;
+        if (got <= 0)
+            progress_clear();
+        if (got < 0 && !recording->sample_count)
+            return log_error(got, "%s", problem.text);
+        if (got < 0)
+            log_warning("The capture broke off, and this is its first part: %s", problem.text);
+        if (got <= 0)
+            break;
+        note_batch(recording, batch);
+        show_progress(o, recording);
+        r = snapshot_writer_add(writer, profile, batch);
+    }
+    if (r >= 0)
+        r = snapshot_writer_finish(writer);
+    return r < 0 ? log_errno(r, "Cannot keep the capture") : 0;
+}
+
+static void explain_end(const Options *o, const char *ended, const Recording *recording) {
+    ShortText length = format_duration(window_length_ns(recording->window));
+    if (text_equal(ended, "exited") && !o->command)
+        log_info("The target exited after %s", length.text);
+    else if (text_equal(ended, "shutdown"))
+        log_warning("perfd stopped after %s of the capture", length.text);
+    else if (text_equal(ended, "size"))
+        log_warning("The capture reached its size limit after %s", length.text);
+    else if (text_equal(ended, "time") && o->command && !o->capture.duration_ns)
+        log_warning("The capture reached its time limit after %s", length.text);
+}
+
+static int start(Options *o, pid_t follow_pid, CaptureClient **ret) {
+    CaptureRequest request = o->capture;
+    request.selector = o->sides[0].selector;
+    request.follow_pid = follow_pid;
+    if (o->event && strlen(o->event) >= sizeof request.event)
+        return usage_error("--event: The name is too long");
+    snprintf(request.event, sizeof request.event, "%s", o->event ? o->event : "");
+    Problem problem;
+    int r = capture_client_start(o->socket, &request, ret, &problem);
+    return r < 0 ? log_error(r, "%s", problem.text) : 0;
+}
+
+/* The history up to the capture, and then the capture. Both keep times in milliseconds, so they
+ * are joined at a whole one. */
+static int add_time_before(Input *input, const Recording *recording) {
+    uint64_t joint_ns = (recording->window.since / NS_PER_MS + 1) * NS_PER_MS;
+    input->window.since = joint_ns - MIN(joint_ns, input->options->before_ns);
+    input->is_selected = false;
+    input->history.clip = (Window){input->window.since, joint_ns};
+    int r = input_add_daemon(input);
+    input->history.clip = (Window){joint_ns, UINT64_MAX};
+    return r;
+}
+
+static int capture(Options *o, const Pipeline *pipeline, Input *input) {
+    AUTO(command_done) Command command = {0};
+    AUTO(capture_client_free_at) CaptureClient *client = NULL;
+    AUTO_FCLOSE FILE *spool = NULL;
+    Recording recording = {0};
+    bool is_for_a_program =
+        pipeline->output.stream == stdout && pipeline->format->print != format_text;
+
+    int r = input_spool_new(&spool);
+    if (r >= 0 && o->command)
+        r = command_hold(&command, o->command, is_for_a_program);
+    if (r >= 0)
+        r = start(o, command.pid, &client);
+    catch_interrupts(0);
+    if (r >= 0 && o->command)
+        r = command_release(&command);
+    if (r >= 0)
+        r = record(o, client, spool, &recording);
+    if (r < 0)
+        return r;
+    catch_interrupts(SA_RESTART);
+
+    const char *ended = capture_client_ended(client);
+    explain_end(o, ended, &recording);
+    command_finish(&command, text_equal(ended, "exited"));
+    if (o->before_ns && add_time_before(input, &recording) < 0)
+        log_warning("The time before the capture is missing");
+    return input_add_spool(input, "the capture", spool);
+}
+
+int verb_capture(Options *o) {
+    if (o->command && o->before_ns)
+        return usage_error("--before does not go with a command, which has no past");
+    AUTO(pipeline_done) Pipeline pipeline = {0};
+    AUTO(input_done) Input input = {
+        .options = o, .window = WINDOW_ALL, .selector = &o->sides[0].selector, .is_selected = true};
+    int r = pipeline_open(&pipeline, o);
+    if (r >= 0)
+        r = capture(o, &pipeline, &input);
+    pipeline.event = NULL; /* perfd gave what was asked for, maybe under other names */
+    return r < 0 ? r : pipeline_run(&pipeline, &input, 1);
+}

@@ -1,0 +1,44 @@
+#include "client/report/pipeline.h"
+#include "client/verbs/verbs.h"
+
+static bool has_window(const Side *side) {
+    return side->window.since != WINDOW_ALL.since || side->window.until != WINDOW_ALL.until;
+}
+
+/* Views of the options' sides, which own nothing. */
+static int choose_sides(Options *o, Side *before, Side *after) {
+    *before = o->sides[0];
+    *after = o->sides[1];
+    if (o->side_count == 1 && before->arguments.count != 2)
+        return usage_error("Name two files, or put --vs between two sides, as in "
+                           "'perfctl diff --since -20m --until -10m --vs --since -10m'");
+    if (o->side_count == 1) {
+        before->arguments.count = 1;
+        after->arguments = (Words){before->arguments.items + 1, 1, 1};
+    }
+    if (!after->arguments.count)
+        after->arguments = before->arguments;
+    if (!has_window(after))
+        after->window = before->window;
+    return 0;
+}
+
+int verb_diff(Options *o) {
+    AUTO(pipeline_done) Pipeline pipeline = {0};
+    Side sides[SIDE_COUNT];
+    Input inputs[SIDE_COUNT] = {0};
+    int r = choose_sides(o, &sides[0], &sides[1]);
+    if (r >= 0)
+        r = pipeline_open(&pipeline, o);
+    for (size_t i = 0; r >= 0 && i < SIDE_COUNT; i++) {
+        Selector *selector = &o->sides[o->sides[i].selector.term_count ? i : 0].selector;
+        sides[i].selector = *selector;
+        r = input_open(&inputs[i], o, &sides[i]);
+        inputs[i].selector = selector;
+    }
+    if (r >= 0)
+        r = pipeline_run(&pipeline, inputs, SIDE_COUNT);
+    for (size_t i = 0; i < SIDE_COUNT; i++)
+        input_done(&inputs[i]);
+    return r;
+}

@@ -1,0 +1,28 @@
+#include "client/verbs/verbs.h"
+
+const Verb verbs[] = {
+    {"capture", verb_capture, "[-- COMMAND...]", "Profile what runs now, or a command",
+     .runs_command = true,
+     .examples = "perfctl capture --pid 1234 --secs 10\n"
+                 "perfctl capture --unit nginx --before 30s -o incident.html\n"
+                 "perfctl capture --frequency 999 --tree -- make"},
+    {"report", verb_report, "[FILE|DIR]...",
+     "Show what ran, from history (by default the last 10 minutes) or files",
+     .most_arguments = ARGUMENTS_ANY,
+     .examples = "perfctl report --since 03:10 --until 03:15\n"
+                 "perfctl report --since yesterday --peak 1min\n"
+                 "perfctl report --unit postgresql --sort process,function\n"
+                 "perfctl report perf.data -o flames.svg"},
+    {"diff", verb_diff, "BEFORE AFTER | [FILE|DIR]... --vs [OPTION]... [FILE|DIR]...",
+     "Show what grew and what shrank between two windows or files", .most_arguments = ARGUMENTS_ANY,
+     .examples = "perfctl diff old.perfd.zst new.perfd.zst\n"
+                 "perfctl diff --unit api --since -20m --until -10m --vs --since -10m\n"
+                 "perfctl diff --since today --shares --build-id 3fa9 --vs --build-id 81c2"},
+    {"status", verb_status, "", "Show what perfd samples, keeps, loses and costs",
+     .examples = NULL},
+    {"list", verb_list, "[FILE|DIR]...", "List snapshots", .most_arguments = ARGUMENTS_ANY},
+    {"rotate", verb_rotate, "", "Close the open snapshot, and print its path", .examples = NULL},
+    {"verify", verb_verify, "[FILE|DIR]...", "Check that snapshots are whole",
+     .most_arguments = ARGUMENTS_ANY},
+    {0},
+};

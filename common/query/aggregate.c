@@ -1,0 +1,445 @@
+#include "common/query/aggregate.h"
+
+#include "common/base/text.h"
+#include "common/query/projector.h"
+
+/* Past so many tasks, as after a fork storm, further ones are listed without their IDs. */
+#define TASKS_MAX 200000
+
+/* Chunks adjoin on the monotonic clock; on the wall clock they may be this far apart. */
+#define SEAM_NS (20 * NS_PER_MS)
+
+#define DROPPED UINT32_MAX
+#define PREFETCH_DISTANCE 16
+
+/* One for each task of the segment, set up for the event of its last sample. */
+typedef struct TaskCell {
+    uint32_t source_event; /* + 1; 0 until it is set up */
+    uint32_t row;          /* in the result's tasks, or DROPPED if it is not selected */
+    TaskId task;           /* with the query's detail */
+    EventId event;
+    uint64_t *lane;
+    uint64_t last_weight;
+    bool has_more_columns;
+} TaskCell;
+
+/* One for each stack of the segment: what its latest samples add to one row of the sums. Most
+ * stacks are met with one task and event again and again, and then need no hashing. */
+typedef struct StackCell {
+    uint64_t weight;
+    uint32_t count;
+    uint32_t row;  /* + 1; 0 until it is set up; DROPPED if the stack is not selected */
+    uint64_t key;  /* task, event and CPU */
+    uint64_t when; /* with DETAIL_SLICES */
+} StackCell;
+
+struct Aggregator {
+    Query query;
+    Selector everything;
+    Result result;
+    bool has_origin;
+    Projector projector;
+    IdArray task_cells, stack_cells;
+    uint32_t events_seen; /* of the segment */
+};
+
+static uint64_t round_slice_ns(uint64_t length_ns, size_t limit) {
+    static const uint32_t steps_ms[] = {
+        1,      2,      5,       10,      20,      50,      100,      200,      500,      1000,
+        2000,   5000,   10000,   15000,   20000,   30000,   60000,    120000,   180000,   300000,
+        600000, 900000, 1200000, 1800000, 3600000, 7200000, 10800000, 21600000, 43200000,
+    };
+    uint64_t least_ns = length_ns / limit + (length_ns % limit > 0);
+    for (size_t i = 0; i < ARRAY_SIZE(steps_ms); i++)
+        if (steps_ms[i] * NS_PER_MS >= least_ns)
+            return steps_ms[i] * NS_PER_MS;
+    return (least_ns / NS_PER_DAY + 1) * NS_PER_DAY;
+}
+
+static int start_result(Aggregator *a) {
+    Result *r = &a->result;
+    if (result_init(r) < 0)
+        return -ENOMEM;
+    r->detail = a->query.detail;
+    r->window = a->query.window;
+    uint64_t length_ns = window_length_ns(r->window);
+    r->slices_since = r->window.since;
+    r->slice_ns = round_slice_ns(length_ns, MAX(a->query.slice_limit, 1));
+    r->slice_count = length_ns ? (length_ns - 1) / r->slice_ns + 1 : 0;
+    a->has_origin = false;
+    return 0;
+}
+
+int aggregator_new(const Query *query, Aggregator **ret) {
+    AUTO(aggregator_free_at) Aggregator *a = calloc(1, sizeof *a);
+    if (!a)
+        return -ENOMEM;
+    a->query = *query;
+    a->query.window.until = MIN(query->window.until, (uint64_t)INT64_MAX);
+    if (!query->selector)
+        a->query.selector = &a->everything;
+    if (start_result(a) < 0)
+        return -ENOMEM;
+    *ret = TAKE(a);
+    return 0;
+}
+
+void aggregator_free(Aggregator *a) {
+    if (!a)
+        return;
+    result_done(&a->result);
+    projector_done(&a->projector);
+    free(a->task_cells.items);
+    free(a->stack_cells.items);
+    free(a);
+}
+
+size_t aggregator_size(const Aggregator *a) {
+    return a->result.sums.count + a->result.counters.count;
+}
+
+static void settle(Aggregator *a, StackCell *cell) {
+    if (!cell->count)
+        return;
+    Sum *sum = table_row(&a->result.sums, cell->row - 1);
+    sum->count += cell->count;
+    sum->values[0] += cell->weight;
+    cell->count = cell->weight = 0;
+}
+
+static void end_segment(Aggregator *a) {
+    StackCell *cells = a->stack_cells.items;
+    for (size_t i = 0; i < a->stack_cells.size / sizeof *cells; i++)
+        settle(a, &cells[i]);
+    a->task_cells.size = a->stack_cells.size = 0;
+    a->events_seen = 0;
+}
+
+/* perf's modifiers may be left out: "cycles" finds "cycles:u". */
+static bool wants_event(const Aggregator *a, const Profile *profile, EventId event) {
+    const char *name = profile_string(profile, profile_event(profile, event)->name);
+    const char *rest = a->query.event ? text_after(name, a->query.event) : "";
+    return rest && (!*rest || (*rest == ':' && !rest[1 + strspn(rest + 1, "ukhIGHpPSD")]));
+}
+
+/* Also those without samples, so that a report can say that there were none. */
+static int add_events(Aggregator *a, const Profile *profile) {
+    for (; a->events_seen < profile->events.count; a->events_seen++) {
+        if (!wants_event(a, profile, a->events_seen))
+            continue;
+        EventId event;
+        int r = copier_event(&a->projector.copier, a->events_seen, &event);
+        if (r >= 0 && event == a->result.totals.count)
+            r = event < UINT16_MAX ? table_append(&a->result.totals, &(EventTotal){0}) : -E2BIG;
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+static bool has_lane(const Result *result, const Lane *wanted) {
+    for (uint32_t i = 0; i < result->lanes.count; i++)
+        if (memcmp(table_row(&result->lanes, i), wanted, result->lanes.key_size) == 0)
+            return true;
+    return false;
+}
+
+static int find_lane(Aggregator *a, EventId event, TaskId task, uint64_t **ret) {
+    Result *result = &a->result;
+    Lane lane = {.event = event};
+    if (a->query.by_unit)
+        lane.unit = profile_task(result->profile, task)->text[TASK_UNIT];
+    if (result->lanes.count >= RESULT_LANES_MAX && !has_lane(result, &lane))
+        lane.unit = 0;
+    uint32_t id;
+    int r = table_intern(&result->lanes, &lane, &id);
+    if (r < 0)
+        return r;
+    Lane *row = table_row(&result->lanes, id);
+    if (!row->weights)
+        row->weights = calloc(result->slice_count, sizeof *row->weights);
+    *ret = row->weights;
+    return row->weights ? 0 : -ENOMEM;
+}
+
+static int set_up_task(Aggregator *a, const Sample *sample, TaskCell *cell) {
+    const Profile *from = a->projector.copier.from;
+    *cell = (TaskCell){.source_event = sample->event + 1, .row = DROPPED};
+    if (!wants_event(a, from, sample->event) ||
+        !selector_matches_task(a->query.selector, from, sample->task))
+        return 0;
+
+    unsigned detail = DETAIL_TASKS;
+    if (a->result.tasks.count >= TASKS_MAX)
+        detail &= ~(DETAIL_PID | DETAIL_THREAD);
+    Sum whole = {.cpu = SAMPLE_NO_CPU};
+    int r = copier_event(&a->projector.copier, sample->event, &whole.event);
+    if (r >= 0)
+        r = projector_task(&a->projector, sample->task, detail, &whole.task);
+    if (r >= 0)
+        r = projector_task(&a->projector, sample->task, a->query.detail, &cell->task);
+    if (r >= 0)
+        r = table_intern(&a->result.tasks, &whole, &cell->row);
+    if (r >= 0)
+        r = find_lane(a, whole.event, whole.task, &cell->lane);
+    cell->event = whole.event;
+    cell->has_more_columns = profile_event(from, sample->event)->column_count > 1;
+    return r;
+}
+
+/* Points the cell at the row for `sum`, whose stack is still the segment's. */
+static int set_up_stack(Aggregator *a, Sum sum, StackCell *cell) {
+    settle(a, cell);
+    int r = selector_matches_stack(a->query.selector, a->projector.copier.from, sum.stack);
+    if (r > 0)
+        r = projector_stack(&a->projector, sum.stack, &sum.stack);
+    if (r <= 0) {
+        cell->row = DROPPED;
+        return r;
+    }
+    uint32_t row = a->result.sums.count;
+    r = a->query.detail & DETAIL_SAMPLES ? table_append(&a->result.sums, &sum)
+                                         : table_intern(&a->result.sums, &sum, &row);
+    cell->row = r < 0 ? DROPPED : row + 1;
+    return r;
+}
+
+static void note_weight(Aggregator *a, TaskCell *cell, const Sample *sample) {
+    EventTotal *total = table_row(&a->result.totals, cell->event);
+    uint64_t weight = sample->values[0] / MAX(sample->count, 1);
+    total->least_weight = total->most_weight ? MIN(total->least_weight, weight) : weight;
+    total->most_weight = MAX(total->most_weight, weight);
+    cell->last_weight = sample->count == 1 ? weight : 0;
+}
+
+static void add_other_columns(Aggregator *a, const Sample *sample, Sum *task, Sum *stack) {
+    size_t columns = profile_event(a->result.profile, task->event)->column_count;
+    for (size_t i = 1; i < columns; i++) {
+        task->values[i] += sample->values[i];
+        stack->values[i] += sample->values[i];
+    }
+}
+
+/* Returns 0 if it is not selected. */
+static inline int add_sample(Aggregator *a, const Sample *sample, uint64_t wall_ns, size_t slice) {
+    unsigned detail = a->query.detail;
+    TaskCell *task = (TaskCell *)a->task_cells.items + sample->task;
+    int r = task->source_event == sample->event + 1U ? 0 : set_up_task(a, sample, task);
+    if (r < 0 || task->row == DROPPED || !selector_matches_cpu(a->query.selector, sample->cpu))
+        return MIN(r, 0);
+
+    StackCell *stack = (StackCell *)a->stack_cells.items + sample->stack;
+    uint16_t cpu = detail & DETAIL_CPU ? sample->cpu : SAMPLE_NO_CPU;
+    uint64_t key = (uint64_t)task->task << 32 | task->event << 16 | cpu;
+    uint64_t when =
+        detail & DETAIL_SLICES ? a->result.slices_since + slice * a->result.slice_ns : 0;
+    if (stack->row == DROPPED)
+        return 0;
+    if (!stack->row || stack->key != key || stack->when != when || (detail & DETAIL_SAMPLES) ||
+        stack->count + sample->count < sample->count) {
+        Sum sum = {detail & DETAIL_SAMPLES ? wall_ns : when, task->task, sample->stack, task->event,
+                   .cpu = cpu};
+        r = set_up_stack(a, sum, stack);
+        if (stack->row == DROPPED)
+            return r;
+        stack->key = key;
+        stack->when = when;
+    }
+
+    Sum *whole = table_row(&a->result.tasks, task->row);
+    stack->count += sample->count;
+    stack->weight += sample->values[0];
+    whole->count += sample->count;
+    whole->values[0] += sample->values[0];
+    task->lane[slice] += sample->values[0];
+    if (sample->values[0] != task->last_weight || sample->count != 1)
+        note_weight(a, task, sample);
+    if (task->has_more_columns)
+        add_other_columns(a, sample, whole, table_row(&a->result.sums, stack->row - 1));
+    return 1;
+}
+
+static int add_samples(Aggregator *a, const Batch *batch, Window window) {
+    const StackCell *cells = a->stack_cells.items;
+    uint64_t slice_ns = a->result.slice_ns, slice_since = a->result.slices_since;
+    size_t slice = 0;
+    for (size_t i = 0; i < batch->sample_count; i++) {
+        const Sample *sample = &batch->samples[i];
+        if (i + PREFETCH_DISTANCE < batch->sample_count)
+            __builtin_prefetch(&cells[sample[PREFETCH_DISTANCE].stack], 1);
+        uint64_t wall_ns = sample->time_ns + batch->wall_offset_ns;
+        if (wall_ns < window.since || wall_ns >= window.until)
+            continue;
+        if (wall_ns - slice_since >= slice_ns) {
+            slice = (wall_ns - a->result.slices_since) / slice_ns;
+            slice_since = a->result.slices_since + slice * slice_ns;
+        }
+        int r = add_sample(a, sample, wall_ns, slice);
+        if (r < 0)
+            return r;
+        if (r == 0)
+            a->result.passed_count += sample->count;
+    }
+    return 0;
+}
+
+/* Of a batch that is partly in the window, times count in proportion, and losses in full: any of
+ * them may have been inside. */
+static int add_counters(Aggregator *a, const Chunk *chunk, Window span, Window inside) {
+    Result *result = &a->result;
+    uint64_t wall_ns = MIN(inside.since, result->window.until - 1);
+    if (!(result->detail & DETAIL_SAMPLES))
+        wall_ns -= (wall_ns - result->slices_since) % result->slice_ns;
+    for (size_t i = 0; i < chunk->batch->counter_count; i++) {
+        Counter counter = chunk->batch->counters[i];
+        if (counter.kind >= COUNTER_KIND_COUNT)
+            continue;
+        if (counter.kind == COUNTER_THROTTLED_NS) {
+            const char *cgroup = profile_string(chunk->profile, counter.subject);
+            if (!selector_matches_cgroup(a->query.selector, cgroup))
+                continue;
+        }
+        if ((counter.kind == COUNTER_STEAL_NS || counter.kind == COUNTER_THROTTLED_NS) &&
+            window_length_ns(span))
+            counter.value =
+                (__uint128_t)counter.value * window_length_ns(inside) / window_length_ns(span);
+
+        TimedCounter row = {.wall_ns = wall_ns, .kind = counter.kind};
+        uint32_t id;
+        int r = copier_string(&a->projector.copier, counter.subject, &row.subject);
+        if (r >= 0)
+            r = table_intern(&result->counters, &row, &id);
+        if (r < 0)
+            return r;
+        ((TimedCounter *)table_row(&result->counters, id))->value += counter.value;
+    }
+    return 0;
+}
+
+static bool extend(Window *known, Window span) {
+    if (span.since > known->until + SEAM_NS || known->since > span.until + SEAM_NS)
+        return false;
+    *known = window_hull(*known, span);
+    return true;
+}
+
+static int add_coverage(Table *coverage, Window span) {
+    if (!window_length_ns(span) ||
+        (coverage->count && extend(table_row(coverage, coverage->count - 1), span)))
+        return 0;
+    return table_append(coverage, &span);
+}
+
+static void keep_if_same(char *known, const char *text) {
+    if (!text_equal(known, text))
+        *known = '\0';
+}
+
+static int add_origin(Aggregator *a, const Origin *origin) {
+    Origin *known = &a->result.origin;
+    if (!a->has_origin)
+        *known = *origin;
+    a->has_origin = true;
+    keep_if_same(known->host, origin->host);
+    keep_if_same(known->boot_id, origin->boot_id);
+    keep_if_same(known->kernel, origin->kernel);
+    keep_if_same(known->machine, origin->machine);
+    keep_if_same(known->scope, origin->scope);
+    keep_if_same(known->labels, origin->labels);
+    if (known->cpu_count != origin->cpu_count || !*known->host)
+        known->cpu_count = 0;
+    uint32_t id;
+    return *origin->host
+               ? string_pool_intern(&a->result.hosts, origin->host, strlen(origin->host), &id)
+               : 0;
+}
+
+int aggregator_add(Aggregator *a, const Chunk *chunk) {
+    const Profile *profile = chunk->profile;
+    const Batch *batch = chunk->batch;
+    Window window = window_overlap(chunk->window, a->query.window);
+    Window span = {batch->start_ns + batch->wall_offset_ns, batch->end_ns + batch->wall_offset_ns};
+    if (!window_length_ns(window))
+        return 0;
+
+    int r = projector_bind(&a->projector, &a->query, profile, a->result.profile);
+    if (r > 0)
+        end_segment(a);
+    if (r < 0 || id_array_fit(&a->task_cells, profile->tasks.count, sizeof(TaskCell)) < 0 ||
+        id_array_fit(&a->stack_cells, profile->nodes.count, sizeof(StackCell)) < 0)
+        return -ENOMEM;
+
+    r = add_origin(a, chunk->origin);
+    if (r >= 0)
+        r = add_events(a, profile);
+    if (r >= 0)
+        r = add_coverage(&a->result.coverage, window_overlap(span, window));
+    if (r >= 0 && span.until >= window.since && span.since < window.until)
+        r = add_counters(a, chunk, span, window_overlap(span, window));
+    return r < 0 ? r : add_samples(a, batch, window);
+}
+
+static int compare_windows(const void *left, const void *right) {
+    const Window *a = left, *b = right;
+    return (a->since > b->since) - (a->since < b->since);
+}
+
+static void merge_coverage(Table *coverage) {
+    if (!coverage->count)
+        return;
+    Window *spans = table_row(coverage, 0);
+    qsort(spans, coverage->count, sizeof *spans, compare_windows);
+    uint32_t last = 0;
+    for (uint32_t i = 1; i < coverage->count; i++)
+        if (!extend(&spans[last], spans[i]))
+            spans[++last] = spans[i];
+    coverage->count = last + 1;
+}
+
+static int compare_samples(const void *left, const void *right) {
+    const Sum *a = left, *b = right;
+    if (a->wall_ns != b->wall_ns)
+        return a->wall_ns < b->wall_ns ? -1 : 1;
+    return memcmp(a, b, sizeof *a);
+}
+
+/* Tasks are set up before their stacks are judged, so some were never given a sample. */
+static void total_tasks(Result *r) {
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < r->tasks.count; i++) {
+        Sum sum = *(Sum *)table_row(&r->tasks, i);
+        EventTotal *total = table_row(&r->totals, sum.event);
+        total->count += sum.count;
+        for (size_t column = 0; column < PROFILE_VALUES_MAX; column++)
+            total->values[column] += sum.values[column];
+        if (sum.count)
+            *(Sum *)table_row(&r->tasks, kept++) = sum;
+    }
+    r->tasks.count = kept;
+}
+
+int aggregator_take(Aggregator *a, Result *ret) {
+    end_segment(a);
+    Result *r = &a->result;
+    total_tasks(r);
+    merge_coverage(&r->coverage);
+    if ((r->detail & DETAIL_SAMPLES) && r->sums.count)
+        qsort(r->sums.rows, r->sums.count, sizeof(Sum), compare_samples);
+
+    AUTO(result_done) Result taken = *r;
+    int status = start_result(a);
+    if (status >= 0 && !taken.totals.count) {
+        /* So that there is always an event to look at. */
+        EventType type = event_type_cpu_clock;
+        type.name = a->query.event ? a->query.event : type.name;
+        EventId event;
+        status = profile_intern_event_type(taken.profile, &type, &event);
+        if (status >= 0)
+            status = table_append(&taken.totals, &(EventTotal){0});
+    }
+    if (status < 0)
+        return status;
+    *ret = taken;
+    taken = (Result){0};
+    return 0;
+}

@@ -1,0 +1,250 @@
+#include "common/query/history.h"
+
+#include <fts.h>
+#include <sys/stat.h>
+
+#include "common/base/file.h"
+#include "common/base/text.h"
+#include "common/query/selector.h"
+
+static void history_file_done(HistoryFile *f) {
+    close_at(&f->fd);
+    free(f->path);
+    free(f->host);
+    free(f->labels);
+}
+
+void history_done(History *h) {
+    for (size_t i = 0; i < h->file_count; i++)
+        history_file_done(&h->files[i]);
+    free(h->files);
+    *h = (History){0};
+}
+
+static Window chunk_span(const ChunkInfo *info) {
+    Window span = {info->start_wall_ns, info->end_wall_ns};
+    if (!info->sample_count)
+        return span;
+    return window_hull(span, (Window){info->first_wall_ns, info->last_wall_ns + 1});
+}
+
+static void survey(HistoryFile *f, const SnapshotReader *reader) {
+    SnapshotSummary summary = snapshot_reader_summary(reader);
+    if (summary.chunk_count)
+        f->span = (Window){summary.first_wall_ns, summary.last_wall_ns + 1};
+    f->sample_count = summary.sample_count;
+    f->is_faulty = !summary.finished;
+}
+
+/* The descriptor stays the caller's. */
+static int add(History *h, const char *path, int fd, Problem *problem) {
+    AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
+    int r = snapshot_reader_new(fd, &reader, problem);
+    if (r < 0)
+        return r;
+    struct stat st = {0};
+    fstat(fd, &st);
+    const Origin *origin = snapshot_reader_origin(reader);
+    HistoryFile f = {
+        .path = strdup(path),
+        .fd = -1,
+        .host = strdup(origin->host),
+        .labels = strdup(origin->labels),
+        .size = st.st_size,
+        .span = WINDOW_NONE,
+        .clip = h->clip.until ? h->clip : WINDOW_ALL,
+    };
+    if (!f.path || !f.host || !f.labels ||
+        ARRAY_RESERVE(h->files, h->file_capacity, h->file_count + 1) < 0) {
+        history_file_done(&f);
+        return problem_set(problem, -ENOMEM, "Out of memory");
+    }
+    snprintf(f.id, sizeof f.id, "%s", snapshot_reader_id(reader));
+    survey(&f, reader);
+    h->files[h->file_count++] = f;
+    return 0;
+}
+
+static int open_snapshot(const char *path, Problem *problem) {
+    int fd = file_open_regular(AT_FDCWD, path);
+    if (fd == -EBADF)
+        return problem_set(problem, fd, "Not a regular file");
+    return fd < 0 ? problem_set(problem, fd, "%s", strerror(-fd)) : fd;
+}
+
+static int add_path(History *h, const char *path, Problem *problem) {
+    AUTO_CLOSE int fd = open_snapshot(path, problem);
+    return fd < 0 ? fd : add(h, path, fd, problem);
+}
+
+int history_add_file(History *h, const char *path) {
+    Problem problem;
+    int r = add_path(h, path, &problem);
+    if (r != -ENODATA)
+        return r < 0 ? log_error(r, "Cannot read %s: %s", path, problem.text) : 0;
+    log_warning("%s: %s", path, problem.text);
+    h->fault_count++;
+    return 0;
+}
+
+int history_add_fd(History *h, const char *name, int fd) {
+    AUTO_CLOSE int owned = fd;
+    Problem problem;
+    int r = add(h, name, fd, &problem);
+    if (r < 0)
+        return log_error(r, "Cannot read %s: %s", name, problem.text);
+    h->files[h->file_count - 1].fd = take_fd(&owned);
+    return 0;
+}
+
+static int compare_entries(const FTSENT **a, const FTSENT **b) {
+    return strcmp((*a)->fts_name, (*b)->fts_name);
+}
+
+static int add_entry(History *h, FTS *walk, FTSENT *entry) {
+    bool is_top = entry->fts_level == FTS_ROOTLEVEL;
+    Problem problem;
+    int r = 0;
+    if (entry->fts_info == FTS_D) {
+        bool is_repeat = !h->with_incidents && text_equal(entry->fts_name, HISTORY_INCIDENTS);
+        if (!is_top && (*entry->fts_name == '.' || is_repeat))
+            fts_set(walk, entry, FTS_SKIP);
+    } else if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR ||
+               (is_top && entry->fts_info == FTS_NS)) {
+        r = problem_set(&problem, -entry->fts_errno, "%s", strerror(entry->fts_errno));
+        /* perfd keeps its own things, such as indexes, in directories that only it may enter. */
+        if (r == -EACCES && !is_top && text_after(entry->fts_name, "index"))
+            r = 0;
+    } else if (entry->fts_info != FTS_DP && text_ends_with(entry->fts_name, SNAPSHOT_SUFFIX)) {
+        r = add_path(h, entry->fts_path, &problem);
+    }
+    if (r == -ENOMEM || (r < 0 && is_top))
+        return log_error(r, "Cannot read %s: %s", entry->fts_path, problem.text);
+    if (r < 0 && r != -ENOENT) {
+        log_warning("Leaving out %s: %s", entry->fts_path, problem.text);
+        h->fault_count++;
+    }
+    return 0;
+}
+
+int history_add_directory(History *h, const char *path) {
+    FTS *walk = fts_open((char *[]){(char *)path, NULL}, FTS_LOGICAL | FTS_NOCHDIR | FTS_NOSTAT,
+                         compare_entries);
+    if (!walk)
+        return log_errno(-errno, "Cannot read %s", path);
+    int r = 0;
+    for (FTSENT *entry; r >= 0 && (entry = fts_read(walk));)
+        r = add_entry(h, walk, entry);
+    fts_close(walk);
+    return r;
+}
+
+static int compare_files(const void *left, const void *right) {
+    const HistoryFile *a = left, *b = right;
+    if (a->order_ns != b->order_ns)
+        return a->order_ns < b->order_ns ? -1 : 1;
+    int by_id = strcmp(a->id, b->id);
+    if (by_id != 0)
+        return by_id;
+    return a->size != b->size ? (a->size > b->size ? -1 : 1) : strcmp(a->path, b->path);
+}
+
+void history_sort(History *h) {
+    if (!h->file_count)
+        return;
+    for (size_t i = 0; i < h->file_count; i++)
+        h->files[i].order_ns = 0;
+    qsort(h->files, h->file_count, sizeof *h->files, compare_files);
+    for (HistoryFile *f = h->files; f < h->files + h->file_count; f++)
+        f->order_ns = f > h->files && text_equal(f[-1].id, f->id) ? f[-1].order_ns : f->span.since;
+    qsort(h->files, h->file_count, sizeof *h->files, compare_files);
+}
+
+Window history_span(const History *h) {
+    Window span = WINDOW_NONE;
+    for (const HistoryFile *f = h->files; f < h->files + h->file_count; f++)
+        if (window_meets(f->span, f->clip))
+            span = window_hull(span, window_overlap(f->span, f->clip));
+    return span;
+}
+
+typedef struct Reading {
+    Window window;
+    const Selector *hosts;
+    ChunkVisitor *visit;
+    void *userdata;
+    uint64_t bytes_done, bytes_wanted;
+    const char *id;      /* of the file that was read last */
+    uint64_t next_chunk; /* the first that no copy of it has given */
+    bool is_whole;       /* a copy was read to its end */
+} Reading;
+
+static bool is_wanted(const Reading *reading, const HistoryFile *f) {
+    if (reading->hosts && *f->host && !selector_matches_host(reading->hosts, f->host, f->labels))
+        return false;
+    /* What a faulty file has lost lies after its last good chunk, and deserves the warning. */
+    Window span = f->span;
+    if (f->is_faulty)
+        span = window_length_ns(span) ? (Window){span.since, span.until + NS_PER_HOUR} : WINDOW_ALL;
+    return window_meets(window_overlap(span, f->clip), reading->window);
+}
+
+/* Returns 1 where the fault is the file's, and sets the problem. */
+static int read_file(Reading *reading, const HistoryFile *f, Problem *problem) {
+    AUTO_CLOSE int opened = f->fd < 0 ? open_snapshot(f->path, problem) : -1;
+    int fd = MAX(opened, f->fd);
+    AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
+    if (fd < 0 || snapshot_reader_new(fd, &reader, problem) < 0)
+        return 1;
+
+    Chunk chunk = {.origin = snapshot_reader_origin(reader),
+                   .window = window_overlap(reading->window, f->clip)};
+    ChunkInfo info;
+    int r;
+    while ((r = snapshot_reader_next(reader, &info, problem)) > 0) {
+        if (info.number < reading->next_chunk || !window_meets(chunk_span(&info), chunk.window))
+            continue;
+        r = snapshot_reader_load(reader, &chunk.profile, &chunk.batch, problem);
+        if (r < 0)
+            break;
+        reading->next_chunk = info.number + 1;
+        chunk.progress = (double)(reading->bytes_done + MIN(info.offset, f->size)) /
+                         (double)(reading->bytes_wanted + 1);
+        r = reading->visit(reading->userdata, &chunk);
+        if (r < 0)
+            return r;
+    }
+    return r < 0;
+}
+
+int history_read(History *h, Window window, const Selector *hosts, ChunkVisitor *visit,
+                 void *userdata) {
+    Reading reading = {window, hosts, visit, userdata, .id = ""};
+    history_sort(h);
+    for (size_t i = 0; i < h->file_count; i++)
+        reading.bytes_wanted += is_wanted(&reading, &h->files[i]) ? h->files[i].size : 0;
+
+    for (HistoryFile *f = h->files; f < h->files + h->file_count; f++) {
+        if (!text_equal(f->id, reading.id)) {
+            reading.id = f->id;
+            reading.next_chunk = 0;
+            reading.is_whole = false;
+        }
+        if (reading.is_whole || !is_wanted(&reading, f)) {
+            reading.is_whole |= !f->is_faulty;
+            continue;
+        }
+        Problem problem;
+        int r = read_file(&reading, f, &problem);
+        if (r < 0)
+            return r;
+        reading.bytes_done += f->size;
+        reading.is_whole = r == 0;
+        if (r > 0 && !f->warned) {
+            log_warning("%s: %s", f->path, problem.text);
+            f->warned = true;
+            h->fault_count++;
+        }
+    }
+    return 0;
+}

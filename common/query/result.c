@@ -1,0 +1,184 @@
+#include "common/query/result.h"
+
+#include "common/base/text.h"
+
+int result_init(Result *r) {
+    *r = (Result){
+        .sums = TABLE_KEYED(Sum, count),
+        .tasks = TABLE_KEYED(Sum, count),
+        .totals = TABLE_OF(EventTotal),
+        .lanes = TABLE_KEYED(Lane, weights),
+        .counters = TABLE_KEYED(TimedCounter, value),
+        .coverage = TABLE_OF(Window),
+    };
+    return profile_new(&r->profile);
+}
+
+void result_done(Result *r) {
+    for (uint32_t i = 0; i < r->lanes.count; i++)
+        free(((Lane *)table_row(&r->lanes, i))->weights);
+    Table *tables[] = {&r->sums, &r->tasks, &r->totals, &r->lanes, &r->counters, &r->coverage};
+    for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
+        table_done(tables[i]);
+    string_pool_done(&r->hosts);
+    profile_free(r->profile);
+    *r = (Result){0};
+}
+
+int sums_add(Table *sums, const Sum *sum) {
+    uint32_t id;
+    int r = table_intern(sums, sum, &id);
+    if (r != 0)
+        return MIN(r, 0);
+    Sum *row = table_row(sums, id);
+    row->count += sum->count;
+    for (size_t i = 0; i < PROFILE_VALUES_MAX; i++)
+        row->values[i] += sum->values[i];
+    return 0;
+}
+
+uint64_t result_covered_ns(const Result *r, Window window) {
+    uint64_t ns = 0;
+    for (uint32_t i = 0; i < r->coverage.count; i++)
+        ns += window_length_ns(window_overlap(*(Window *)table_row(&r->coverage, i), window));
+    return ns;
+}
+
+uint64_t result_slice_weight(const Result *r, EventId event, size_t index) {
+    uint64_t weight = 0;
+    for (uint32_t i = 0; i < r->lanes.count; i++) {
+        const Lane *lane = table_row(&r->lanes, i);
+        weight += lane->event == event ? lane->weights[index] : 0;
+    }
+    return weight;
+}
+
+uint64_t result_counter(const Result *r, CounterKind kind) {
+    uint64_t value = 0;
+    for (uint32_t i = 0; i < r->counters.count; i++) {
+        const TimedCounter *counter = table_row(&r->counters, i);
+        value += counter->kind == kind ? counter->value : 0;
+    }
+    return value;
+}
+
+uint64_t result_lost_samples(const Result *r) {
+    uint64_t lost = 0;
+    for (CounterKind kind = 0; kind < COUNTER_KIND_COUNT; kind++)
+        lost += counter_is_lost_samples(kind) ? result_counter(r, kind) : 0;
+    return lost;
+}
+
+uint64_t result_sample_count(const Result *r) {
+    uint64_t count = 0;
+    for (EventId event = 0; event < r->totals.count; event++)
+        count += result_total(r, event)->count;
+    return count;
+}
+
+bool event_is_cpu_time(const Profile *p, EventId event) {
+    const ValueColumn *weight = &profile_event(p, event)->columns[0];
+    return weight->unit == UNIT_NANOSECONDS && text_equal(profile_string(p, weight->name), "cpu");
+}
+
+typedef struct Rewriting {
+    const Rewriter *rewriter;
+    Copier copier;
+    uint32_t *stacks, *tasks; /* the new ID + 1, or 0 */
+} Rewriting;
+
+static void rewriting_done(Rewriting *w) {
+    copier_done(&w->copier);
+    free(w->stacks);
+    free(w->tasks);
+}
+
+static int rewrite_stack(Rewriting *w, StackId *id) {
+    if (!w->rewriter->node)
+        return copier_stack(&w->copier, *id, id);
+    const Profile *from = w->copier.from;
+    StackId missing[PROFILE_DEPTH_MAX], old = *id;
+    size_t count = 0;
+    for (; old >= STACK_ROOTS && !w->stacks[old]; old = profile_node(from, old)->parent) {
+        if (count == PROFILE_DEPTH_MAX)
+            return -E2BIG;
+        missing[count++] = old;
+    }
+    *id = old < STACK_ROOTS ? old : w->stacks[old] - 1;
+    while (count > 0) {
+        old = missing[--count];
+        int r = w->rewriter->node(w->rewriter->userdata, &w->copier, *id,
+                                  profile_node(from, old)->frame, id);
+        if (r < 0)
+            return r;
+        w->stacks[old] = *id + 1;
+    }
+    return 0;
+}
+
+static int rewrite_task(Rewriting *w, TaskId *id) {
+    if (!w->rewriter->task)
+        return copier_task(&w->copier, *id, id);
+    if (!w->tasks[*id]) {
+        TaskId task;
+        int r = w->rewriter->task(w->rewriter->userdata, &w->copier, *id, &task);
+        if (r < 0)
+            return r;
+        w->tasks[*id] = task + 1;
+    }
+    *id = w->tasks[*id] - 1;
+    return 0;
+}
+
+static int rewrite_text(Rewriting *w, StringId *id) {
+    if (!w->rewriter->text || !*id)
+        return copier_string(&w->copier, *id, id);
+    return w->rewriter->text(w->rewriter->userdata, &w->copier, *id, id);
+}
+
+static int rewrite_sums(Rewriting *w, Table *sums, bool are_samples) {
+    Table rewritten = TABLE_KEYED(Sum, count);
+    int r = 0;
+    for (uint32_t i = 0; r >= 0 && i < sums->count; i++) {
+        Sum *sum = table_row(sums, i);
+        r = rewrite_task(w, &sum->task);
+        if (r >= 0)
+            r = rewrite_stack(w, &sum->stack);
+        if (r >= 0 && !are_samples)
+            r = sums_add(&rewritten, sum);
+    }
+    if (!are_samples) {
+        table_done(sums);
+        *sums = rewritten;
+    }
+    return r;
+}
+
+int result_rewrite(Result *r, const Rewriter *rewriter) {
+    AUTO(profile_free_at) Profile *profile = NULL;
+    AUTO(rewriting_done) Rewriting w = {
+        .rewriter = rewriter,
+        .stacks = calloc(r->profile->nodes.count, sizeof *w.stacks),
+        .tasks = calloc(r->profile->tasks.count + 1, sizeof *w.tasks),
+    };
+    if (!w.stacks || !w.tasks || profile_new(&profile) < 0)
+        return -ENOMEM;
+    copier_bind(&w.copier, r->profile, profile);
+
+    int status = 0;
+    for (EventId event = 0, same; status >= 0 && event < r->profile->events.count; event++)
+        status = copier_event(&w.copier, event, &same);
+    if (status >= 0)
+        status = rewrite_sums(&w, &r->sums, r->detail & DETAIL_SAMPLES);
+    if (status >= 0)
+        status = rewrite_sums(&w, &r->tasks, false);
+    for (uint32_t i = 0; status >= 0 && i < r->lanes.count; i++)
+        status = rewrite_text(&w, &((Lane *)table_row(&r->lanes, i))->unit);
+    for (uint32_t i = 0; status >= 0 && i < r->counters.count; i++)
+        status = rewrite_text(&w, &((TimedCounter *)table_row(&r->counters, i))->subject);
+    if (status < 0)
+        return status;
+    profile_free(r->profile);
+    r->profile = TAKE(profile);
+    return 0;
+}
