@@ -4,7 +4,7 @@
 
 #include <linux/perf_event.h>
 
-#include "common/base/memory.h"
+#include "common/base/buffer.h"
 
 #define PERF_BUILD_ID_MAX 20
 
@@ -80,3 +80,8 @@ typedef struct PerfRecord {
  * nothing. */
 int perf_record_decode(const struct perf_event_attr *attr, const void *data, size_t size,
                        PerfRecord *ret);
+
+/* Appends the record as an event with this attribute would give it. Fields that PerfRecord lacks
+ * are zero or empty. `stack` must have `stack_capacity` bytes, a multiple of 8. -E2BIG past the
+ * 65535 bytes that a record can have. */
+int perf_record_encode(const struct perf_event_attr *attr, const PerfRecord *record, Buffer *out);

@@ -89,8 +89,8 @@ static void decode_user_state(const struct perf_event_attr *attr, Cursor *c, Per
 static void decode_tail(const struct perf_event_attr *attr, Cursor *c, PerfSample *s) {
     uint64_t type = attr->sample_type;
 
-    skip_words(c, !!(type & PERF_SAMPLE_WEIGHT_TYPE) +
-                      count_bits(type & (PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_TRANSACTION)));
+    skip_words(c, count_bits(type & (PERF_SAMPLE_WEIGHT_TYPE | PERF_SAMPLE_DATA_SRC |
+                                     PERF_SAMPLE_TRANSACTION)));
     if ((type & PERF_SAMPLE_REGS_INTR) && cursor_u64(c) != PERF_SAMPLE_REGS_ABI_NONE)
         skip_words(c, count_bits(attr->sample_regs_intr));
     if (type & PERF_SAMPLE_PHYS_ADDR)
