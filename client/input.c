@@ -34,8 +34,10 @@ static bool is_perf_data(int fd) {
 }
 
 static int add_perf_data(Input *in, const char *name, const char *path) {
-    return input_add_program(
-        in, name, (const char *[]){"perfd", "--replay", path, "-o", "/dev/stdout", NULL});
+    const char *symfs = in->options->symfs;
+    return input_add_program(in, name,
+                             (const char *[]){"perfd", "--replay", path, "-o", "-",
+                                              symfs ? "--symfs" : NULL, symfs, NULL});
 }
 
 int input_add_spool(Input *in, const char *name, FILE *spool) {

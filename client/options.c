@@ -165,14 +165,19 @@ static const Option option_table[] = {
     {"shares", NULL, " diff ", "Compare shares of each side, not cores", INTO(set_flag, shares)},
 
     {HEADING("Output")},
-    {"output", "FILE", REPORTS, "Write here, in the format of the extension", INTO(set_text, output), 'o'},
+    {"output", "FILE", REPORTS "dump ", "Write here, in the format of the extension", INTO(set_text, output), 'o'},
+    {"output", "FILE", " import pack ", "Write here", INTO(set_text, output), 'o'},
     {"format", "FORMAT", REPORTS, "text, folded, json, pprof, html, svg, speedscope,\nfirefox, snapshot or perf", INTO(set_text, format), 'f'},
-    {"format", "FORMAT", " status list verify ", "text or json", INTO(set_text, format), 'f'},
-    {"json", NULL, REPORTS "status list verify ", "The same as --format json", INTO(set_flag, json)},
+    {"format", "FORMAT", " status list verify dump ", "text or json", INTO(set_text, format), 'f'},
+    {"json", NULL, REPORTS "status list verify dump ", "The same as --format json", INTO(set_flag, json)},
     {"samples", NULL, " capture report ", "Every sample, as perf script's text or JSON lines", INTO(set_flag, samples)},
     {"weight", NULL, REPORTS, "In folded, nanoseconds or bytes and not samples", INTO(set_flag, weight)},
     {"column", "NAME", REPORTS, "Which of an event's values is its weight", INTO(set_text, column)},
+    {"anonymize", "[=HOW]", REPORTS "dump import push ", "Hash names and paths: with a random key, with\n=key:FILE, or with =md5 as quipper does", INTO(set_text, anonymize)},
     {"interval", "DURATION", " top ", "Between updates (default: 2)", INTO(set_duration, interval_ns), 'd'},
+
+    {HEADING("perf.data")},
+    {"symfs", "DIR", " report diff import ", "The recorded machine's root, for its binaries", INTO(set_text, symfs)},
 
     {HEADING("General")},
     {"socket", "PATH", NULL, "perfd's socket (default: $PERFD_SOCKET, or\n" PERFD_DEFAULT_SOCKET ")", INTO(set_text, socket)},

@@ -48,6 +48,8 @@ typedef struct Options {
     uint32_t rows, depth; /* 0 if not given; UINT32_MAX for all */
     double min_percent;   /* negative if not given */
     bool shares;
+    const char *anonymize; /* its mode, which may be "" */
+    const char *symfs;
     uint64_t interval_ns;
 } Options;
 

@@ -10,6 +10,7 @@ static const Format formats[] = {
     {"folded", format_folded, {".folded", ".collapsed"}, DETAIL_STACKS | DETAIL_PROCESS, FORMAT_DIFFS | FORMAT_ONE_EVENT | FORMAT_BY_NAME, 1},
     {"json", format_json, {".json", ".jsonl"}, DETAIL_ALL_STACKS, FORMAT_DIFFS, 121},
     {"snapshot", format_snapshot, {SNAPSHOT_SUFFIX, ".zst"}, DETAIL_EVERYTHING, FORMAT_BINARY | FORMAT_IN_PIECES, 1},
+    {"perf", format_perf, {".data", ".perf"}, DETAIL_EVERYTHING, FORMAT_BINARY, 1},
 };
 
 /* What --samples makes of two of them. */

@@ -30,5 +30,6 @@ int format_text(FILE *out, Report *report);
 int format_folded(FILE *out, Report *report);
 int format_json(FILE *out, Report *report);
 int format_snapshot(FILE *out, Report *report);
+int format_perf(FILE *out, Report *report);
 int format_text_samples(FILE *out, Report *report);
 int format_json_samples(FILE *out, Report *report);

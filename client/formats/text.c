@@ -42,6 +42,8 @@ void text_scope(const Look *look, const Report *report, const View *v, const cha
         buffer_printf(&line, "%sonly the cgroup %s", line.size ? ", " : "", result->origin.scope);
     print_field(look, report->is_diff ? "" : "Host", &line);
 
+    if (report->options->anonymize)
+        return;
     describe_selection(report->options, v->selector, &line);
     for (char **word = report->options->command; word && *word; word++)
         buffer_printf(&line, "%s%s%s", line.size ? " " : "",

@@ -1,7 +1,10 @@
 #include "client/report/transforms.h"
 
+#include "client/report/anonymizer.h"
+
 /* In the order in which they are applied. */
 static const Transform transforms[] = {
+    {anonymize_is_wanted, anonymize_apply, 0}, /* last, so that it sees all that others add */
     {0},
 };
 

@@ -24,5 +24,17 @@ const Verb verbs[] = {
     {"rotate", verb_rotate, "", "Close the open snapshot, and print its path", .examples = NULL},
     {"verify", verb_verify, "[FILE|DIR]...", "Check that snapshots are whole",
      .most_arguments = ARGUMENTS_ANY},
+    {"import", verb_import, "perf.data -o OUT.perfd.zst", "Turn a perf.data file into a snapshot",
+     .least_arguments = 1, .most_arguments = 1,
+     .examples = "perfctl import perf.data -o run.perfd.zst\n"
+                 "perf record -g -o - -- make | perfctl import - -o make.perfd.zst"},
+    {"dump", verb_dump, "perf.data", "Print every record and field of a perf.data file",
+     .least_arguments = 1, .most_arguments = 1,
+     .examples = "perfctl dump perf.data | less\n"
+                 "perfctl dump perf.data --format json --anonymize | perfctl pack - -o clean.data"},
+    {"pack", verb_pack, "FILE.json -o OUT", "Turn the JSON from dump back into perf.data",
+     .least_arguments = 1, .most_arguments = 1,
+     .examples = "perfctl dump perf.data --format json | jq -c 'select(.pid != 1)' |\n"
+                 "    perfctl pack - -o edited.data"},
     {0},
 };

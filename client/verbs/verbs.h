@@ -25,3 +25,6 @@ int verb_status(Options *o);
 int verb_list(Options *o);
 int verb_rotate(Options *o);
 int verb_verify(Options *o);
+int verb_import(Options *o);
+int verb_dump(Options *o);
+int verb_pack(Options *o);

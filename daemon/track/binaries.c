@@ -109,6 +109,9 @@ int binaries_describe(Binaries *b, const PerfMmap *mmap, uint64_t time_ns, Mappi
     };
     if (!path_is_anonymous_memory(mmap->path)) {
         uint64_t key = identity_key(mmap);
+        /* Tools that write or edit recordings make inode numbers up. */
+        if (!b->lookups->host->is_live)
+            key += hash_bytes(mmap->path, strlen(mmap->path));
         m.binary = map_get(&b->by_identity, key);
         if (!m.binary && !(m.binary = binary_new(b, mmap, key)))
             return -ENOMEM;

@@ -7,6 +7,7 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "daemon/track/host_recording.h"
+#include "daemon/track/kallsyms.h"
 
 #define KALLSYMS_BYTES_MAX (256 * MIB)
 #define NOTES_BYTES_MAX (64 * KIB)
@@ -166,7 +167,7 @@ static void print_own_symbols(const PerfFile *file, Buffer *out) {
         buffer_printf(out, "%016" PRIx64 " t %.*s%s\n", address, (int)strcspn(s->name, "\t\n"),
                       s->name, owner);
         if (!perf_file_find_symbol((PerfFile *)file, s->address + s->size))
-            buffer_printf(out, "%016" PRIx64 " a end%s\n", address + s->size, owner);
+            buffer_printf(out, "%016" PRIx64 " " KALLSYMS_END " end%s\n", address + s->size, owner);
     }
 }
 

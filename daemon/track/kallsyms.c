@@ -33,7 +33,7 @@ static int add_line(Kallsyms *k, char *line) {
         k->text_start = symbol.address;
     if (!module && text_equal(name, "_etext"))
         k->text_end = symbol.address;
-    if (!symbol.address || !strchr("tTwW", type[0]) || is_marker(name))
+    if (!symbol.address || !strchr("tTwW" KALLSYMS_END, type[0]) || is_marker(name))
         return 0;
 
     const Kallsym *last = k->count ? &k->symbols[k->count - 1] : NULL;
@@ -41,7 +41,7 @@ static int add_line(Kallsyms *k, char *line) {
         symbol.module = last && text_equal(kallsyms_text(k, last->module), module)
                             ? last->module
                             : add_name(k, module);
-    symbol.name = add_name(k, name);
+    symbol.name = type[0] == KALLSYMS_END[0] ? 0 : add_name(k, name);
     if (k->names.failed || ARRAY_RESERVE(k->symbols, k->capacity, k->count + 1) < 0)
         return -ENOMEM;
     k->symbols[k->count++] = symbol;

@@ -3,6 +3,10 @@
 
 #include "common/base/buffer.h"
 
+/* The type of a line that only ends the function before it, in a list that lacks functions. Its
+ * symbol has no name. */
+#define KALLSYMS_END "e"
+
 typedef struct Kallsym {
     uint64_t address;
     uint32_t name, module; /* offsets in `names`; module 0 is the kernel itself */

@@ -212,6 +212,8 @@ static bool holds(const KernelSymbols *k, const Kallsym *symbol, uint64_t addres
 void kernel_symbols_find(const KernelSymbols *k, uint64_t address, KernelSymbol *ret) {
     *ret = (KernelSymbol){.name = ""};
     const Kallsym *symbol = kallsyms_find(&k->table, address);
+    if (symbol && !symbol->name)
+        symbol = NULL;
     const KernelExtent *extent = find_extent(k, address);
     if (extent && !extent->is_module) {
         place(ret, text_after(extent->name, "bpf_") ? "bpf" : "kernel", extent->start, address);
