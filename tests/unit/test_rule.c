@@ -1,0 +1,246 @@
+/* Steps on this program's own stack, by rules and through the worker's libunwind. */
+#include <link.h>
+#include <signal.h>
+#include <ucontext.h>
+
+#include "daemon/unwind/hard.h"
+#include "tests/unit/indexes.h"
+#include "tests/unit/unit.h"
+
+/* Each calls its argument from a frame that compact rules cannot get out of. */
+void call_with_odd_base(void (*function)(void));
+void call_with_expression(void (*function)(void));
+extern const char after_odd_base[];
+
+#ifdef __x86_64__
+__asm__(".pushsection .text\n"
+        "call_with_odd_base: .cfi_startproc\n"
+        "push %r12; .cfi_def_cfa_offset 16; .cfi_offset r12, -16\n"
+        "mov %rsp, %r12; .cfi_def_cfa_register r12\n"
+        "sub $64, %rsp; call call_with_expression\n"
+        "after_odd_base: mov %r12, %rsp; pop %r12; ret; .cfi_endproc\n"
+        "call_with_expression: .cfi_startproc\n"
+        "push %r12; .cfi_offset r12, -16\n"
+        ".cfi_escape 0x0f, 4, 0x77, 8, 0x38, 0x22\n" /* CFA = (rsp + 8) + 8 */
+        "xor %r12, %r12; call *%rdi; pop %r12; ret; .cfi_endproc\n"
+        ".popsection");
+#else
+__asm__(
+    ".pushsection .text\n"
+    "call_with_odd_base: .cfi_startproc\n"
+    "stp x20, x30, [sp, -16]!; .cfi_def_cfa_offset 16; .cfi_offset 20, -16; .cfi_offset 30, -8\n"
+    "mov x20, sp; .cfi_def_cfa_register 20\n"
+    "sub sp, sp, 64; bl call_with_expression\n"
+    "after_odd_base: mov sp, x20; ldp x20, x30, [sp], 16; ret; .cfi_endproc\n"
+    "call_with_expression: .cfi_startproc\n"
+    "stp x20, x30, [sp, -16]!; .cfi_offset 20, -16; .cfi_offset 30, -8\n"
+    ".cfi_escape 0x0f, 4, 0x8f, 8, 0x38, 0x22\n" /* CFA = (sp + 8) + 8 */
+    "mov x20, 0; blr x0; ldp x20, x30, [sp], 16; ret; .cfi_endproc\n"
+    ".popsection");
+#endif
+
+extern void *__libc_stack_end;
+
+static uint64_t words[16 * KIB];
+static StackCopy stack;
+static Registers registers;
+static HardMapping mappings[HARD_MAPPINGS_MAX];
+static size_t mapping_count;
+
+__attribute__((noinline, no_sanitize_address)) static void take_sample(void) {
+    static ucontext_t context;
+    getcontext(&context);
+    registers = (Registers){.arch = ARCH_NATIVE};
+#ifdef __x86_64__
+    static const int order[] = {REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI,
+                                REG_RBP, REG_RSP, REG_R8,  REG_R9,  REG_R10, REG_R11,
+                                REG_R12, REG_R13, REG_R14, REG_R15};
+    for (unsigned i = 0; i < ARRAY_SIZE(order); i++)
+        registers_set(&registers, i, context.uc_mcontext.gregs[order[i]]);
+    registers.pc = context.uc_mcontext.gregs[REG_RIP];
+#else
+    for (unsigned i = 0; i < 31; i++)
+        registers_set(&registers, i, context.uc_mcontext.regs[i]);
+    registers_set(&registers, 31, context.uc_mcontext.sp);
+    registers.pc = context.uc_mcontext.pc;
+#endif
+    uint64_t sp = registers.value[arch_info(ARCH_NATIVE)->sp];
+    stack = (StackCopy){sp, (uint8_t *)words, MIN(sizeof words, (uintptr_t)__libc_stack_end - sp)};
+    for (size_t i = 0; i < stack.size / sizeof *words; i++)
+        words[i] = ((volatile uint64_t *)sp)[i]; /* NOLINT */
+}
+
+static int add_mappings(struct dl_phdr_info *object, size_t size, void *userdata) {
+    (void)size, (void)userdata;
+    const char *path = *object->dlpi_name ? object->dlpi_name : "/proc/self/exe";
+    if (*object->dlpi_name && !strstr(path, "/libc") && !strstr(path, "/libasan"))
+        return 0;
+    for (const Elf64_Phdr *p = object->dlpi_phdr; p < object->dlpi_phdr + object->dlpi_phnum; p++) {
+        uint64_t start = object->dlpi_addr + p->p_vaddr;
+        if (p->p_type == PT_LOAD && (p->p_flags & PF_X))
+            mappings[mapping_count++] =
+                (HardMapping){start, start + p->p_filesz, p->p_offset, index_of_path(path)};
+    }
+    return 0;
+}
+
+static StepResult step(Registers *r) {
+    uint64_t pc = r->pc - r->pc_is_return;
+    for (const HardMapping *m = mappings; m < mappings + mapping_count; m++) {
+        if (pc >= m->start && pc < m->end) {
+            UnwindRule rule = index_find_rule(m->index, pc - m->start + m->offset);
+            return rule_step(&rule, &stack, r);
+        }
+    }
+    return STEP_NO_RULE;
+}
+
+static StepResult walk(Registers r) {
+    StepResult result;
+    while ((result = step(&r)) == STEP_OK)
+        continue;
+    return result;
+}
+
+typedef struct Answer {
+    bool has_come;
+    StepResult result;
+    Registers registers;
+} Answer;
+
+static void on_answer(void *userdata, StepResult result, const Registers *r) {
+    *(Answer *)userdata = (Answer){true, result, *r};
+}
+
+static HardRequest request_for(unsigned steps) {
+    return (HardRequest){0, registers, stack, steps, mappings, mapping_count};
+}
+
+static Answer ask_libunwind(unsigned steps) {
+    AUTO(sd_event_unrefp) sd_event *loop = NULL;
+    HardUnwinder *h = NULL;
+    HardRequest request = request_for(steps);
+    Answer answer = {0};
+    assert_ok(sd_event_new(&loop));
+    assert_ok(hard_unwinder_new(loop, &h));
+    assert_ok(hard_unwinder_submit(h, &request, on_answer, &answer));
+    while (!answer.has_come)
+        assert_ok(sd_event_run(loop, UINT64_MAX));
+    hard_unwinder_free(h);
+    return answer;
+}
+
+static void rules_and_libunwind_agree_up_to_the_start(void **state) {
+    (void)state;
+    take_sample();
+    Registers r = registers;
+    unsigned steps = 0;
+    while (step(&r) == STEP_OK)
+        steps++;
+    assert_true(steps >= 4);
+    assert_int_equal(step(&r), STEP_OUTERMOST);
+    assert_int_equal(ask_libunwind(steps).registers.pc, r.pc);
+    assert_int_equal(ask_libunwind(steps + 1).result, STEP_OUTERMOST);
+    stack.size /= 2;
+    assert_int_equal(walk(registers), STEP_COPY_ENDED);
+}
+
+static void libunwind_gets_past_hard_frames(void **state) {
+    (void)state;
+    call_with_odd_base(take_sample);
+    assert_int_equal(walk(registers), STEP_HARD);
+    Answer answer = ask_libunwind(2);
+    assert_int_equal(answer.result, STEP_OK);
+    assert_int_equal(answer.registers.pc, (uintptr_t)after_odd_base);
+    assert_int_equal(walk(answer.registers), STEP_OUTERMOST);
+    assert_int_equal(walk(ask_libunwind(3).registers), STEP_OUTERMOST);
+
+    stack.size = answer.registers.value[arch_info(ARCH_NATIVE)->sp] - stack.address;
+    assert_int_equal(ask_libunwind(3).result, STEP_COPY_ENDED);
+    registers.pc = 1;
+    assert_int_equal(ask_libunwind(1).result, STEP_HARD);
+}
+
+static void requests_are_capped_and_each_is_answered(void **state) {
+    (void)state;
+    static Answer answers[4096];
+    AUTO(sd_event_unrefp) sd_event *loop = NULL;
+    HardUnwinder *h = NULL;
+    take_sample();
+    HardRequest request = request_for(1);
+    assert_ok(sd_event_new(&loop));
+    assert_ok(hard_unwinder_new(loop, &h));
+    size_t count = 0;
+    while (count < ARRAY_SIZE(answers) &&
+           hard_unwinder_submit(h, &request, on_answer, &answers[count]) >= 0)
+        count++;
+    assert_in_range(count, 10, ARRAY_SIZE(answers) - 1);
+    while (!answers[5].has_come)
+        assert_ok(sd_event_run(loop, UINT64_MAX));
+    hard_unwinder_free(h);
+    for (size_t i = 0; i < count; i++)
+        assert_int_equal(answers[i].result, i <= 5 ? STEP_OK : STEP_HARD);
+}
+
+#ifdef __x86_64__
+static void on_signal(int number) {
+    (void)number;
+    take_sample();
+}
+
+static void a_signal_frame_leads_to_the_interrupted_code(void **state) {
+    (void)state;
+    signal(SIGUSR1, on_signal);
+    raise(SIGUSR1);
+    assert_int_equal(walk(registers), STEP_OUTERMOST);
+}
+#endif
+
+static void a_signed_return_address_is_stripped(void **state) {
+    (void)state;
+    const uint64_t record[] = {0x7000, 0x002dffffb7e01234};
+    UnwindRule rule = {.kind = RULE_PLAIN,
+                       .cfa_register = 31,
+                       .cfa_offset = 16,
+                       .return_how = SAVED_AT_CFA,
+                       .return_offset = -8};
+    Registers r = {.arch = ARCH_ARM64};
+    registers_set(&r, 31, 0x6000);
+    assert_int_equal(rule_step(&rule, &(StackCopy){0x6000, (const uint8_t *)record, 16}, &r),
+                     STEP_OK);
+    assert_int_equal(r.pc, 0xffffb7e01234);
+}
+
+static void a_clones_child_has_no_caller(void **state) {
+    (void)state;
+    const uint64_t back = 0x401000;
+    const StackCopy copy = {0x6000, (const uint8_t *)&back, sizeof back};
+    UnwindRule rule = {.kind = RULE_PLAIN,
+                       .flags = RULE_CLONING,
+                       .cfa_register = 7,
+                       .cfa_offset = 8,
+                       .return_how = SAVED_AT_CFA,
+                       .return_offset = -8};
+    Registers r = {.arch = ARCH_X86_64};
+    registers_set(&r, 7, 0x6000);
+    registers_set(&r, 0, 0);
+    assert_int_equal(rule_step(&rule, &copy, &r), STEP_OUTERMOST);
+    registers_set(&r, 0, 1234);
+    assert_int_equal(rule_step(&rule, &copy, &r), STEP_OK);
+    assert_int_equal(r.pc, back);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rules_and_libunwind_agree_up_to_the_start),
+        cmocka_unit_test(libunwind_gets_past_hard_frames),
+        cmocka_unit_test(requests_are_capped_and_each_is_answered),
+#ifdef __x86_64__
+        cmocka_unit_test(a_signal_frame_leads_to_the_interrupted_code),
+#endif
+        cmocka_unit_test(a_signed_return_address_is_stripped),
+        cmocka_unit_test(a_clones_child_has_no_caller),
+    };
+    dl_iterate_phdr(add_mappings, NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
