@@ -155,6 +155,8 @@ static const Option option_table[] = {
     {"ignore", "REGEX", SELECTORS, "No stacks with a function that matches", INTO(add_word, ignore)},
     {"user", NULL, SELECTORS, "Only the user side of each stack", INTO(set_flag, user)},
     {"kernel", NULL, SELECTORS, "Only the kernel side of each stack", INTO(set_flag, kernel)},
+    {"lines", NULL, " capture report diff ", "Add source lines and inlined calls, from debug\nfiles or $DEBUGINFOD_URLS", INTO(set_flag, lines)},
+    {"debug-dir", "DIR", " capture report diff ", "With --lines: search it like /usr/lib/debug", INTO(add_word, debug_directories)},
 
     {HEADING("Text")},
     {"sort", "KEY,...", REPORTS, "One table, by: process, comm, thread, unit, cgroup,\ncontainer, pod, namespace, host, label:KEY, cpu,\nobject, function, line", INTO(add_word, sort), 's'},

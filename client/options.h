@@ -40,6 +40,8 @@ typedef struct Options {
     uint64_t peak_ns;
     Words focus, ignore;
     bool user, kernel;
+    bool lines;
+    Words debug_directories;
     bool weight;
     const char *column;
     bool samples;

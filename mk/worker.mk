@@ -1,6 +1,7 @@
-# perfd-worker's own needs.
+# What perfd-worker and `perfctl report --lines` need.
 
 WORKER_LIBS += -lZydis
+FLEET_LIBS += -ldebuginfod
 
 # A program finds the worker beside itself.
 $(BUILD)/unit/perfd-worker: $(BUILD)/perfd-worker

@@ -1,9 +1,11 @@
 #include "client/report/transforms.h"
 
 #include "client/report/anonymizer.h"
+#include "client/report/lines.h"
 
 /* In the order in which they are applied. */
 static const Transform transforms[] = {
+    {lines_are_wanted, lines_apply, DETAIL_STACKS | DETAIL_ADDRESSES},
     {anonymize_is_wanted, anonymize_apply, 0}, /* last, so that it sees all that others add */
     {0},
 };
