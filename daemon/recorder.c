@@ -117,6 +117,7 @@ static int on_tick(sd_event_source *source, uint64_t usec, void *userdata) {
     uint64_t now_ns = clock_now_ns();
     govern(r, now_ns);
     live_update_cpus(m->live, &m->excluded_cpus);
+    live_update_cgroup(m->live);
     if (now_ns - r->trimmed_ns >= TRIM_EVERY_NS) {
         r->trimmed_ns = now_ns;
         unwinder_trim(m->unwinder);

@@ -1,12 +1,15 @@
 #include "daemon/settings.h"
 
 #include <grp.h>
+#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <systemd/sd-id128.h>
 
 #include "common/base/cgroup.h"
 #include "common/base/clock.h"
 #include "common/base/cpus.h"
+
+#define HOST_PID_NAMESPACE_INODE 0xeffffffc /* the kernel's PROC_PID_INIT_INO */
 
 static int read_scope(const char *directory, Origin *origin, Problem *problem) {
     AUTO(buffer_done) Buffer path = {0};
@@ -25,6 +28,16 @@ static int read_scope(const char *directory, Origin *origin, Problem *problem) {
                        buffer_string(&path));
 }
 
+/* The kernel would report every process outside the namespace as PID 0. */
+static int check_machine_is_visible(Problem *problem) {
+    struct stat st;
+    if (stat("/proc/self/ns/pid", &st) < 0 || st.st_ino == HOST_PID_NAMESPACE_INODE)
+        return 0;
+    return problem_set(problem, -ENOTSUP,
+                       "Cannot sample the whole machine from inside a PID namespace. Give the "
+                       "container the host's (--pid=host), or name its own cgroup with --cgroup");
+}
+
 int settings_origin(const Config *c, Origin *ret, Problem *problem) {
     Origin origin = {.cpu_count = sysconf(_SC_NPROCESSORS_ONLN)};
     struct utsname system;
@@ -36,7 +49,7 @@ int settings_origin(const Config *c, Origin *ret, Problem *problem) {
     sd_id128_t boot;
     if (sd_id128_get_boot(&boot) >= 0)
         sd_id128_to_string(boot, origin.boot_id);
-    int r = c->cgroup ? read_scope(c->cgroup, &origin, problem) : 0;
+    int r = c->cgroup ? read_scope(c->cgroup, &origin, problem) : check_machine_is_visible(problem);
     if (r >= 0)
         *ret = origin;
     return r;

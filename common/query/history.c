@@ -65,11 +65,16 @@ static int add(History *h, const char *path, int fd, Problem *problem) {
     return 0;
 }
 
+static int explain(int error, Problem *problem) {
+    return problem_set(problem, error, "%s%s", strerror(-error),
+                       error == -EACCES ? ". Run as root, or join the group that owns it" : "");
+}
+
 static int open_snapshot(const char *path, Problem *problem) {
     int fd = file_open_regular(AT_FDCWD, path);
     if (fd == -EBADF)
         return problem_set(problem, fd, "Not a regular file");
-    return fd < 0 ? problem_set(problem, fd, "%s", strerror(-fd)) : fd;
+    return fd < 0 ? explain(fd, problem) : fd;
 }
 
 static int add_path(History *h, const char *path, Problem *problem) {
@@ -111,7 +116,7 @@ static int add_entry(History *h, FTS *walk, FTSENT *entry) {
             fts_set(walk, entry, FTS_SKIP);
     } else if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR ||
                (is_top && entry->fts_info == FTS_NS)) {
-        r = problem_set(&problem, -entry->fts_errno, "%s", strerror(entry->fts_errno));
+        r = explain(-entry->fts_errno, &problem);
         /* perfd keeps its own things, such as indexes, in directories that only it may enter. */
         if (r == -EACCES && !is_top && text_after(entry->fts_name, "index"))
             r = 0;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 
 #include "common/base/clock.h"
 #include "common/base/cpus.h"
@@ -38,7 +39,10 @@ struct LiveStream {
 struct Live {
     sd_event *loop;
     LiveSettings settings;
+    char cgroup_directory[PATH_MAX];
     int cgroup_fd;
+    bool cgroup_is_gone;
+    bool lacks_events; /* some could not be opened, and are tried again */
     cpu_set_t online, excluded;
     LiveStream *tracking, *streams;
 
@@ -309,34 +313,71 @@ uint64_t live_stream_count(const LiveStream *s, unsigned cpu) {
 
 void live_update_cpus(Live *l, const cpu_set_t *excluded_cpus) {
     cpu_set_t online;
-    if (cpus_read("online", &online) < 0 ||
-        (CPU_EQUAL(&online, &l->online) && CPU_EQUAL(excluded_cpus, &l->excluded)))
+    if (cpus_read("online", &online) < 0 || (!l->lacks_events && CPU_EQUAL(&online, &l->online) &&
+                                             CPU_EQUAL(excluded_cpus, &l->excluded)))
         return;
     live_drain(l);
     l->online = online;
     l->excluded = *excluded_cpus;
     Problem problem;
+    bool lacks_events = false;
     for (LiveStream *s = l->streams; s; s = s->next)
-        if (stream_follow_cpus(s, &problem) < 0)
-            log_warning("Some CPUs are not sampled. %s", problem.text);
+        lacks_events |= stream_follow_cpus(s, &problem) < 0;
+    if (lacks_events && !l->lacks_events)
+        log_warning("Some CPUs are not sampled for now. %s", problem.text);
+    l->lacks_events = lacks_events;
     /* Processes ran on a new CPU before its tracking began. */
     l->settings.record(l->settings.userdata,
                        &(PerfRecord){.type = PERF_RECORD_LOST, .time_ns = clock_now_ns()});
+}
+
+/* The next live_update_cpus opens them again. */
+static void close_events(Live *l, unsigned cpu) {
+    for (LiveStream *s = l->streams; s; s = s->next)
+        channel_free(TAKE(s->channels[cpu]));
+    CPU_CLR(cpu, &l->online);
 }
 
 void live_cpu_replugged(Live *l, unsigned cpu) {
     if (cpu >= CPU_SETSIZE)
         return;
     live_drain(l);
-    for (LiveStream *s = l->streams; s; s = s->next)
-        channel_free(TAKE(s->channels[cpu]));
-    CPU_CLR(cpu, &l->online);
+    close_events(l, cpu);
+    live_update_cpus(l, &l->excluded);
+}
+
+static int open_cgroup(const Live *l) {
+    return open(l->cgroup_directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+void live_update_cgroup(Live *l) {
+    if (l->cgroup_fd < 0)
+        return;
+    AUTO_CLOSE int fd = open_cgroup(l);
+    if (fd < 0 && errno == ENOENT && !l->cgroup_is_gone) {
+        log_warning("The cgroup %s was removed. Nothing is sampled until it is made again",
+                    l->cgroup_directory);
+        l->cgroup_is_gone = true;
+    }
+    struct stat watched, present;
+    if (fd < 0 || fstat(l->cgroup_fd, &watched) < 0 || fstat(fd, &present) < 0 ||
+        watched.st_ino == present.st_ino)
+        return;
+
+    log_info("The cgroup %s was removed and made again. Sampling the new one", l->cgroup_directory);
+    live_drain(l);
+    close_at(&l->cgroup_fd);
+    l->cgroup_fd = take_fd(&fd);
+    l->cgroup_is_gone = false;
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        close_events(l, cpu);
     live_update_cpus(l, &l->excluded);
 }
 
 static int live_start(Live *l, Problem *problem) {
     const char *directory = l->settings.cgroup_directory;
-    if (directory && (l->cgroup_fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+    snprintf(l->cgroup_directory, sizeof l->cgroup_directory, "%s", directory ? directory : "");
+    if (directory && (l->cgroup_fd = open_cgroup(l)) < 0)
         return problem_set(problem, -errno, "Cannot open the cgroup %s: %m", directory);
     int r = cpus_read("online", &l->online);
     if (r < 0)

@@ -67,6 +67,9 @@ void live_update_cpus(Live *l, const cpu_set_t *excluded_cpus);
  * looks. This opens them again. */
 void live_cpu_replugged(Live *l, unsigned cpu);
 
+/* A service that restarts gets a new cgroup at the same path. This moves the events there. */
+void live_update_cgroup(Live *l);
+
 typedef struct LiveStats {
     unsigned cpus;       /* that are sampled */
     uint64_t ring_bytes; /* of kernel memory */

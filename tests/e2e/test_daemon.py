@@ -174,6 +174,15 @@ def test_an_excluded_cpu_is_left_out(start_perfd, cgroup, spinner):
     assert {stack.comm for stack in daemon.report()} - {"python3", "taskset"} == {"spinner"}
 
 
+def test_a_watched_cgroup_is_followed_when_it_is_made_again(perfd, cgroup, spinner):
+    reload(perfd, "", "eload")
+    cgroup.path.rmdir()
+    cgroup.path.mkdir()
+    wait_for(lambda: "made again" in perfd.log(), "perfd to notice")
+    cgroup.run(spinner, 0.3)
+    assert total(perfd.report("--cgroup", cgroup.path), is_spinning) > 0
+
+
 @pytest.mark.parametrize("config, words", [
     ("[Sampling]\n\nFrequency=often\n", [":3", "Frequency", "often"]),
     ("[Sampling]\nFrequncy=99\n", [":2", "Frequncy"]),
