@@ -17,7 +17,7 @@ _perfctl() {
     _init_completion -s || return
 
     local verbs
-    verbs=$("$1" --help | sed -n 's/^  \([a-z][a-z-]*\)  .*/\1/p')
+    verbs=$("$1" --help | sed -n '/^Verbs/,/^$/s/^  \([a-z-]*\) .*/\1/p')
     for ((i = 1; i < cword; i++)); do
         if [[ ${words[i]} == -- ]]; then
             _command_offset $((i + 1))

@@ -10,14 +10,14 @@ if (( ${words[(i)--]} < CURRENT )); then
     return
 fi
 
-verbs=(${(f)"$(${words[1]} --help | sed -n 's/^  \([a-z][a-z-]*\)   */\1:/p')"})
+verbs=(${(f)"$(${words[1]} --help | sed -n '/^Verbs/,/^$/s/^  \([a-z-]*\) */\1:/p')"})
 for word in ${words[2,CURRENT-1]}; do
     [[ -z $verb && -n ${(M)verbs:#$word:*} ]] && verb=$word
 done
 
 case ${words[CURRENT-1]} in
 --pid) _pids ;;
---comm) _process_names -a ;;
+--comm) compadd -- ${(f)"$(ps -e -o comm=)"} ;;
 --unit)
     items=(${(f)"$(systemctl list-units --plain --no-legend --type service,scope,slice \
         2>/dev/null | cut -d' ' -f1)"})

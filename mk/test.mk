@@ -18,7 +18,7 @@ test-programs: all man unit-programs $$(TEST_PROGRAMS)
 # ONLY="NAME..." picks tests/vm/test_NAME.py.
 test-vm: packages-vm $(if $(ARCH),packages-cross)
 	@$(AS_ROOT) env PERFD_BUILD=$(BUILD) ARCH=$(ARCH) DEBIAN_MIRROR=$(DEBIAN_MIRROR) \
-		$(PYTHON) -B -m pytest -v $(or $(ONLY:%=tests/vm/test_%.py),tests/vm)
+		$(PYTHON) -B -m pytest -v --tb=short $(or $(ONLY:%=tests/vm/test_%.py),tests/vm)
 
 demo: packages-demo
 	+@$(SUBMAKE) all

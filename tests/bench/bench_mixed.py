@@ -13,7 +13,7 @@ WARM_UP_S = 8  # the loop has by then run each of its programs
 
 
 def reaches_libc_start(stack):
-    return any(frame.startswith("__libc_start_main") for frame in stack.frames[:3])
+    return any(frame.startswith("__libc_start_") for frame in stack.frames[:3])
 
 
 def run_perfd(frequency, seconds):
@@ -40,7 +40,7 @@ def at_default_rate():
     yield Row("stacks that reach the start, from cold",
               100 * share(stacks, lambda stack: stack.mark != "truncated"), unit="%", at_least=99)
     yield Row("  joined", 100 * share(stacks, lambda stack: stack.mark == "joined"), unit="%")
-    yield Row("  with __libc_start_main at the root", 100 * share(stacks, reaches_libc_start),
+    yield Row("  with libc's start-up code at the root", 100 * share(stacks, reaches_libc_start),
               100 * share(perf.stacks, reaches_libc_start), "%")
     yield Row("samples against CPU time used", 100 * whole.samples / 99 / whole.load_seconds,
               100 * total(perf.stacks) / 99 / perf.load_seconds, "%", at_least=95, at_most=105)

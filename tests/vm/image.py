@@ -141,10 +141,11 @@ class Image:
         self.checkout.mkdir(parents=True, exist_ok=True)
         call("rsync", "-a", "--delete", "--chown=0:0", "--exclude=/.git", "--exclude=/build*/",
              "--exclude=node_modules", "--exclude=__pycache__", f"{ROOT}/", self.checkout)
-        make = ["make", "-s", f"-j{os.cpu_count()}"]
+        make = ["make", f"-j{os.cpu_count()}"]
         if self.native:
-            self.chroot(" ".join(make))
+            self.chroot(" ".join([*make, ">/dev/null"]))
         else:
             call(*make, "-C", self.checkout, f"CC=aarch64-linux-gnu-gcc-12 --sysroot={self.root}",
-                 "AR=aarch64-linux-gnu-ar", env={"PATH": os.environ["PATH"]})
+                 "AR=aarch64-linux-gnu-ar", env={"PATH": os.environ["PATH"]},
+                 stdout=subprocess.DEVNULL)
         make_filesystem(self.checkout.parent, self.source_disk, "2G")

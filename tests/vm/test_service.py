@@ -2,7 +2,7 @@
 
 import json
 
-from harness import share, total
+from harness import BUILD, ROOT, parse_folded, run, share, total
 from loads import is_true_python_stack
 
 NOBODY = "setpriv --reuid nobody --regid nogroup"
@@ -14,7 +14,7 @@ def test_capture_of_stripped_python_gives_true_named_stacks(service):
     stacks = service.folded(f"capture --pid {pid} --secs 10")
     assert total(stacks) > 200
     assert share(stacks, is_true_python_stack) >= 0.99
-    assert "PyEval_EvalCode" in service.output(f"perfctl capture --pid {pid} --secs 1 --tree down")
+    assert "PyEval_EvalCode" in service.output(f"perfctl capture --pid {pid} --secs 1 --tree")
     assert service.show("perfd", "NRestarts") == "0"
 
 
@@ -86,3 +86,15 @@ def test_systemd_accepts_the_units_and_rates_the_service(service):
     print(*(check["name"] for check in checks if not check["set"]), sep="\n")
     print(service.output("systemd-analyze security --threshold=45 perfd | tail -n 1"))
     service.run("systemd-analyze security --threshold=45 perfd")
+
+
+def test_a_stock_varlink_client_makes_the_same_capture(service, tool, tmp_path):
+    run(tool("go"), "build", "-o", tmp_path / "client",
+        ROOT / "tests/e2e/programs/varlink_capture.go",
+        env={"GO111MODULE": "off", "GOPATH": "/usr/share/gocode", "CGO_ENABLED": "0",
+             "GOARCH": service.image.arch, "GOCACHE": str(BUILD / "go-cache")}, timeout=600)
+    service.write("/var/tmp/client", (tmp_path / "client").read_bytes())
+    pid = service.start_python()
+    service.run("chmod +x /var/tmp/client")
+    folded = service.output(f"/var/tmp/client /run/perfd/perfd.sock {pid}")
+    assert share(parse_folded(folded), is_true_python_stack) >= 0.98
