@@ -41,6 +41,7 @@ typedef struct Export {
     const Profile *profile;
     PerfWriter *writer;
     Placement *placements; /* by ObjectId */
+    uint32_t cpu_limit;    /* above every sample's CPU; 0 if none has one */
     Table names, mappings;
     Stack stack;
     uint64_t chain[2 * PROFILE_DEPTH_MAX];
@@ -66,8 +67,7 @@ static int add_event(Export *x, EventId id, const char *name) {
         .config = id,
         .sample_period = 1,
         .sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID |
-                       PERF_SAMPLE_TIME | PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD |
-                       PERF_SAMPLE_CALLCHAIN,
+                       PERF_SAMPLE_TIME | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN,
         .sample_id_all = 1,
         .mmap = id == 0,
         .mmap2 = id == 0,
@@ -76,6 +76,8 @@ static int add_event(Export *x, EventId id, const char *name) {
         .clockid = CLOCK_REALTIME,
     };
 
+    if (x->cpu_limit > 0)
+        attr.sample_type |= PERF_SAMPLE_CPU;
     perf_event_from_name(name, &attr);
     return perf_writer_add_event(x->writer, &attr, event_id(id), name);
 }
@@ -96,13 +98,10 @@ static int add_machine(Export *x) {
         [FACT_WALL_TIME].number = start_ns,
         [FACT_TIME].number = start_ns,
     }};
-    PerfFacts cpus = {
-        {[FACT_INDEX].number = origin->cpu_count, [FACT_SIZE].number = origin->cpu_count}};
-
-    for (uint32_t i = 0; i < x->result->sums.count; i++)
-        if (result_sum(x->result, i)->cpu != SAMPLE_NO_CPU)
-            cpus.of[FACT_INDEX].number =
-                MAX(cpus.of[FACT_INDEX].number, result_sum(x->result, i)->cpu + 1);
+    PerfFacts cpus = {{
+        [FACT_INDEX].number = MAX(origin->cpu_count, x->cpu_limit),
+        [FACT_SIZE].number = origin->cpu_count,
+    }};
 
     int r = perf_writer_set_text(x->writer, SECTION_VERSION, PERF_VERSION_PERFD PERFD_VERSION);
     if (r >= 0 && origin->host[0])
@@ -304,6 +303,9 @@ int format_perf(FILE *out, Report *report) {
     x->names = TABLE_KEYED(ThreadName, name);
     x->mappings = TABLE_OF(Mapping);
     x->placements = calloc(x->profile->objects.count, sizeof(*x->placements));
+    for (uint32_t i = 0; i < x->result->sums.count; i++)
+        if (result_sum(x->result, i)->cpu != SAMPLE_NO_CPU)
+            x->cpu_limit = MAX(x->cpu_limit, result_sum(x->result, i)->cpu + 1);
 
     int r = x->placements ? perf_writer_new(out, false, &x->writer) : -ENOMEM;
     if (r >= 0)

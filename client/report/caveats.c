@@ -95,7 +95,8 @@ static void describe_gaps(const Result *result, Buffer *out) {
 
 void describe_losses(const Result *result, Buffer *out) {
     static const char *const sentences[COUNTER_KIND_COUNT] = {
-        [COUNTER_LOST_RING] = "%s samples were lost because perfd did not read them in time.\n",
+        [COUNTER_LOST_RING] =
+            "%s samples were lost because the recorder did not read them in time.\n",
         [COUNTER_LOST_MEMORY] = "%s samples were lost to perfd's memory limit.\n",
         [COUNTER_LOST_STORE] = "%s samples were lost because they could not be written.\n",
         [COUNTER_LOST_CLIENT] = "%s samples were lost because perfctl did not read them in time.\n",

@@ -9,9 +9,9 @@
 #include "daemon/track/host_recording.h"
 #include "daemon/track/kallsyms.h"
 
-#define KALLSYMS_BYTES_MAX (256 * MIB)
 #define NOTES_BYTES_MAX (64 * KIB)
 #define MODULE_NAME_MAX 64
+#define KERNEL_NOTES "/sys/kernel/notes"
 
 /* "/lib/modules/.../snd-pcm.ko.xz" and "[snd_pcm]" are both snd_pcm. */
 static void module_name(const char *path, char out[MODULE_NAME_MAX]) {
@@ -22,23 +22,26 @@ static void module_name(const char *path, char out[MODULE_NAME_MAX]) {
         *dash = '_';
 }
 
-static bool notes_have_build_id(const char *path, const char *build_id) {
+typedef struct BuildId {
+    char hex[2 * PERF_BUILD_ID_MAX + 1];
+} BuildId;
+
+/* From the ELF notes that sysfs shows of the kernel and of each module; "" if there is none. */
+static BuildId running_build_id(const char *path) {
     AUTO(buffer_done) Buffer notes = {0};
+    BuildId found = {""};
 
     if (file_read(AT_FDCWD, path, NOTES_BYTES_MAX, &notes) < 0)
-        return false;
+        return found;
     for (Cursor c = cursor_make(notes.data, notes.size); cursor_left(&c) > 0;) {
         uint64_t name_size = cursor_u32(&c), size = cursor_u32(&c), type = cursor_u32(&c);
         Cursor name = cursor_slice(&c, roundup(name_size, 4));
         const void *id = cursor_take(&c, roundup(size, 4));
-        char hex[2 * PERF_BUILD_ID_MAX + 1];
 
-        if (id && type == NT_GNU_BUILD_ID && text_equal(cursor_string(&name), "GNU")) {
-            text_hex(hex, id, MIN(size, PERF_BUILD_ID_MAX));
-            return text_equal(hex, build_id);
-        }
+        if (id && type == NT_GNU_BUILD_ID && text_equal(cursor_string(&name), "GNU"))
+            text_hex(found.hex, id, MIN(size, PERF_BUILD_ID_MAX));
     }
-    return false;
+    return found;
 }
 
 /* 0 if it is not there, or addresses are hidden. */
@@ -62,7 +65,7 @@ static bool is_running(const PerfInfo *info, const PerfFile *kernel) {
     struct utsname here;
 
     if (kernel->build_id[0])
-        return notes_have_build_id("/sys/kernel/notes", kernel->build_id);
+        return text_equal(running_build_id(KERNEL_NOTES).hex, kernel->build_id);
     uname(&here);
     if ((info->host[0] && !text_equal(info->host, here.nodename)) ||
         (info->release[0] && !text_equal(info->release, here.release)) || !kernel->anchor[0])
@@ -112,47 +115,68 @@ static void match_module(const PerfInfo *info, bool is_same_boot, Module *module
             continue;
         uint64_t address = running_module_address(name);
         module->shift = file->start - address;
-        module->is_same = address && (file->build_id[0] ? notes_have_build_id(notes, file->build_id)
-                                                        : is_same_boot && module->shift == 0);
+        module->is_same =
+            address && (file->build_id[0] ? text_equal(running_build_id(notes).hex, file->build_id)
+                                          : is_same_boot && module->shift == 0);
     }
 }
 
-/* The cache keeps the list of whichever boot came first, so only its kernel proper is of use. */
-static int relocate(const PerfInfo *info, const PerfFile *kernel, int fd, bool running,
-                    Buffer *out) {
-    AUTO(buffer_done) Buffer text = {0};
-    Module module = {0};
+static int open_text(Buffer *text) {
+    return text->failed ? -ENOMEM : recording_host_memory_file(text->data, text->size);
+}
 
-    int r = file_read_fd(fd, KALLSYMS_BYTES_MAX, &text);
-    if (r < 0)
-        return r;
-    char *rest = (char *)buffer_string(&text);
-    AUTO_FCLOSE FILE *stream = text.size && !text.failed ? fmemopen(rest, text.size, "r") : NULL;
-    uint64_t anchor = stream ? find_anchor(stream, kernel->anchor) : 0;
+static int relocate(const PerfInfo *info, FILE *list, uint64_t kernel_shift, bool is_live) {
+    AUTO(buffer_done) Buffer out = {0};
+    Module module = {0};
+    char line[1024], name[MODULE_NAME_MAX];
+
+    while (fgets_unlocked(line, sizeof(line), list)) {
+        char *owner = strchr(line, '\t'), *rest = line;
+
+        if (owner && is_live) {
+            module_name(owner + 1, name);
+            if (!text_equal(name, module.name)) {
+                memcpy(module.name, name, sizeof(name));
+                match_module(info, kernel_shift == 0, &module);
+            }
+        }
+        if (owner && !module.is_same)
+            continue;
+        uint64_t shift = owner ? module.shift : kernel_shift;
+        if (shift != 0)
+            buffer_printf(&out, "%016" PRIx64, (uint64_t)strtoull(line, &rest, 16) + shift);
+        buffer_puts(&out, rest);
+    }
+    return open_text(&out);
+}
+
+static bool has_modules(const PerfInfo *info, const PerfFile *kernel) {
+    for (size_t i = 0; i < info->file_count; i++)
+        if (info->files[i]->is_kernel && info->files[i] != kernel)
+            return true;
+    return false;
+}
+
+/* Takes the descriptor of a list of the right kernel, from any boot. */
+static int open_moved(const PerfInfo *info, const PerfFile *kernel, int fd, bool is_live) {
+    AUTO_FCLOSE FILE *list = fd >= 0 ? fdopen(fd, "r") : NULL;
+    if (!list) {
+        close_at(&fd);
+        return -ENOENT;
+    }
+    uint64_t anchor = find_anchor(list, kernel->anchor);
     if (anchor == 0)
         return -ENOENT;
-
-    for (char *line; (line = strsep(&rest, "\n"));) {
-        const char *owner = strchr(line, '\t');
-        char name[MODULE_NAME_MAX];
-
-        if (owner && running && (module_name(owner + 1, name), !text_equal(name, module.name))) {
-            memcpy(module.name, name, sizeof(name));
-            match_module(info, anchor == kernel->start, &module);
-        }
-        if (!*line || (owner && !module.is_same))
-            continue;
-        uint64_t shift = owner ? module.shift : kernel->start - anchor;
-        if (shift != 0)
-            buffer_printf(out, "%016" PRIx64, (uint64_t)strtoull(line, &line, 16) + shift);
-        buffer_puts(out, line);
-        buffer_puts(out, "\n");
-    }
-    return 0;
+    /* A module's symbols count only within a mapping of that module. */
+    if (anchor == kernel->start && !has_modules(info, kernel))
+        return file_reopen_regular(fd);
+    if (fseek(list, 0, SEEK_SET) < 0)
+        return -errno;
+    return relocate(info, list, kernel->start - anchor, is_live);
 }
 
 /* simpleperf keeps only the symbols that were hit, so each needs its end. */
-static void print_own_symbols(const PerfFile *file, Buffer *out) {
+static void print_own_symbols(PerfFile *file, Buffer *out) {
     char name[MODULE_NAME_MAX], owner[MODULE_NAME_MAX + 4] = "";
 
     module_name(file->path, name);
@@ -166,41 +190,51 @@ static void print_own_symbols(const PerfFile *file, Buffer *out) {
             address += file->start + file->base_offset - file->base_address;
         buffer_printf(out, "%016" PRIx64 " t %.*s%s\n", address, (int)strcspn(s->name, "\t\n"),
                       s->name, owner);
-        if (!perf_file_find_symbol((PerfFile *)file, s->address + s->size))
+        if (!perf_file_find_symbol(file, s->address + s->size))
             buffer_printf(out, "%016" PRIx64 " " KALLSYMS_END " end%s\n", address + s->size, owner);
     }
 }
 
-static int print_symbols(RecordingHost *h, PerfInfo *info, Buffer *out) {
-    const PerfFile *kernel = perf_info_file(info, PERF_KERNEL_PATH);
-    if (!kernel)
-        return -ENOMEM;
+static int open_own_symbols(const PerfInfo *info) {
+    AUTO(buffer_done) Buffer out = {0};
 
-    buffer_append(out, info->kallsyms.data, info->kallsyms.size);
+    buffer_append(&out, info->kallsyms.data, info->kallsyms.size);
     for (size_t i = 0; i < info->file_count && info->kallsyms.size == 0; i++) {
         PerfFile *file = info->files[i];
         perf_file_find_symbol(file, 0); /* sorts them */
         if (file->kind == PERF_FILE_KERNEL || file->kind == PERF_FILE_MODULE)
-            print_own_symbols(file, out);
+            print_own_symbols(file, &out);
     }
-    if (out->size > 0)
-        return 0;
+    return out.size > 0 ? open_text(&out) : -ENOENT;
+}
 
-    AUTO_CLOSE int running =
-        is_running(info, kernel) ? open("/proc/kallsyms", O_RDONLY | O_CLOEXEC) : -1;
-    if (running >= 0 && relocate(info, kernel, running, true, out) >= 0)
-        return 0;
-    AUTO_CLOSE int cached = recording_host_open_cached(h, kernel->build_id, "kallsyms");
-    return cached < 0 ? cached : relocate(info, kernel, cached, false, out);
+/* The cache is much quicker to read than the kernel's own list, but it has the modules of whichever
+ * boot came first. */
+static int open_symbols(RecordingHost *h, PerfInfo *info) {
+    const PerfFile *kernel = perf_info_file(info, PERF_KERNEL_PATH);
+    if (!kernel)
+        return -ENOMEM;
+    int fd = open_own_symbols(info);
+    if (fd >= 0)
+        return fd;
+
+    bool running = is_running(info, kernel);
+    BuildId id = running_build_id(KERNEL_NOTES);
+    if (running && has_modules(info, kernel))
+        fd = open_moved(info, kernel, open("/proc/kallsyms", O_RDONLY | O_CLOEXEC), true);
+    if (fd < 0)
+        fd = open_moved(
+            info, kernel,
+            recording_host_open_cached(h, running ? id.hex : kernel->build_id, "kallsyms"), false);
+    if (fd < 0 && running)
+        fd = open_moved(info, kernel, open("/proc/kallsyms", O_RDONLY | O_CLOEXEC), true);
+    return fd;
 }
 
 int recording_host_open_kernel_symbols(Host *host) {
     RecordingHost *h = (RecordingHost *)host;
-    AUTO(buffer_done) Buffer text = {0};
 
-    int r = print_symbols(h, recording_lock_info(h->recording), &text);
+    int fd = open_symbols(h, recording_lock_info(h->recording));
     recording_unlock_info(h->recording);
-    if (r < 0)
-        return r;
-    return text.failed ? -ENOMEM : recording_host_memory_file(text.data, text.size);
+    return fd;
 }

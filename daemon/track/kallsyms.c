@@ -22,13 +22,23 @@ static bool is_marker(const char *name) {
            text_after(name, "__cfi_") || text_ends_with(name, "_text_start") || name[0] == '$';
 }
 
+/* With strtoull and strtok, a hundred thousand lines take longer than most imports. */
+static uint64_t take_hex(char **text) {
+    uint64_t value = 0;
+    for (; (unsigned char)**text > ' '; ++*text)
+        value = value << 4 | ((**text & 0xf) + 9 * (**text >> 6 & 1));
+    return value;
+}
+
 static int add_line(Kallsyms *k, char *line) {
-    char *rest = NULL, *address_text = strtok_r(line, " \t\r\n", &rest);
-    const char *type = strtok_r(NULL, " \t\r\n", &rest), *name = strtok_r(NULL, " \t\r\n", &rest);
-    const char *module = strtok_r(NULL, " \t\r\n[]", &rest);
-    if (!address_text || !type || !name)
+    Kallsym symbol = {.address = take_hex(&line)};
+    if (line[0] != ' ' || !line[1] || line[2] != ' ')
         return 0;
-    Kallsym symbol = {.address = strtoull(address_text, NULL, 16)};
+    char *type = line + 1, *name = line + 3, *end = name + strcspn(name, " \t\r\n");
+    char *module = *end == '\n' ? NULL : strchr(end, '[');
+    *end = 0;
+    if (module)
+        module = strtok_r(module, "[]", &end);
     if (!module && (text_equal(name, "_text") || (!k->text_start && text_equal(name, "_stext"))))
         k->text_start = symbol.address;
     if (!module && text_equal(name, "_etext"))
@@ -78,7 +88,7 @@ int kallsyms_read(FILE *text, Kallsyms *ret) {
     AUTO(kallsyms_done) Kallsyms k = {0};
     add_name(&k, "");
     char line[1024];
-    while (fgets(line, sizeof line, text)) {
+    while (fgets_unlocked(line, sizeof line, text)) {
         int r = add_line(&k, line);
         if (r < 0)
             return r;

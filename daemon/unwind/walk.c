@@ -221,6 +221,12 @@ static void add_user_chain(Trail *t) {
     for (size_t i = 0; i < chain->count; i++)
         if (chain->addresses[i] && !add_frame(t, chain_address(t->sample, chain, i), 0))
             return;
+    if (t->walk->depth == t->walk->kernel_depth)
+        return;
+    const WalkFrame *last = &t->walk->frames[t->walk->depth - 1];
+    if (last->mapping && mapping_index(last->mapping) &&
+        find_rule(t->walker, last)->kind == RULE_OUTERMOST)
+        t->walk->end = STACK_COMPLETE;
 }
 
 static bool add_kernel_chain(Trail *t) {

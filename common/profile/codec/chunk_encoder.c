@@ -60,6 +60,14 @@ static const Sample *sample_at(const Part *p, size_t i) {
     return &p->batch->samples[p->entries[i].index];
 }
 
+/* That an event had no samples is a result too. Such events must not fill the segment. */
+static void put_events(Part *p) {
+    for (EventId id = 0; id < p->rows->profile->events.count &&
+                         !row_encoder_has_reached(p->rows, SEGMENT_BYTES_FULL / 2);
+         id++)
+        row_encoder_event(p->rows, id);
+}
+
 static void put_counters(Part *p) {
     Buffer *out = &p->columns[SAMPLES_COUNTERS];
     for (size_t i = 0; i < p->batch->counter_count; i++) {
@@ -187,8 +195,10 @@ static int encode_part(ChunkEncoder *e, const Profile *profile, Part *p, bool is
     c->header.wall_offset_ns = p->batch->wall_offset_ns;
 
     int r = row_encoder_bind(&e->rows, profile);
-    if (r >= 0 && is_first)
+    if (r >= 0 && is_first) {
         put_counters(p);
+        put_events(p);
+    }
     if (r >= 0 && p->count)
         r = put_samples(p, &c->header);
     if (r >= 0)
