@@ -127,7 +127,7 @@ static int name_frame(Namer *n, const WalkFrame *frame, bool is_caller, NamedFra
     if (frame->kind == FRAME_KERNEL)
         describe_kernel(n, frame, is_caller, &symbol, &d);
     else if (frame->kind == FRAME_JIT)
-        d.path = "[jit]";
+        d = (Description){.kind = FRAME_JIT, .path = "[jit]", .name = frame->name ?: d.name};
     else if (frame->mapping)
         describe_native(n, frame, &d);
 
@@ -135,7 +135,8 @@ static int name_frame(Namer *n, const WalkFrame *frame, bool is_caller, NamedFra
     int r = intern_description(n->profile, &d, &id);
     if (r < 0)
         return r;
-    *ret = *cached = (NamedFrame){.key = frame->key, .id = id, .is_nameless = !*d.name};
+    bool is_nameless = frame->kind == FRAME_JIT ? !frame->name : !*d.name;
+    *ret = *cached = (NamedFrame){.key = frame->key, .id = id, .is_nameless = is_nameless};
     return 0;
 }
 

@@ -1,6 +1,8 @@
 #include "daemon/unwind/walk.h"
 
 #include "common/base/hash.h"
+#include "daemon/unwind/jit/frame.h"
+#include "daemon/unwind/jit/jit.h"
 
 #define RULE_CACHE_SIZE 8192
 #define KEY_OFFSET_BITS 34
@@ -8,6 +10,7 @@
     127 /* kernel.perf_event_max_stack: a chain this long may have been cut                        \
          */
 #define X86_64_RCX 2
+#define JIT_KEYS (5ULL << 61) /* apart from those of files and of the kernel */
 
 /* An index lookup touches several cold cache lines, and stacks repeat their return addresses. */
 typedef struct RuleCacheEntry {
@@ -27,6 +30,9 @@ typedef struct Trail {
     Registers registers;  /* of the frame to come */
     Registers checkpoint; /* the latest frame from which rules alone lead here */
     size_t checkpoint_depth;
+    Jit *jit;             /* once a frame has needed it */
+    size_t certain_depth; /* past it the walk only guesses, to learn what to ask for; or 0 */
+    bool has_left_jit, sp_is_inexact;
 } Trail;
 
 int walker_new(Tracker *tracker, Walker **ret) {
@@ -65,6 +71,21 @@ static uint64_t frame_key(uint32_t id, uint64_t offset) {
     return fits ? (uint64_t)id << KEY_OFFSET_BITS | offset : 0;
 }
 
+static Jit *find_jit(Trail *t) {
+    if (!t->jit)
+        t->jit = jit_of(t->context->process, tracker_lookups(t->walker->tracker));
+    return t->jit;
+}
+
+static void name_generated(Trail *t, WalkFrame *frame) {
+    JitName found = {0};
+    if (find_jit(t) && !jit_find_name(t->jit, frame->address, t->sample->time_ns, &found))
+        t->walk->status = WALK_WAITS;
+    frame->kind = FRAME_JIT;
+    frame->name = found.name;
+    frame->key = JIT_KEYS | found.serial;
+}
+
 /* Adds a user frame. False if the walk ends with it, or before it. */
 static bool add_frame(Trail *t, uint64_t address, uint64_t sp) {
     Walk *walk = t->walk;
@@ -78,7 +99,7 @@ static bool add_frame(Trail *t, uint64_t address, uint64_t sp) {
     if (!m)
         return true;
     if (!m->binary) {
-        frame->kind = FRAME_JIT;
+        name_generated(t, frame);
         return true;
     }
 
@@ -120,7 +141,8 @@ static void ask_libunwind(Trail *t) {
         .steps = walk->depth - t->checkpoint_depth,
         .mappings = walk->hard_mappings,
     };
-    if (t->hard_used == WALK_HARD_STEPS_MAX || walk->hard.steps > HARD_STEPS_MAX)
+    if (walk->status == WALK_WAITS || t->hard_used == WALK_HARD_STEPS_MAX ||
+        walk->hard.steps > HARD_STEPS_MAX)
         return;
     for (size_t i = t->checkpoint_depth; i < walk->depth; i++)
         if (!add_hard_mapping(walk, walk->frames[i].mapping))
@@ -146,17 +168,63 @@ static StepResult step_hard(Trail *t) {
     return result;
 }
 
+static bool step_generated(Trail *t, const WalkFrame *frame, StackEnd failure) {
+    Registers *r = &t->registers;
+    JitFrame f = {.mappings = t->context->mappings,
+                  .stack = &t->sample->stack,
+                  .is_chained = t->context->process->keeps_jit_frames};
+    if (!find_jit(t) || (!f.is_chained && !t->has_left_jit && mappings_have_jvm(f.mappings)))
+        return stop(t, failure);
+
+    Probe probe = {r->pc, r->pc_is_return, .is_generated = frame->kind == FRAME_JIT};
+    if (r->arch == ARCH_X86_64 && !(f.is_chained && r->pc_is_return) &&
+        !jit_find_rule(t->jit, probe, t->sample->time_ns, &f.probed)) {
+        t->walk->status = WALK_WAITS;
+        t->certain_depth = t->certain_depth ?: t->walk->depth;
+        f.probed = frame_pointer_rule(r->arch);
+    }
+    StepResult result = jit_frame_step(&f, r);
+    if (result != STEP_OK)
+        return stop(t, result == STEP_COPY_ENDED ? STACK_COPY_ENDED : failure);
+    t->has_left_jit = true;
+    t->sp_is_inexact = r->arch == ARCH_ARM64;
+    set_checkpoint(t);
+    return true;
+}
+
+/* On arm64 a frame record can be anywhere in its frame, so it does not give the caller's stack
+ * pointer. The caller's own record does. */
+static bool recover_sp(Trail *t, const UnwindRule *rule) {
+    Registers *r = &t->registers;
+    const ArchInfo *arch = arch_info(r->arch);
+    t->sp_is_inexact = false;
+    if (rule->cfa_register == arch->fp)
+        return true;
+    uint64_t sp = r->value[arch->fp] - rule->fp_offset - rule->cfa_offset;
+    if (rule->kind != RULE_PLAIN || rule->fp_how != SAVED_AT_CFA || sp < r->value[arch->sp])
+        return false;
+    r->value[arch->sp] = sp;
+    return true;
+}
+
 /* Moves from the last frame to its caller. */
 static bool step(Trail *t, const WalkFrame *frame) {
     if (frame->kind == FRAME_JIT)
-        return stop(t, STACK_JIT);
+        return step_generated(t, frame, STACK_JIT);
     const Index *index = mapping_index(frame->mapping);
     if (!index)
         return stop(t, STACK_NO_BINARY);
     if (index_info(index)->arch != t->registers.arch)
         return stop(t, STACK_NO_RULE);
 
-    StepResult result = rule_step(find_rule(t->walker, frame), &t->sample->stack, &t->registers);
+    const UnwindRule *rule = find_rule(t->walker, frame);
+    /* A runtime's built-in code is generated too, though when it was built. */
+    if (rule->kind == RULE_NONE && (t->jit || mappings_have_generated_code(t->context->mappings)))
+        return step_generated(t, frame, STACK_NO_RULE);
+    if (t->sp_is_inexact && !recover_sp(t, rule))
+        return stop(t, STACK_JIT);
+
+    StepResult result = rule_step(rule, &t->sample->stack, &t->registers);
     if (result == STEP_HARD)
         result = step_hard(t);
     switch (result) {
@@ -203,7 +271,8 @@ static void walk_stack(Trail *t) {
             /* The thread was there for sure, but a caller that is nowhere may be made up. */
             walk->depth -= walk->depth - 1 > walk->kernel_depth;
             walk->end = STACK_NO_MAPPING;
-            tracker_doubt(t->walker->tracker, t->context);
+            if (!t->certain_depth)
+                tracker_doubt(t->walker->tracker, t->context);
             return;
         }
         if (!step(t, frame))
@@ -252,15 +321,7 @@ Walk *walker_walk(Walker *w, const RawSample *sample, const SampleContext *conte
     walk->status = WALK_DONE;
     walk->depth = walk->kernel_depth = 0;
     walk->awaited = NULL;
-    Trail t; /* its registers are large, and are set before they are read */
-    t.walker = w;
-    t.walk = walk;
-    t.sample = sample;
-    t.context = context;
-    t.hard = hard;
-    t.hard_used = 0;
-    t.mapping = NULL;
-
+    Trail t = {.walker = w, .walk = walk, .sample = sample, .context = context, .hard = hard};
     if (w->kernel_frames && !add_kernel_chain(&t))
         return walk;
     /* A process that is exiting has no user registers either, but it did have callers. */
@@ -273,5 +334,12 @@ Walk *walker_walk(Walker *w, const RawSample *sample, const SampleContext *conte
         add_user_chain(&t);
     else
         walk->end = STACK_NO_USER_STACK;
+
+    if (t.certain_depth) {
+        walk->depth = t.certain_depth;
+        walk->end = STACK_NOT_INDEXED;
+    }
+    if (t.jit)
+        jit_fetch(t.jit);
     return walk;
 }

@@ -13,6 +13,7 @@ typedef struct WalkFrame {
     uint64_t address; /* in a caller, within the call instruction */
     uint64_t sp;      /* 0 if unknown */
     const Mapping *mapping; /* NULL in the kernel, and outside all mappings */
+    const char *name;       /* of generated code, or NULL */
     FrameKind kind;
 } WalkFrame;
 
