@@ -207,6 +207,15 @@ static bool recover_sp(Trail *t, const UnwindRule *rule) {
     return true;
 }
 
+/* A runtime's built-in code is generated too, though when it was built. It has no unwind rules, and
+ * conventions of its own, under which rules inferred as for C do not hold. */
+static bool may_be_built_in(const Trail *t, const UnwindRule *rule) {
+    bool is_inferred = rule->kind == RULE_PLAIN && rule->flags == RULE_INFERRED &&
+                       t->registers.arch == ARCH_X86_64;
+    return (rule->kind == RULE_NONE || is_inferred) &&
+           (t->jit || mappings_have_generated_code(t->context->mappings));
+}
+
 /* Moves from the last frame to its caller. */
 static bool step(Trail *t, const WalkFrame *frame) {
     if (frame->kind == FRAME_JIT)
@@ -218,8 +227,7 @@ static bool step(Trail *t, const WalkFrame *frame) {
         return stop(t, STACK_NO_RULE);
 
     const UnwindRule *rule = find_rule(t->walker, frame);
-    /* A runtime's built-in code is generated too, though when it was built. */
-    if (rule->kind == RULE_NONE && (t->jit || mappings_have_generated_code(t->context->mappings)))
+    if (may_be_built_in(t, rule))
         return step_generated(t, frame, STACK_NO_RULE);
     if (t->sp_is_inexact && !recover_sp(t, rule))
         return stop(t, STACK_JIT);

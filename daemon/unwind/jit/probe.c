@@ -2,12 +2,13 @@
 
 #include "daemon/unwind/jit/x86.h"
 
-#define INSTRUCTIONS_MAX 600
-#define PATH_INSTRUCTIONS_MAX 250
-#define BRANCHES_MAX 16
+#define INSTRUCTIONS_MAX 1500
+#define TARGETS_MAX 128
+#define BRANCHES_MAX 48
 #define PUSHES_MAX 24
 #define WINDOW_BYTES 1024
 #define WORD 8
+#define PROLOGUE_BYTES_MAX 40
 #define FRAME_BYTES_MAX (1 << 20)
 
 /* Where a value was at the probed instruction. */
@@ -44,6 +45,8 @@ typedef struct Search {
     uint8_t window[WINDOW_BYTES];
     Path branches[BRANCHES_MAX];
     unsigned branch_count;
+    uint64_t targets[TARGETS_MAX]; /* that some path has jumped to */
+    unsigned target_count;
     bool uses_frame;
     UnwindRule rule;
 } Search;
@@ -176,17 +179,29 @@ static Outcome calculate(Path *p, unsigned to, unsigned operation, const int64_t
     return GOES_ON;
 }
 
+static bool is_new_target(Search *s, uint64_t pc) {
+    for (unsigned i = 0; i < s->target_count; i++)
+        if (s->targets[i] == pc)
+            return false;
+    if (s->target_count == TARGETS_MAX)
+        return false;
+    s->targets[s->target_count++] = pc;
+    return true;
+}
+
 static Outcome branch(Search *s, const Path *p, int64_t distance) {
-    if (distance > 0 && s->branch_count < BRANCHES_MAX) {
+    if (s->branch_count < BRANCHES_MAX && is_new_target(s, p->pc + distance)) {
         s->branches[s->branch_count] = *p;
         s->branches[s->branch_count++].pc += distance;
     }
     return GOES_ON;
 }
 
-static Outcome call(Path *p, bool follows_call) {
-    /* V8's first call builds the frame, so what comes after it says nothing about before. */
-    bool may_build_frame = !p->has_called && !p->uses_frame && p->sp == 0;
+static Outcome call(const Search *s, Path *p, bool follows_call) {
+    /* In V8's baseline code a call among the first instructions builds the frame, so what comes
+     * after it says nothing about before. */
+    bool may_build_frame = s->probe.is_generated && !p->has_called && !p->uses_frame &&
+                           p->sp == 0 && p->pc - s->probe.pc <= PROLOGUE_BYTES_MAX;
     p->has_called = p->just_called = true;
     return follows_call || may_build_frame ? DEAD_END : GOES_ON;
 }
@@ -199,7 +214,7 @@ static Outcome jump_or_call(Search *s, Path *p, const X86Instruction *i, bool fo
     };
     switch (i->reg & 7) {
     case CALL:
-        return call(p, follows_call);
+        return call(s, p, follows_call);
     case PUSH:
         return push(p, (Source){0});
     case JUMP: /* through a table it is a switch; through a register, a tail call */
@@ -262,9 +277,9 @@ static Outcome execute(Search *s, Path *p, const X86Instruction *i) {
     case 0xe9:
     case 0xeb:
         p->pc += i->immediate;
-        return GOES_ON;
+        return is_new_target(s, p->pc) ? GOES_ON : DEAD_END;
     case 0xe8:
-        return call(p, follows_call);
+        return call(s, p, follows_call);
     case 0xff:
         return jump_or_call(s, p, i, follows_call);
     case 0x00: /* zeros, and traps */
@@ -289,7 +304,7 @@ UnwindRule probe_rule(Probe probe, CodeReader *read, void *userdata) {
         Path path = s.branches[--s.branch_count];
         Outcome outcome = GOES_ON;
         X86Instruction i;
-        for (int n = 0; outcome == GOES_ON && n < PATH_INSTRUCTIONS_MAX; n++, budget--)
+        for (; outcome == GOES_ON && budget > 0; budget--)
             outcome = fetch(&s, path.pc, &i) ? execute(&s, &path, &i) : DEAD_END;
         if (outcome == DECIDED)
             return s.rule;
