@@ -26,8 +26,7 @@ Look look_of(FILE *out) {
     return look;
 }
 
-/* How many bytes of the escaped `text` fit into *width columns, which become those used. */
-static size_t fit(const char *text, unsigned *width) {
+size_t text_fit(const char *text, unsigned *width) {
     size_t size = 0;
     unsigned used = 0;
     while (text[size]) {
@@ -48,11 +47,11 @@ unsigned print_name(FILE *out, const char *name, unsigned width) {
     text_escape(&escaped, name, NULL);
     const char *text = buffer_string(&escaped);
     unsigned used = width ? width : UINT_MAX / 2;
-    size_t size = fit(text, &used);
+    size_t size = text_fit(text, &used);
     bool is_cut = text[size];
     if (is_cut) {
         used = width - 1;
-        size = fit(text, &used);
+        size = text_fit(text, &used);
     }
     if (out)
         fprintf(out, "%.*s%s", (int)size, text, is_cut ? "…" : "");

@@ -16,6 +16,9 @@ typedef struct Look {
 
 Look look_of(FILE *out);
 
+/* How many bytes of the escaped `text` fit into *width columns, which become those used. */
+size_t text_fit(const char *text, unsigned *width);
+
 /* Prints the escaped text, cut to `width` columns unless that is 0. Returns the columns used. */
 unsigned print_name(FILE *out, const char *name, unsigned width);
 

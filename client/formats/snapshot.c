@@ -35,9 +35,7 @@ static int write_span(Writing *w, Window span, uint64_t limit_ns) {
          w->next_counter++)
         r = batch_count(&w->batch, c->kind, c->subject, c->value);
     for (const Sum *sum; r >= 0 && (sum = next_sum(w)) && sum->wall_ns < limit_ns; w->next_sum++) {
-        Sample sample = {sum->wall_ns, sum->task,  sum->stack, sum->cpu,
-                         sum->event,   sum->count, {0}};
-        memcpy(sample.values, sum->values, sizeof sample.values);
+        Sample sample = sum_as_sample(sum);
         r = batch_add(&w->batch, &sample);
     }
     return r < 0 ? r : snapshot_writer_add(w->writer, w->result->profile, &w->batch);

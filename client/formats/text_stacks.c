@@ -5,6 +5,7 @@
 #define STACKS_SHOWN 3
 #define OUTER_FRAMES_SHOWN 8
 #define INNER_FRAMES_SHOWN 16
+#define SHARED_FRAMES_MIN 5
 #define NAME_WIDTH_MAX 60
 #define STACK_INDENT 10
 #define PAGE_WIDTH 100
@@ -16,19 +17,30 @@ typedef struct Wrapper {
     unsigned width, used;
 } Wrapper;
 
-static void print_step(Wrapper *w, const char *name, const char *suffix) {
-    unsigned width = MIN(name_width(name), NAME_WIDTH_MAX) + strlen(suffix) + 3;
+static void print_step(Wrapper *w, const char *name, const char *suffix, const char *style) {
+    unsigned width = MIN(name_width(name), NAME_WIDTH_MAX) + name_width(suffix) + 3;
     if (w->used + width > w->width) {
-        fprintf(w->look->out, "\n%*s", STACK_INDENT, "");
-        w->used = STACK_INDENT;
+        fprintf(w->look->out, "\n%*s", STACK_INDENT - 1, "");
+        w->used = STACK_INDENT - 1;
     }
-    fprintf(w->look->out, " %s>%s ", w->look->dim, w->look->plain);
+    fprintf(w->look->out, " %s>%s %s", w->look->dim, w->look->plain, style);
     print_name(w->look->out, name, NAME_WIDTH_MAX);
-    fputs(suffix, w->look->out);
+    fprintf(w->look->out, "%s%s", suffix, *style ? w->look->plain : "");
     w->used += width;
 }
 
-static void print_stack(const Look *look, const Report *report, const Sum *sum) {
+/* How many of the stack's outer frames the other one has too. */
+static uint32_t shared_depth(const Profile *profile, const Stack *stack, const Sum *other) {
+    Stack above;
+    profile_stack(profile, other ? other->stack : STACK_COMPLETE, &above);
+    uint32_t depth = 0;
+    while (depth < MIN(stack->depth, above.depth) &&
+           stack->frames[stack->depth - 1 - depth] == above.frames[above.depth - 1 - depth])
+        depth++;
+    return depth;
+}
+
+static void print_stack(const Look *look, const Report *report, const Sum *sum, const Sum *above) {
     const View *v = &report->views[SIDE_AFTER];
     Stack stack;
     profile_stack(v->result->profile, sum->stack, &stack);
@@ -36,15 +48,21 @@ static void print_stack(const Look *look, const Report *report, const Sum *sum) 
     fprintf(look->out, "%8s  ", format_share(sum->values[v->column], view_total(v).value).text);
     w.used += print_name(look->out, task_process_name(v->result->profile, sum->task), 0);
     if (stack.end != STACK_COMPLETE)
-        print_step(&w, stack_end_mark(stack.end), "");
-    for (uint32_t left = stack.depth; left > 0; left--) {
-        if (stack.depth - left == OUTER_FRAMES_SHOWN && left > INNER_FRAMES_SHOWN + 1) {
-            print_step(&w, format_count(left - INNER_FRAMES_SHOWN).text, " more frames");
+        print_step(&w, stack_end_mark(stack.end), "", look->red);
+
+    uint32_t left = stack.depth, shared = shared_depth(v->result->profile, &stack, above);
+    if (shared > SHARED_FRAMES_MIN) {
+        print_step(&w, "(as above)", "", look->dim);
+        left -= shared - 1;
+    }
+    for (uint32_t shown = 0; left > 0; left--, shown++) {
+        if (shown == OUTER_FRAMES_SHOWN && left > INNER_FRAMES_SHOWN + 1) {
+            print_step(&w, format_count(left - INNER_FRAMES_SHOWN).text, " more frames", look->dim);
             left = INNER_FRAMES_SHOWN;
         }
         SymbolId symbol = view_symbol(v, stack.frames[left - 1]);
         print_step(&w, symbol_name(&report->symbols, symbol),
-                   symbol_suffix(&report->symbols, symbol));
+                   symbol_suffix(&report->symbols, symbol), left == 1 ? look->bold : "");
     }
     fputc('\n', look->out);
 }
@@ -65,7 +83,7 @@ int text_stacks(const Look *look, const Report *report) {
     text_heading(look, "Hottest stacks");
     for (size_t i = 0; i < MIN(STACKS_SHOWN, text_row_limit(report, STACKS_SHOWN)) && hottest[i];
          i++)
-        print_stack(look, report, hottest[i]);
+        print_stack(look, report, hottest[i], i ? hottest[i - 1] : NULL);
     return 0;
 }
 

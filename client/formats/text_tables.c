@@ -4,6 +4,8 @@
 #define FUNCTIONS_SHOWN 15
 #define CALLERS_SHOWN 10
 #define SORTED_SHOWN 50
+#define CALLER_PERCENT 3
+#define PASSING_SHARE 0.9 /* of a function's time, in one callee */
 
 void text_key_columns(Grid *grid, const Tally *t) {
     for (size_t i = 0; i < t->keys.count; i++)
@@ -66,34 +68,102 @@ static int print_functions(const Look *look, const Tally *t) {
     return grid_print(&grid, look);
 }
 
+typedef struct Call {
+    SymbolId caller, callee;
+    uint64_t value;
+} Call;
+
+typedef struct Outflow {
+    uint64_t all, largest; /* to itself and all callees, and to the largest callee */
+} Outflow;
+
+/* Of each symbol. A symbol that is twice on a stack counts twice, in both members. */
+static int measure_outflows(const View *v, Outflow *flows) {
+    const Profile *profile = v->result->profile;
+    AUTO(table_done) Table calls = TABLE_KEYED(Call, value);
+    AUTO_FREE uint64_t *below = calloc(profile->nodes.count, sizeof *below);
+    if (!below)
+        return -ENOMEM;
+    for (uint32_t i = 0; i < v->result->sums.count; i++) {
+        const Sum *sum = result_sum(v->result, i);
+        if (sum->event != v->event || sum->stack < STACK_ROOTS)
+            continue;
+        below[sum->stack] += sum->values[v->column];
+        flows[view_symbol(v, profile_node(profile, sum->stack)->frame)].all +=
+            sum->values[v->column];
+    }
+    for (StackId id = profile->nodes.count; id-- > STACK_ROOTS;) {
+        const ProfileNode *node = profile_node(profile, id);
+        below[node->parent] += below[id];
+        if (node->parent < STACK_ROOTS)
+            continue;
+        Call call = {view_symbol(v, profile_node(profile, node->parent)->frame),
+                     view_symbol(v, node->frame), 0};
+        if (call.caller == call.callee)
+            continue;
+        uint32_t index;
+        if (table_intern(&calls, &call, &index) < 0)
+            return -ENOMEM;
+        Call *known = table_row(&calls, index);
+        known->value += below[id];
+        flows[call.caller].all += below[id];
+        flows[call.caller].largest = MAX(flows[call.caller].largest, known->value);
+    }
+    return 0;
+}
+
 static double rank_by_total(const Tally *t, const TallyRow *row) {
     (void)t;
     return (double)row->total[SIDE_AFTER].value;
 }
 
+/* Every stack starts with the same chain of functions that only pass the time on to the next.
+ * They get the rows that the others leave over. */
+static int choose_callers(const Tally *t, bool *is_chosen) {
+    const View *v = &t->report->views[SIDE_AFTER];
+    AUTO_FREE Outflow *flows = calloc(t->report->symbols.rows.count + 1, sizeof *flows);
+    if (!flows || measure_outflows(v, flows) < 0)
+        return -ENOMEM;
+    uint32_t room = text_row_limit(t->report, CALLERS_SHOWN);
+    for (int round = 0; round < 2; round++) {
+        double least = text_least_value(t->report, round == 0 ? CALLER_PERCENT : 0);
+        for (uint32_t i = 0; i < t->rows.count && room > 0; i++) {
+            const TallyRow *row = tally_row(t, i);
+            uint64_t self = row->self[SIDE_AFTER].value, total = row->total[SIDE_AFTER].value;
+            if (is_chosen[i] || self == total || (double)total < least)
+                continue;
+            Outflow flow = flows[tally_symbol(t, row)];
+            is_chosen[i] = round > 0 || ((double)flow.largest < PASSING_SHARE * (double)flow.all &&
+                                         (double)self < PASSING_SHARE * (double)total);
+            room -= is_chosen[i];
+        }
+    }
+    return 0;
+}
+
 static int print_callers(const Look *look, Tally *t) {
     const View *v = &t->report->views[SIDE_AFTER];
+    tally_sort(t, rank_by_total);
+    AUTO_FREE bool *is_chosen = calloc(t->rows.count + 1, sizeof *is_chosen);
+    if (!is_chosen || choose_callers(t, is_chosen) < 0)
+        return -ENOMEM;
+
     AUTO(grid_done) Grid grid = {0};
     grid_column(&grid, text_value_title(v), ALIGN_RIGHT);
     grid_column(&grid, "self", ALIGN_RIGHT);
     grid_column(&grid, "total", ALIGN_RIGHT);
     text_key_columns(&grid, t);
-    tally_sort(t, rank_by_total);
-    uint32_t shown = 0;
-    for (uint32_t i = 0; i < t->rows.count && shown < text_row_limit(t->report, CALLERS_SHOWN);
-         i++) {
+    for (uint32_t i = 0; i < t->rows.count; i++) {
         const TallyRow *row = tally_row(t, i);
-        uint64_t self = row->self[SIDE_AFTER].value, total = row->total[SIDE_AFTER].value;
-        if (self == total || (double)total < text_least_value(t->report, 0))
+        if (!is_chosen[i])
             continue;
-        grid_cell(&grid, text_value(v, total).text);
-        grid_cell(&grid, format_share(self, view_total(v).value).text);
-        grid_cell(&grid, format_share(total, view_total(v).value).text);
+        grid_cell(&grid, text_value(v, row->total[SIDE_AFTER].value).text);
+        grid_cell(&grid, format_share(row->self[SIDE_AFTER].value, view_total(v).value).text);
+        grid_cell(&grid, format_share(row->total[SIDE_AFTER].value, view_total(v).value).text);
         text_key_cells(&grid, look, t, row);
-        shown++;
     }
-    if (shown)
-        text_heading(look, "Functions with all that they call");
+    if (grid.cell_count > grid.column_count)
+        text_heading(look, "Main callers, with all that they call");
     return grid_print(&grid, look);
 }
 

@@ -10,7 +10,7 @@
 #define THROTTLED_SHOWN 3
 #define GUTTER 18
 #define NAME_ROOM 22
-#define SAMPLES_PER_COLUMN 10 /* of one busy core; with fewer, rounding shows as ripples */
+#define SAMPLES_PER_COLUMN 20 /* of one busy core; with fewer, rounding shows as ripples */
 
 typedef struct Chart {
     const Look *look;

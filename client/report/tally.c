@@ -301,6 +301,10 @@ int tally_build_as_asked(Tally *t, Report *report) {
     return r;
 }
 
+SymbolId tally_symbol(const Tally *t, const TallyRow *row) {
+    return ((const Item *)table_row(&t->items, row->item))->symbol;
+}
+
 const char *tally_cell(const Tally *t, const TallyRow *row, size_t key, Buffer *out) {
     const Symbols *symbols = &t->report->symbols;
     const Item *item = table_row(&t->items, row->item);

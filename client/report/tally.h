@@ -74,5 +74,8 @@ static inline TallyRow *tally_row(const Tally *t, uint32_t index) {
 /* Replaces the buffer's contents with a row's value for a key, not escaped; "" if it has none. */
 const char *tally_cell(const Tally *t, const TallyRow *row, size_t key, Buffer *out);
 
+/* UINT32_MAX if no key is the function, or the row is that of the empty stack. */
+SymbolId tally_symbol(const Tally *t, const TallyRow *row);
+
 /* Orders the rows by `rank`, the highest first, and else by self. */
 void tally_sort(Tally *t, double (*rank)(const Tally *t, const TallyRow *row));

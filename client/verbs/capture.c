@@ -26,13 +26,10 @@ static void catch_interrupts(int flags) {
 typedef struct Recording {
     Window window;
     uint64_t sample_count;
-    size_t batch_count;
 } Recording;
 
 static void note_batch(Recording *recording, const Batch *batch) {
-    if (!recording->batch_count++)
-        recording->window.since = batch->start_ns + batch->wall_offset_ns;
-    recording->window.until = batch->end_ns + batch->wall_offset_ns;
+    recording->window = window_hull(recording->window, batch_window(batch));
     for (size_t i = 0; i < batch->sample_count; i++)
         recording->sample_count += batch->samples[i].count;
 }
@@ -117,7 +114,7 @@ static int capture(Options *o, const Pipeline *pipeline, Input *input) {
     AUTO(command_done) Command command = {0};
     AUTO(capture_client_free_at) CaptureClient *client = NULL;
     AUTO_FCLOSE FILE *spool = NULL;
-    Recording recording = {0};
+    Recording recording = {.window = WINDOW_NONE};
     bool is_for_a_program =
         pipeline->output.stream == stdout && pipeline->format->print != format_text;
 

@@ -16,6 +16,14 @@ static bool is_incident(const HistoryFile *f) {
     return strstr(f->path, "/" HISTORY_INCIDENTS "/");
 }
 
+static const char *note_of(const History *h, const HistoryFile *f) {
+    if (is_copy(h, f))
+        return "copy";
+    if (!f->is_finished)
+        return f->is_open ? "open" : "unfinished";
+    return is_incident(f) ? "incident" : "";
+}
+
 static int print_json(const Side *side, const History *h) {
     AUTO_JSON json_object *files = json_object_new_array();
     for (const HistoryFile *f = h->files; f < h->files + h->file_count; f++) {
@@ -33,6 +41,8 @@ static int print_json(const Side *side, const History *h) {
         }
         json_set_uint(file, "samples", f->sample_count);
         json_set_uint(file, "bytes", f->size);
+        json_set(file, "open", json_object_new_boolean(f->is_open));
+        json_set(file, "finished", json_object_new_boolean(f->is_finished));
         json_set(file, "incident", json_object_new_boolean(is_incident(f)));
     }
     puts(json_text(files));
@@ -57,10 +67,7 @@ static int print_text(const Side *side, const History *h) {
         grid_cell(&grid, format_count(f->sample_count).text);
         grid_cell(&grid, format_size(f->size).text);
         grid_cell(&grid, side->arguments.count ? f->host : "");
-        grid_cell(&grid, is_copy(h, f)    ? "copy"
-                         : f->is_faulty   ? "cut"
-                         : is_incident(f) ? "incident"
-                                          : "");
+        grid_cell(&grid, note_of(h, f));
         grid_cell(&grid, f->path);
     }
     if (grid.cell_count == grid.column_count)

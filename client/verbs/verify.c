@@ -22,7 +22,9 @@ static int read_all(const HistoryFile *f, Verdict *v) {
         v->chunk_count += r >= 0;
         v->sample_count += r >= 0 ? info.sample_count : 0;
     }
-    return r;
+    if (r == 0 && !f->is_finished && !f->is_open)
+        log_warning("%s: " HISTORY_UNFINISHED, f->path);
+    return r == -ENODATA && f->is_open ? 0 : r;
 }
 
 static void print_verdict(const HistoryFile *f, const Verdict *v, json_object *results) {

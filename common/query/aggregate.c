@@ -358,7 +358,7 @@ int aggregator_add(Aggregator *a, const Chunk *chunk) {
     const Profile *profile = chunk->profile;
     const Batch *batch = chunk->batch;
     Window window = window_overlap(chunk->window, a->query.window);
-    Window span = {batch->start_ns + batch->wall_offset_ns, batch->end_ns + batch->wall_offset_ns};
+    Window span = batch_window(batch);
     if (!window_length_ns(window))
         return 0;
 

@@ -1,6 +1,7 @@
 #include "common/query/history.h"
 
 #include <fts.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "common/base/file.h"
@@ -22,18 +23,20 @@ void history_done(History *h) {
 }
 
 static Window chunk_span(const ChunkInfo *info) {
-    Window span = {info->start_wall_ns, info->end_wall_ns};
+    /* One of no length can still have counters. */
+    Window span = {info->start_wall_ns, MAX(info->end_wall_ns, info->start_wall_ns + 1)};
     if (!info->sample_count)
         return span;
     return window_hull(span, (Window){info->first_wall_ns, info->last_wall_ns + 1});
 }
 
-static void survey(HistoryFile *f, const SnapshotReader *reader) {
+static void survey(HistoryFile *f, int fd, const SnapshotReader *reader) {
+    f->is_open = flock(fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
     SnapshotSummary summary = snapshot_reader_summary(reader);
     if (summary.chunk_count)
         f->span = (Window){summary.first_wall_ns, summary.last_wall_ns + 1};
     f->sample_count = summary.sample_count;
-    f->is_faulty = !summary.finished;
+    f->is_finished = summary.finished;
 }
 
 /* The descriptor stays the caller's. */
@@ -60,7 +63,7 @@ static int add(History *h, const char *path, int fd, Problem *problem) {
         return problem_set(problem, -ENOMEM, "Out of memory");
     }
     snprintf(f.id, sizeof f.id, "%s", snapshot_reader_id(reader));
-    survey(&f, reader);
+    survey(&f, fd, reader);
     h->files[h->file_count++] = f;
     return 0;
 }
@@ -182,14 +185,16 @@ typedef struct Reading {
     const char *id;      /* of the file that was read last */
     uint64_t next_chunk; /* the first that no copy of it has given */
     bool is_whole;       /* a copy was read to its end */
+    const HistoryFile *unfinished;
+    size_t unfinished_count;
 } Reading;
 
 static bool is_wanted(const Reading *reading, const HistoryFile *f) {
     if (reading->hosts && *f->host && !selector_matches_host(reading->hosts, f->host, f->labels))
         return false;
-    /* What a faulty file has lost lies after its last good chunk, and deserves the warning. */
+    /* What a cut file has lost lies after its last good chunk, and deserves the warning. */
     Window span = f->span;
-    if (f->is_faulty)
+    if (!f->is_finished && !f->is_open)
         span = window_length_ns(span) ? (Window){span.since, span.until + NS_PER_HOUR} : WINDOW_ALL;
     return window_meets(window_overlap(span, f->clip), reading->window);
 }
@@ -219,7 +224,25 @@ static int read_file(Reading *reading, const HistoryFile *f, Problem *problem) {
         if (r < 0)
             return r;
     }
-    return r < 0;
+    return r < 0 && !(r == -ENODATA && f->is_open);
+}
+
+static void warn(History *h, HistoryFile *f, const char *text) {
+    if (!f->warned) {
+        log_warning("%s: %s", f->path, text);
+        h->fault_count++;
+    }
+    f->warned = true;
+}
+
+/* Copies of open files are usual where many hosts are gathered, so they share one warning. */
+static void warn_of_unfinished(const Reading *reading) {
+    char others[48] = "";
+    if (reading->unfinished_count > 1)
+        snprintf(others, sizeof others, " (and %zu more)", reading->unfinished_count - 1);
+    if (reading->unfinished)
+        log_warning("%s%s: " HISTORY_UNFINISHED "; its whole chunks are used",
+                    reading->unfinished->path, others);
 }
 
 int history_read(History *h, Window window, const Selector *hosts, ChunkVisitor *visit,
@@ -236,7 +259,7 @@ int history_read(History *h, Window window, const Selector *hosts, ChunkVisitor 
             reading.is_whole = false;
         }
         if (reading.is_whole || !is_wanted(&reading, f)) {
-            reading.is_whole |= !f->is_faulty;
+            reading.is_whole |= f->is_finished;
             continue;
         }
         Problem problem;
@@ -245,11 +268,14 @@ int history_read(History *h, Window window, const Selector *hosts, ChunkVisitor 
             return r;
         reading.bytes_done += f->size;
         reading.is_whole = r == 0;
-        if (r > 0 && !f->warned) {
-            log_warning("%s: %s", f->path, problem.text);
+        if (r > 0) {
+            warn(h, f, problem.text);
+        } else if (!f->is_finished && !f->is_open && !f->warned) {
             f->warned = true;
-            h->fault_count++;
+            if (!reading.unfinished_count++)
+                reading.unfinished = f;
         }
     }
+    warn_of_unfinished(&reading);
     return 0;
 }

@@ -8,6 +8,8 @@
 /* Snapshots that repeat part of the history lie in subdirectories of this name. */
 #define HISTORY_INCIDENTS "incidents"
 
+#define HISTORY_UNFINISHED "cut short, copied while open, or left by a perfd that was killed"
+
 typedef struct HistoryFile {
     char *path;
     int fd;      /* for a file with no name; else -1, and it is opened when it is read */
@@ -17,7 +19,8 @@ typedef struct HistoryFile {
     Window span; /* of its sampling and its samples; WINDOW_NONE if it has no chunk */
     Window clip; /* nothing outside this is read */
     uint64_t order_ns;
-    bool is_faulty; /* its chunks end in a cut or in damage */
+    bool is_finished;
+    bool is_open; /* perfd is writing it */
     bool warned;
 } HistoryFile;
 
@@ -45,6 +48,10 @@ void history_sort(History *h);
 
 /* From the first to the last moment of any file. */
 Window history_span(const History *h);
+
+static inline Window batch_window(const Batch *b) {
+    return (Window){b->start_ns + b->wall_offset_ns, b->end_ns + b->wall_offset_ns};
+}
 
 typedef struct Chunk {
     const Origin *origin;

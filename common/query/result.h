@@ -88,6 +88,15 @@ static inline const EventTotal *result_total(const Result *r, EventId event) {
     return table_row(&r->totals, event);
 }
 
+/* On the wall clock. */
+static inline Sample sum_as_sample(const Sum *sum) {
+    Sample sample = {sum->wall_ns, sum->task,  sum->stack,
+                     sum->cpu,     sum->event, MIN(sum->count, UINT32_MAX),
+                     {0}};
+    memcpy(sample.values, sum->values, sizeof sample.values);
+    return sample;
+}
+
 /* Adds `sum` to the row with its key in `sums`. */
 int sums_add(Table *sums, const Sum *sum);
 

@@ -86,6 +86,8 @@ static int create_snapshot(Archive *a, const ChunkHeader *first) {
         openat(a->directory_fd, a->name, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600);
     if (a->fd < 0)
         return -errno;
+    /* Tells readers that the file lacks its summary because it is open, not because it was cut. */
+    flock(a->fd, LOCK_EX | LOCK_NB);
     share(a->fd, a->settings.group, 0600, 0040);
     a->usage.files++;
     if (!a->usage.oldest_wall_ns)
