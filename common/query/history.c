@@ -194,8 +194,11 @@ static bool is_wanted(const Reading *reading, const HistoryFile *f) {
         return false;
     /* What a cut file has lost lies after its last good chunk, and deserves the warning. */
     Window span = f->span;
-    if (!f->is_finished && !f->is_open)
-        span = window_length_ns(span) ? (Window){span.since, span.until + NS_PER_HOUR} : WINDOW_ALL;
+    if (!f->is_finished && !f->is_open) {
+        if (!window_length_ns(span))
+            return true;
+        span.until += NS_PER_HOUR;
+    }
     return window_meets(window_overlap(span, f->clip), reading->window);
 }
 

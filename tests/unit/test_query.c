@@ -1,0 +1,196 @@
+#include "client/report/demangle.h"
+#include "common/query/aggregate.h"
+#include "tests/unit/unit.h"
+
+/* Thursday 2026-01-15 12:00:00 in Berlin. */
+#define NOON 1768474800
+#define HOUR 3600
+#define DAY (24 * HOUR)
+
+static int set_zone(void **state) {
+    (void)state;
+    return setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3", 1);
+}
+
+static void every_spelling_gives_its_time(void **state) {
+    (void)state;
+    static const struct {
+        const char *text;
+        int64_t seconds, ms;
+    } cases[] = {
+        {"now", NOON, 0},
+        {"@1766650000.250", 1766650000, 250},
+        {"-10m", NOON - 600, 0},
+        {"-1h 30min", NOON - 5400, 0},
+        {"+90", NOON + 90, 0},
+        {"10 min ago", NOON - 600, 0},
+        {" 2 Hours AGO\r\n", NOON - 2 * HOUR, 0},
+        {"10m", NOON - 600, 0},
+        {"03:12", NOON - 9 * HOUR + 720, 0},
+        {"3:12:05.5", NOON - 9 * HOUR + 725, 500},
+        {"12:00", NOON, 0},
+        {"12:01", NOON - DAY + 60, 0},
+        {"11:30 pm", NOON - HOUR * 25 / 2, 0},
+        {"10:00 UTC", NOON - HOUR, 0},
+        {"today", NOON - 12 * HOUR, 0},
+        {"Yesterday", NOON - 36 * HOUR, 0},
+        {"yesterday 23:00", NOON - 13 * HOUR, 0},
+        {"2026-01-15", NOON - 12 * HOUR, 0},
+        {"2026-01-15 12:00", NOON, 0},
+        {"2026/1/15 12:00:00", NOON, 0},
+        {"2026-01-15T12:00:00,125", NOON, 125},
+        {"2026-01-15T11:00:00Z", NOON, 0},
+        {"2026-01-15t11:00:00.001z", NOON, 1},
+        {"2026-01-15T16:30:00+05:30", NOON, 0},
+        {"2026-01-15T03:00-0800", NOON, 0},
+        {"20260115T110000Z", NOON, 0},
+        {"Thu 2026-01-15 12:00:00 CET", NOON, 0},
+        {"Jan 15 12:00:00", NOON, 0},
+        {"Jan 16 12:00:00", NOON - 364 * DAY, 0},
+        {"2025-10-26 02:30 CEST", 1761438600, 0},
+        {"2025-10-26 02:30 CET", 1761438600 + HOUR, 0},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        uint64_t ns = 0;
+        if (parse_time(cases[i].text, NOON * NS_PER_SEC, &ns, NULL) < 0 ||
+            ns != cases[i].seconds * NS_PER_SEC + cases[i].ms * NS_PER_MS)
+            fail_msg("'%s' gave %s", cases[i].text, format_time_iso(ns).text);
+    }
+}
+
+static void doubtful_times_are_refused(void **state) {
+    (void)state;
+    static const char *const texts[] = {
+        "",
+        "ago",
+        "12",
+        "1766650000",
+        "@",
+        "@-1",
+        "@1766650000000",
+        "24:00",
+        "12:60",
+        "01/02/2026",
+        "26-01-15",
+        "2026-02-30",
+        "2026-03-29 02:30",
+        "1969-12-30",
+        "9999-01-01",
+        "-10m ago",
+        "12:00 PST",
+        "2026-01-15 12",
+        "yesterday noon",
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
+        uint64_t ns;
+        if (parse_time(texts[i], NOON * NS_PER_SEC, &ns, NULL) >= 0)
+            fail_msg("'%s' gave %s", texts[i], format_time_iso(ns).text);
+    }
+}
+
+static void assert_demangles(const char *symbol, const char *expected) {
+    AUTO(buffer_done) Buffer name = {0};
+    demangle(symbol, &name);
+    assert_string_equal(buffer_string(&name), expected);
+}
+
+static void names_read_as_in_their_source(void **state) {
+    (void)state;
+    assert_demangles("main", "main");
+    assert_demangles("_Zfoo", "_Zfoo");
+    assert_demangles("_ZN4shop4Cart3addEi", "shop::Cart::add");
+    assert_demangles("_ZN4shop3maxIiEET_S1_.isra.0", "shop::max<int>");
+    assert_demangles("_Znwm@plt", "operator new@plt");
+    assert_demangles("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write");
+    assert_demangles("_ZN4core3fmt5write17h0123456789abcdefE.llvm.123", "core::fmt::write");
+    assert_demangles("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar");
+}
+
+static void a_name_that_doubles_at_every_step_is_cut(void **state) {
+    (void)state;
+    AUTO(buffer_done) Buffer symbol = {0}, name = {0};
+    buffer_puts(&symbol, "_Z1fI1AIiiE");
+    for (const char *digit = "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"; *digit; digit++)
+        buffer_printf(&symbol, "S0_IS%c_S%c_E", *digit, *digit);
+    buffer_puts(&symbol, "Evv");
+    demangle(buffer_string(&symbol), &name);
+    assert_int_equal(name.size, PROFILE_STRING_MAX + strlen("..."));
+}
+
+enum {
+    KINDS = 4,
+    SLICES = 5
+};
+
+/* What random samples add up to, by process, innermost function, CPU and second. */
+typedef uint64_t Truth[KINDS][KINDS][KINDS][SLICES];
+
+static Sample random_sample(Profile *p, Truth truth) {
+    unsigned pid = random() % KINDS, cpu = random() % KINDS;
+    Sample sample = {.time_ns = random() % (SLICES * NS_PER_SEC / 4) * 4, .cpu = cpu, .count = 1};
+    sample.values[0] = 1 + random() % 100;
+    EventId event;
+    assert_ok(profile_intern_event_type(p, &event_type_cpu_clock, &event));
+    assert_ok(
+        profile_intern_task(p, &(ProfileTask){.pid = pid, .tid = random() % 3}, &sample.task));
+    ProfileFunction function = {0};
+    for (long depth = 1 + random() % 3; depth > 0; depth--) {
+        function.start = random() % KINDS;
+        ProfileFrame frame = {.offset = random() % 3};
+        FrameId id;
+        assert_ok(profile_intern_function(p, &function, &frame.function));
+        assert_ok(profile_intern_frame(p, &frame, &id));
+        assert_ok(profile_intern_node(p, sample.stack, id, &sample.stack));
+    }
+    truth[pid][function.start][cpu][sample.time_ns / NS_PER_SEC] += sample.values[0];
+    return sample;
+}
+
+static void sums_equal_those_of_a_plain_count(void **state) {
+    (void)state;
+    srandom(1);
+    Truth truth = {0}, found = {0};
+    Query query = {.window = {0, SLICES * NS_PER_SEC},
+                   .slice_limit = SLICES,
+                   .detail = DETAIL_STACKS | DETAIL_PID | DETAIL_CPU | DETAIL_SLICES};
+    AUTO(aggregator_free_at) Aggregator *a = NULL;
+    AUTO(profile_free_at) Profile *p = NULL;
+    assert_ok(aggregator_new(&query, &a));
+    assert_ok(profile_new(&p));
+    for (int chunk = 0; chunk < 40; chunk++) {
+        if (random() % 4 == 0)
+            assert_ok(profile_clear(p));
+        AUTO(batch_done) Batch batch = {0};
+        for (int i = 0; i < 500; i++) {
+            Sample sample = random_sample(p, truth);
+            assert_ok(batch_add(&batch, &sample));
+        }
+        assert_ok(aggregator_add(a, &(Chunk){&(Origin){0}, p, &batch, WINDOW_ALL, 0}));
+    }
+
+    AUTO(result_done) Result r = {0};
+    assert_ok(aggregator_take(a, &r));
+    assert_ok(result_rewrite(&r, &(Rewriter){0}));
+    for (uint32_t i = 0; i < r.sums.count; i++) {
+        const Sum *sum = result_sum(&r, i);
+        const ProfileFrame *frame =
+            profile_frame(r.profile, profile_node(r.profile, sum->stack)->frame);
+        found[profile_task(r.profile, sum->task)->pid]
+             [profile_function(r.profile, frame->function)->start][sum->cpu]
+             [sum->wall_ns / NS_PER_SEC] += sum->values[0];
+    }
+    assert_memory_equal(found, truth, sizeof truth);
+    assert_int_equal(result_sample_count(&r), 40 * 500);
+    assert_int_equal(r.profile->frames.count, KINDS);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_spelling_gives_its_time),
+        cmocka_unit_test(doubtful_times_are_refused),
+        cmocka_unit_test(names_read_as_in_their_source),
+        cmocka_unit_test(a_name_that_doubles_at_every_step_is_cut),
+        cmocka_unit_test(sums_equal_those_of_a_plain_count),
+    };
+    return cmocka_run_group_tests(tests, set_zone, NULL);
+}
