@@ -31,6 +31,14 @@ bool builder_position(const Builder *b, uint64_t address, uint64_t *size, uint32
     return true;
 }
 
+uint64_t builder_address(const Builder *b, uint32_t position) {
+    const Binary *binary = b->binary;
+    for (const Segment *i = binary->segments; i < binary->segments + binary->segment_count; i++)
+        if (b->base + position - i->offset < i->size)
+            return i->address + (b->base + position - i->offset);
+    return 0;
+}
+
 bool builder_begin_span(Builder *b, RuleSource source, uint64_t address, uint64_t size) {
     uint32_t start;
     b->in_span = false;

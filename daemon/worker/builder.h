@@ -10,6 +10,7 @@
 typedef enum RuleSource {
     SOURCE_TRAMPOLINE,
     SOURCE_GO,
+    SOURCE_REPAIR,
     SOURCE_EH_FRAME,
     SOURCE_DEBUG_FRAME,
     SOURCE_CODE,
@@ -74,6 +75,8 @@ void builder_done(Builder *b);
 
 /* False for an address outside the code. Cuts `*size` at the segment's end. */
 bool builder_position(const Builder *b, uint64_t address, uint64_t *size, uint32_t *ret);
+
+uint64_t builder_address(const Builder *b, uint32_t position);
 
 /* Starts a span, or returns false. Its rules follow in order of address, each in force until the
  * next. */

@@ -8,6 +8,7 @@
 #include "daemon/worker/gaps.h"
 #include "daemon/worker/go.h"
 #include "daemon/worker/plt.h"
+#include "daemon/worker/repair.h"
 #include "daemon/worker/symbols.h"
 
 #define MINI_DEBUG_INFO_MAX (128 * MIB)
@@ -54,6 +55,7 @@ static void add_everything(Builder *b, const Binary *const *files) {
         plt_add(b);
         plt_name_vdso(b);
         gaps_fill(b);
+        repair_rules(b);
     }
 }
 

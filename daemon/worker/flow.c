@@ -20,6 +20,7 @@ typedef struct Walk {
     Edges jumps;
     Edges returns; /* from calls, which may never return: so these wait, and yield in a conflict */
     bool failed;
+    bool must_stay; /* any way out is a failure */
 
     bool has_return, has_tail_call, has_call_in_frame, has_call_without_frame;
     bool has_other_exit; /* an indirect jump, or one to code that may be no function */
@@ -108,6 +109,7 @@ static void jump(Walk *w, uint64_t target, const FrameState *s) {
         push(w, &w->jumps, target, s);
         return;
     }
+    w->failed |= w->must_stay;
     if (s->life == LIFE_OUTERMOST)
         return;
     const EntryPoint *entry = entry_at(w, target);
@@ -117,15 +119,14 @@ static void jump(Walk *w, uint64_t target, const FrameState *s) {
         return;
     }
     w->has_other_exit = true;
-    if (has_no_frame(w, s))
-        return;
     if (target) {
-        w->has_stray_jump = true;
-    } else if (w->has_switch) {
-        w->switches_differ |= !merge(&w->switch_state, s);
-    } else {
+        w->has_stray_jump |= !has_no_frame(w, s);
+    } else if (!w->has_switch || has_no_frame(w, &w->switch_state)) {
+        /* One without a frame may be a tail call, so it yields to one with a frame. */
         w->has_switch = true;
         w->switch_state = *s;
+    } else if (!has_no_frame(w, s)) {
+        w->switches_differ |= !merge(&w->switch_state, s);
     }
 }
 
@@ -182,12 +183,12 @@ static void follow_edge(Walk *w, Edge edge, bool may_yield) {
             return;
         case FLOW_RETURN:
             w->has_return = true;
-            w->failed |= !has_no_frame(w, s);
+            w->failed |= w->must_stay || !has_no_frame(w, s);
             return;
         case FLOW_TRAP:
             return;
         default:
-            break;
+            w->failed |= w->must_stay && !may_yield && edge.address >= w->limit;
         }
     }
 }
@@ -213,11 +214,44 @@ static Table sorted_points(Walk *w) {
     return sorted;
 }
 
+static void walk_done(Walk *w) {
+    table_done(&w->points);
+    free(w->jumps.items);
+    free(w->returns.items);
+}
+
+static Walk walk_new(FlowContext *context, uint64_t start, uint64_t limit) {
+    return (Walk){.context = context,
+                  .start = start,
+                  .limit = MIN(limit, start + FUNCTION_BYTES_MAX),
+                  .points = TABLE_KEYED(FlowPoint, state)};
+}
+
+static void follow_from(Walk *w, uint64_t address, const FrameState *state) {
+    push(w, &w->jumps, address, state);
+    follow_edges(w);
+}
+
+/* Whether the code after a function's known end is a case of its switch, and not the next function:
+ * it must jump back, or take down the frame. */
+static bool is_last_case(const Walk *w, uint64_t address) {
+    AUTO(walk_done) Walk trial = walk_new(w->context, address, w->limit);
+    follow_from(&trial, address, &w->switch_state);
+    if (trial.failed)
+        return false;
+    for (uint32_t n = 0; n < trial.points.count; n++) {
+        const Instruction *i = &((FlowPoint *)table_row(&trial.points, n))->instruction;
+        if (i->flow != FLOW_CALL && i->target > w->start && i->target < w->end)
+            return true;
+    }
+    return trial.has_return && !has_no_frame(w, &w->switch_state);
+}
+
 /* Only a jump table leads to the cases of a switch, so they are the holes that are left. */
 static void follow_cases(Walk *w) {
     for (uint64_t address = w->start; !w->failed && w->has_switch && !w->switches_differ;) {
-        address = flow_next_instruction(w->context, address, w->end);
-        if (address >= w->end)
+        address = flow_next_instruction(w->context, address, w->limit);
+        if (address >= w->limit || (address >= w->end && !is_last_case(w, address)))
             return;
         uint32_t id;
         int r = table_intern(&w->points, &(FlowPoint){address, w->switch_state, {0}}, &id);
@@ -225,31 +259,18 @@ static void follow_cases(Walk *w) {
             w->failed = true;
             return;
         }
-        if (r == 1) {
-
-            push(w, &w->jumps, address, &w->switch_state);
-            follow_edges(w);
-        }
+        if (r == 1)
+            follow_from(w, address, &w->switch_state);
         address += ((FlowPoint *)table_row(&w->points, id))->instruction.size;
     }
 }
 
-static void walk_done(Walk *w) {
-    table_done(&w->points);
-    free(w->jumps.items);
-    free(w->returns.items);
-}
-
 static void walk(Walk *w, FlowContext *context, EntryPoint entry, uint64_t limit) {
-    *w = (Walk){.context = context,
-                .start = entry.address,
-                .limit = MIN(limit, entry.address + FUNCTION_BYTES_MAX),
-                .points = TABLE_KEYED(FlowPoint, state)};
+    *w = walk_new(context, entry.address, limit);
     FrameState state = frame_at_entry(context->arch);
     if (entry.evidence == EVIDENCE_PROGRAM_ENTRY)
         state.life = LIFE_OUTERMOST;
-    push(w, &w->jumps, entry.address, &state);
-    follow_edges(w);
+    follow_from(w, entry.address, &state);
     follow_cases(w);
 }
 
@@ -302,6 +323,37 @@ bool flow_follow(FlowContext *context, EntryPoint entry, uint64_t limit, FlowRes
         walk_done(&w);
         walk(&w, context, entry, split);
     }
-    *ret = (FlowResult){.points = sorted_points(&w), .end = w.end};
+    *ret = (FlowResult){.points = sorted_points(&w), .end = w.end, .returns = w.has_return};
     return is_believable(&w, entry.evidence);
+}
+
+bool flow_continue(FlowContext *context, uint64_t address, const FrameState *state, uint64_t limit,
+                   FlowResult *ret) {
+    AUTO(walk_done) Walk w = walk_new(context, address, limit);
+    follow_from(&w, address, state);
+    *ret = (FlowResult){.points = sorted_points(&w), .end = w.end};
+    return !w.failed;
+}
+
+bool flow_never_returns(FlowContext *context, uint64_t address, uint64_t limit) {
+    AUTO(walk_done) Walk w = walk_new(context, address, limit);
+    FrameState state = frame_at_entry(context->arch);
+    w.must_stay = true;
+    follow_from(&w, address, &state);
+    return !w.failed;
+}
+
+void flow_add_rules(Builder *b, RuleSource source, const FlowResult *function) {
+    const FlowPoint *points = (const FlowPoint *)function->points.rows;
+    /* A span for each run of instructions, since nothing is known about what lies between. */
+    for (uint32_t first = 0, next = 0; first < function->points.count; first = next) {
+        uint64_t start = points[first].address, end = start;
+        for (; next < function->points.count && points[next].address <= end; next++)
+            end = MAX(end, points[next].address + points[next].instruction.size);
+        builder_begin_span(b, source, start, end - start);
+        for (uint32_t i = first; i < next; i++) {
+            UnwindRule rule = frame_rule(b->binary->arch, &points[i].state);
+            builder_add_rule(b, points[i].address, &rule);
+        }
+    }
 }

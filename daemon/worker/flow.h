@@ -34,11 +34,21 @@ typedef struct FlowPoint {
 typedef struct FlowResult {
     Table points; /* of FlowPoint, in order of address */
     uint64_t end;
+    bool returns; /* which confirms the heights on the way there */
 } FlowResult;
 
 /* Follows the function that starts at `entry` and ends by `limit`. False unless all its paths agree
  * with each other, and with the idea that it was called. The caller frees `ret->points`. */
 bool flow_follow(FlowContext *context, EntryPoint entry, uint64_t limit, FlowResult *ret);
+
+/* The same for the rest of a function, whose frame at `address` is known. */
+bool flow_continue(FlowContext *context, uint64_t address, const FrameState *state, uint64_t limit,
+                   FlowResult *ret);
+
+/* Whether no path leaves the function, other than by a call. */
+bool flow_never_returns(FlowContext *context, uint64_t address, uint64_t limit);
+
+void flow_add_rules(Builder *b, RuleSource source, const FlowResult *function);
 
 /* The first entry point at or after an address, or NULL. */
 const EntryPoint *flow_next_entry(const FlowContext *context, uint64_t address);

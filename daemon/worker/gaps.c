@@ -8,12 +8,12 @@
 #define INSTRUCTIONS_MAX 6000000 /* about a second's work */
 #define ALIGNMENT 16
 
-/* glibc ends clone's FDE before the system call: syscall; test %rax,%rax; jl ...; je +1; ret. */
-#define CLONE_TAIL "\x0f\x05\x48\x85\xc0\x7c"
-#define CLONE_TAIL_BYTES 10
+#define NO_RETURN_ROUNDS 4
+#define CLONE_TAIL_BYTES 10 /* on x86-64 */
 
 typedef struct Gap {
     uint64_t start, end;
+    uint32_t rule_before; /* its number in the builder, or 0 */
 } Gap;
 
 typedef struct Survey {
@@ -25,11 +25,13 @@ typedef struct Survey {
     FlowContext flow;
 } Survey;
 
-static void add_gap(Survey *s, uint64_t start, uint64_t end, bool is_between_rules) {
+static void add_gap(Survey *s, uint64_t start, uint64_t end, uint32_t rule_before) {
     uint64_t size = end - start;
-    bool is_padding =
-        is_between_rules && size < ALIGNMENT && end % ALIGNMENT == 0 && size != CLONE_TAIL_BYTES;
-    if (!is_padding && size <= GAP_BYTES_MAX && table_append(&s->gaps, &(Gap){start, end}) < 0)
+    /* Reading the padding after every function would be most of the work. */
+    bool is_padding = rule_before && s->flow.arch != ARCH_I386 && size < ALIGNMENT &&
+                      end % ALIGNMENT == 0 && size != CLONE_TAIL_BYTES;
+    if (!is_padding && size <= GAP_BYTES_MAX &&
+        table_append(&s->gaps, &(Gap){start, end, rule_before}) < 0)
         s->builder->failed = true;
 }
 
@@ -41,16 +43,17 @@ static void find_gaps_in(Survey *s, uint64_t address, uint64_t size, size_t *nex
         return;
     if (*next > 0 && b->spans[*next - 1].end > start)
         *next = 0;
-    uint32_t position = start, end = start + size;
+    uint32_t position = start, end = start + size, rule = 0;
     for (; *next < b->span_count && b->spans[*next].start < end; ++*next) {
         const Span *span = &b->spans[*next];
         if (span->start > position)
-            add_gap(s, address + (position - start), address + (span->start - start),
-                    position > start);
+            add_gap(s, address + (position - start), address + (span->start - start), rule);
+        if (span->end > position && span->row_count)
+            rule = b->rows[span->first_row + span->row_count - 1].rule;
         position = MAX(position, span->end);
     }
     if (position < end)
-        add_gap(s, address + (position - start), address + size, false);
+        add_gap(s, address + (position - start), address + size, 0);
 }
 
 static void find_gaps(Survey *s) {
@@ -86,14 +89,6 @@ static void add_entries_of_array(Survey *s, uint64_t tag, uint64_t size_tag) {
         add_entry(s, cursor_uint(&array, binary->word_size), EVIDENCE_CALLED);
 }
 
-static uint64_t address_of(const Builder *b, uint32_t position) {
-    const Binary *binary = b->binary;
-    for (const Segment *i = binary->segments; i < binary->segments + binary->segment_count; i++)
-        if (b->base + position - i->offset < i->size)
-            return i->address + (b->base + position - i->offset);
-    return 0;
-}
-
 static bool never_returns(const char *name) {
     static const char *const names[] = {
         "abort",        "exit",           "Exit",
@@ -122,7 +117,7 @@ static void add_declared_entries(Survey *s) {
         size_t count = s->entry_count;
         /* A symbol without a type can be a label in the middle of a function. */
         if (f->length && f->rank != RANK_RESOLVER)
-            add_entry(s, address_of(b, f->position),
+            add_entry(s, builder_address(b, f->position),
                       f->rank == RANK_EXPORTED || f->is_stub ? EVIDENCE_CALLED : EVIDENCE_NAMED);
         if (s->entry_count > count)
             s->entries[count].never_returns = never_returns(f->name);
@@ -200,42 +195,65 @@ static void settle_entries(Survey *s) {
 }
 
 static void add_function(Builder *b, uint64_t start, const FlowResult *function) {
-    if (!builder_begin_span(b, SOURCE_CODE, start, function->end - start))
-        return;
-    for (uint32_t i = 0; i < function->points.count; i++) {
-        const FlowPoint *point = table_row(&function->points, i);
-        UnwindRule rule = frame_rule(b->binary->arch, &point->state);
-        uint64_t end = point->address + point->instruction.size;
-        builder_add_rule(b, point->address, &rule);
-        if (i + 1 < function->points.count && point[1].address > end)
-            builder_add_rule(b, end, &(UnwindRule){.kind = RULE_NONE});
-    }
+    flow_add_rules(b, SOURCE_CODE, function);
     builder_add_function(b, start, function->end - start, "", RANK_NAMELESS);
 }
 
+/* glibc ends clone's FDE just before the system call, since no rule is right for both parent and
+ * child. Returns where the rest of the gap starts. */
 static uint64_t add_clone_tail(Survey *s, const Gap *gap) {
-    if (s->flow.arch != ARCH_X86_64 || s->code.size < CLONE_TAIL_BYTES ||
-        memcmp(s->code.data, CLONE_TAIL, strlen(CLONE_TAIL)) != 0)
+    Arch arch = s->flow.arch;
+    Cursor code = s->flow.code.bytes;
+    const UnwindRule *before = table_row(&s->builder->rules, gap->rule_before);
+    if (arch == ARCH_ARM64 || cursor_u16(&code) != (arch == ARCH_I386 ? 0x80cd : 0x050f) ||
+        before->kind != RULE_PLAIN || before->cfa_register != arch_info(arch)->sp)
         return gap->start;
-    UnwindRule rule = rule_at_entry(ARCH_X86_64);
-    rule.flags = RULE_CLONING;
-    builder_add_span(s->builder, SOURCE_CODE, gap->start, CLONE_TAIL_BYTES, &rule);
-    return gap->start + CLONE_TAIL_BYTES;
+    FrameState state = frame_at_entry(arch);
+    state.life = LIFE_BEFORE_CLONE;
+    state.sp_height = height_plus(0, before->cfa_offset);
+    state.places[KEPT_FP] = before->fp_how == SAVED_SAME ? PLACE_REGISTER : PLACE_LOST;
+    state.places[KEPT_AUX] = arch == ARCH_I386 ? PLACE_LOST : PLACE_REGISTER;
+    FlowResult tail;
+    bool is_good = flow_continue(&s->flow, gap->start, &state, gap->end, &tail);
+    if (is_good)
+        add_function(s->builder, gap->start, &tail);
+    table_done(&tail.points);
+    return is_good ? tail.end : gap->start;
+}
+
+static uint64_t next_entry_or_end(const Survey *s, const Gap *gap, uint64_t address) {
+    const EntryPoint *next = flow_next_entry(&s->flow, address);
+    return next ? MIN(next->address, gap->end) : gap->end;
+}
+
+/* Without names, only its code tells that a function such as exit does not return, which may in
+ * turn be because of what it calls. Returns whether it found any more. */
+static bool find_functions_that_stay(Survey *s, const Gap *gap) {
+    const EntryPoint *first = flow_next_entry(&s->flow, gap->start);
+    if (!first || first->address >= gap->end || !load_gap(s, gap))
+        return false;
+    bool found = false;
+    for (EntryPoint *e = s->entries + (first - s->entries);
+         e < s->entries + s->flow.entry_count && e->address < gap->end; e++) {
+        if (e->evidence == EVIDENCE_CALLED && !e->never_returns &&
+            flow_never_returns(&s->flow, e->address, next_entry_or_end(s, gap, e->address + 1)))
+            e->never_returns = found = true;
+    }
+    return found;
 }
 
 static void fill_gap(Survey *s, const Gap *gap) {
     trampolines_add(s->builder, gap->start, gap->end - gap->start);
     for (uint64_t address = add_clone_tail(s, gap); address < gap->end && s->flow.budget > 0;) {
         const EntryPoint *known = flow_next_entry(&s->flow, address);
-        uint64_t limit = known ? MIN(known->address, gap->end) : gap->end;
+        uint64_t limit = next_entry_or_end(s, gap, address);
         EntryPoint entry = {.address = flow_next_instruction(&s->flow, address, limit),
                             .evidence = EVIDENCE_NONE};
         if (entry.address >= limit) {
             if (limit == gap->end || !known)
                 return;
             entry = *known;
-            known = flow_next_entry(&s->flow, entry.address + 1);
-            limit = known ? MIN(known->address, gap->end) : gap->end;
+            limit = next_entry_or_end(s, gap, entry.address + 1);
         }
         FlowResult function;
         if (flow_follow(&s->flow, entry, limit, &function))
@@ -253,7 +271,12 @@ void gaps_fill(Builder *b) {
     add_declared_entries(&s);
     add_found_entries(&s);
     settle_entries(&s);
-    /* The sweep must not have used up the budget of the start-up code. */
+    for (unsigned round = 0, found = true; found && round < NO_RETURN_ROUNDS; round++) {
+        found = false;
+        for (uint32_t i = 0; i < s.gaps.count; i++)
+            found |= find_functions_that_stay(&s, table_row(&s.gaps, i));
+    }
+    /* The survey must not have used up the budget of the start-up code. */
     s.flow.budget = INSTRUCTIONS_MAX;
     for (uint32_t i = 0; i < s.gaps.count && !b->failed; i++)
         if (load_gap(&s, table_row(&s.gaps, i)))

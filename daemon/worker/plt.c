@@ -129,15 +129,12 @@ void plt_add(Builder *b) {
 
 void plt_name_vdso(Builder *b) {
     const Binary *binary = b->binary;
-    Cursor names = symbols_dynamic(binary).names;
-    cursor_seek(&names, binary_dynamic(binary, DT_SONAME));
-    const char *soname = cursor_string(&names);
-    if (binary->segment_count != 1 ||
-        (!text_equal(soname, "linux-vdso.so.1") && !text_equal(soname, "linux-gate.so.1")))
+    const char *soname = symbols_soname(binary);
+    if (!text_equal(soname, "linux-vdso.so.1") && !text_equal(soname, "linux-gate.so.1"))
         return;
     for (size_t n = 0, count = b->function_count; n < count; n++) {
         BuilderFunction f = b->functions[n];
-        uint64_t address = binary->segments[0].address + f.position;
+        uint64_t address = builder_address(b, f.position);
         Instruction i = {0};
         /* The jump may follow the landing pad for indirect branches. */
         for (uint64_t at = address; f.length && f.size <= STUB_BYTES && at < address + f.size;

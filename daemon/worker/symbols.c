@@ -66,6 +66,11 @@ SymbolTable symbols_dynamic(const Binary *binary) {
     return table;
 }
 
+const char *symbols_soname(const Binary *binary) {
+    SymbolTable table = symbols_dynamic(binary);
+    return name_at(&table, binary_dynamic(binary, DT_SONAME));
+}
+
 /* From a symbol to the end of its section, if that holds code. */
 static uint64_t room_of(const Binary *file, const GElf_Sym *symbol) {
     GElf_Shdr section;

@@ -14,6 +14,9 @@ SymbolTable symbols_dynamic(const Binary *binary);
 /* "" if there is no such symbol. */
 const char *symbols_name(const SymbolTable *table, uint64_t number);
 
+/* "" if it has none. */
+const char *symbols_soname(const Binary *binary);
+
 void symbols_add_dynamic(Builder *b);
 
 /* Adds .symtab. `file` is the builder's binary or a debug file, and must outlive the builder. */

@@ -12,6 +12,9 @@ void call_with_odd_base(void (*function)(void));
 void call_with_expression(void (*function)(void));
 extern const char after_odd_base[];
 
+/* The same from a frame that its FDE leaves out. */
+void call_with_wrong_fde(void (*function)(void));
+
 #ifdef __x86_64__
 __asm__(".pushsection .text\n"
         "call_with_odd_base: .cfi_startproc\n"
@@ -23,6 +26,8 @@ __asm__(".pushsection .text\n"
         "push %r12; .cfi_offset r12, -16\n"
         ".cfi_escape 0x0f, 4, 0x77, 8, 0x38, 0x22\n" /* CFA = (rsp + 8) + 8 */
         "xor %r12, %r12; call *%rdi; pop %r12; ret; .cfi_endproc\n"
+        "call_with_wrong_fde: .cfi_startproc\n"
+        "push %rbx; call *%rdi; pop %rbx; ret; .cfi_endproc\n"
         ".popsection");
 #else
 __asm__(
@@ -36,6 +41,8 @@ __asm__(
     "stp x20, x30, [sp, -16]!; .cfi_offset 20, -16; .cfi_offset 30, -8\n"
     ".cfi_escape 0x0f, 4, 0x8f, 8, 0x38, 0x22\n" /* CFA = (sp + 8) + 8 */
     "mov x20, 0; blr x0; ldp x20, x30, [sp], 16; ret; .cfi_endproc\n"
+    "call_with_wrong_fde: .cfi_startproc\n"
+    "stp x29, x30, [sp, -16]!; blr x0; ldp x29, x30, [sp], 16; ret; .cfi_endproc\n"
     ".popsection");
 #endif
 
@@ -161,6 +168,12 @@ static void libunwind_gets_past_hard_frames(void **state) {
     assert_int_equal(ask_libunwind(1).result, STEP_HARD);
 }
 
+static void code_overrules_a_wrong_fde(void **state) {
+    (void)state;
+    call_with_wrong_fde(take_sample);
+    assert_int_equal(walk(registers), STEP_OUTERMOST);
+}
+
 static void requests_are_capped_and_each_is_answered(void **state) {
     (void)state;
     static Answer answers[4096];
@@ -234,6 +247,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rules_and_libunwind_agree_up_to_the_start),
         cmocka_unit_test(libunwind_gets_past_hard_frames),
+        cmocka_unit_test(code_overrules_a_wrong_fde),
         cmocka_unit_test(requests_are_capped_and_each_is_answered),
 #ifdef __x86_64__
         cmocka_unit_test(a_signal_frame_leads_to_the_interrupted_code),

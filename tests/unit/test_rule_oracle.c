@@ -134,7 +134,7 @@ static void check_against_libdw(const char *path) {
     Dwarf_CFI *cfi = dwarf_getcfi_elf(binary.elf);
     Thread t;
     thread_init(&t, binary.arch);
-    size_t rows = 0, hard = 0;
+    size_t rows = 0, other = 0;
     for (const Segment *s = binary.segments; s < binary.segments + binary.segment_count; s++) {
         for (Dwarf_Addr at = s->address, end; at < s->address + s->size; at = end) {
             AUTO_FREE Dwarf_Frame *frame = NULL;
@@ -149,15 +149,16 @@ static void check_against_libdw(const char *path) {
             for (unsigned edge = 0; edge < 2; edge++) {
                 t.registers.pc = edge ? end - 1 : at;
                 UnwindRule rule = index_find_rule(index, t.registers.pc - s->address + s->offset);
-                hard += edge && rule.kind == RULE_HARD;
-                if (rule.kind != RULE_HARD && !agrees(&t, frame, &rule))
+                bool is_other = rule.kind == RULE_HARD || (rule.flags & RULE_INFERRED);
+                other += edge && is_other;
+                if (!is_other && !agrees(&t, frame, &rule))
                     fail_msg("%s: the rule at %" PRIx64 " differs", path, t.registers.pc);
             }
         }
     }
     dwarf_cfi_end(cfi);
-    print_message("%s: %zu rows, %zu hard\n", path, rows, hard);
-    assert_true(rows > 10000 && hard < rows / 200);
+    print_message("%s: %zu rows, %zu hard or repaired\n", path, rows, other);
+    assert_true(rows > 10000 && other < rows / 200);
 }
 
 static Index *index_without_cfi(const Binary *binary) {
@@ -184,7 +185,7 @@ static void check_inference(const char *path, unsigned percent_found) {
     const Segment *s = &binary.segments[0];
     for (uint64_t at = s->offset, last_wrong = 0; at < s->offset + s->size; at++) {
         UnwindRule right = index_find_rule(truth, at), guess = index_find_rule(inferred, at);
-        if (right.kind != RULE_PLAIN || right.flags)
+        if (right.kind != RULE_PLAIN)
             continue;
         total++;
         if (guess.kind != RULE_PLAIN)
@@ -200,8 +201,8 @@ static void check_inference(const char *path, unsigned percent_found) {
     }
     print_message("%s: rules for %zu of %zu bytes, %zu differ\n", path, found, total, wrong);
     assert_true(found * 100 >= total * percent_found);
-    /* Not none, since some of the unwind information of glibc's assembly is wrong. */
-    assert_true(wrong * 1000 <= found);
+    /* Not none: without names, a call that never returns can hide where a function ends. */
+    assert_true(wrong * 2000 <= found);
 }
 
 static void rules_of_libc_are_libdws(void **state) {

@@ -1,0 +1,8 @@
+/* Overrules unwind information that the code contradicts. Some assembly, glibc's and GMP's among
+ * it, has an FDE that leaves its pushes out, which would make a saved register pass for a caller.
+ */
+#pragma once
+
+#include "daemon/worker/builder.h"
+
+void repair_rules(Builder *b);
