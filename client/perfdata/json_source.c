@@ -128,6 +128,9 @@ static int get(FieldSource *source, const FieldValue *parent, size_t index, cons
                           : json_object_array_get_idx(parent->node, index);
     if (!ret->node && is_member)
         return 0;
+    if (!is_member && f->kind == FIELD_STRING && json_object_object_get(ret->node, "text"))
+        return get(source, &(FieldValue){.node = ret->node}, SIZE_MAX,
+                   &(Field){.name = "text", .kind = FIELD_STRING}, ret, problem);
     const char *wanted = convert(s, is_member ? parent->node : NULL, f, ret);
     if (s->bytes.failed || s->padding.failed)
         return problem_set(problem, -ENOMEM, "out of memory");

@@ -62,6 +62,14 @@ static void print_string(FieldPrinter *p, const FieldValue *value) {
 static void print_value(FieldVisitor *v, const Field *f, const FieldValue *value) {
     FieldPrinter *p = (FieldPrinter *)v;
 
+    /* An item of a list needs an object around it, to have a place for its padding. */
+    if (value->padding && p->json && p->in_list[p->depth]) {
+        const Field wrapper = {.name = "", .kind = FIELD_GROUP};
+        v->open(v, &wrapper);
+        print_value(v, &(Field){.name = "text", .kind = FIELD_STRING}, value);
+        v->close(v, &wrapper, value);
+        return;
+    }
     begin_value(p, f->name, "");
     if (f->kind == FIELD_NUMBER)
         print_number(p, value->number, f->flags & FIELD_HEX);
@@ -70,7 +78,7 @@ static void print_value(FieldVisitor *v, const Field *f, const FieldValue *value
     else
         print_string(p, value);
 
-    if (value->padding && p->json && !p->in_list[p->depth]) {
+    if (value->padding && p->json) {
         begin_value(p, f->name, "_padding");
         print_bytes(p, value->padding, value->padding_size);
     }

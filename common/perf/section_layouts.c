@@ -147,7 +147,7 @@ static const Field file2_fields[] = {
 };
 
 static const Field meta_info_fields[] = {
-    {STRING("key"), .role = ROLE_PUBLIC, .fact = FACT_NAME},
+    {STRING("key"), .fact = FACT_NAME},
     {STRING("value"), .fact = FACT_TEXT},
     {0},
 };
@@ -198,8 +198,7 @@ static const PerfLayout layouts[] = {
     {SECTION(30, "HYBRID_TOPOLOGY", ONE_LIST("pmus", hybrid_fields)), CLEANABLE, VARIES},
     {SECTION(31, "PMU_CAPS", ONE_LIST("pmus", pmu_caps_fields)), CLEANABLE, VARIES},
     {SECTION(SECTION_FILE, "FILE", FILES(file_fields))},
-    {SECTION(SECTION_META_INFO, "META_INFO", TABLE({ROWS("info", meta_info_fields), REST})),
-     CLEANABLE},
+    {SECTION(SECTION_META_INFO, "META_INFO", TABLE({ROWS("info", meta_info_fields), REST}))},
     {SECTION(SECTION_FILE2, "FILE2", FILES(file2_fields))},
     {SECTION(SECTION_EVENT_TYPES, "EVENT_TYPES", TABLE({ROWS("types", event_type_fields), REST})),
      CLEANABLE, VARIES},
