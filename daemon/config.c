@@ -17,7 +17,9 @@
 typedef struct Loader {
     Config config;
     unsigned cpu_count;
-    const char *unread; /* the rest of the file */
+    const char *path;
+    TriggerConfig *trigger; /* whose section is being read, or NULL */
+    const char *unread;     /* the rest of the file */
     int line;
     int error;
     Problem problem; /* without its place */
@@ -81,6 +83,7 @@ static int explain_unknown(const char *section, const char *name, Problem *probl
     Nearest near_section = {.typed = section}, near_key = {.typed = name};
     const ConfigKey *meant = NULL;
     nearest_offer(&near_section, "Labels");
+    nearest_offer(&near_section, "Trigger NAME");
     for (const ConfigKey *key = config_keys; key->name; key++) {
         nearest_offer(&near_section, key->section);
         if (nearest_offer(&near_key, key->name))
@@ -103,6 +106,13 @@ static int explain_unknown(const char *section, const char *name, Problem *probl
 }
 
 static int assign(Loader *l, const char *section, const char *name, const char *value) {
+    if (trigger_is_section(section)) {
+        ConfigPlace place = {l->path, l->line};
+        int r = trigger_list_enter(&l->config.triggers, section, place, &l->trigger, &l->problem);
+        if (r >= 0)
+            trigger_config_set(l->trigger, name, value, place);
+        return r;
+    }
     if (strcasecmp(section, "Labels") == 0)
         return set_label(&l->config, name, value, &l->problem);
     for (const ConfigKey *key = config_keys; key->name; key++) {
@@ -126,6 +136,25 @@ static int on_assignment(void *userdata, const char *section, const char *name, 
     return l->error == 0;
 }
 
+/* inih reports no section that is empty, and gives up the whole file for a line that it cannot
+ * read. A trigger needs no keys, and its mistakes are its own. */
+static void watch_triggers(Loader *l, char *line) {
+    ConfigPlace place = {l->path, l->line};
+    const char *text = text_after(line, "\xef\xbb\xbf") ?: line;
+    if (*text == '[') {
+        char copy[LINE_BYTES_MAX];
+        snprintf(copy, sizeof copy, "%.*s", (int)strcspn(text + 1, "]"), text + 1);
+        const char *section = trim(copy);
+        l->trigger = NULL;
+        if (trigger_is_section(section))
+            l->error =
+                trigger_list_enter(&l->config.triggers, section, place, &l->trigger, &l->problem);
+    } else if (l->trigger && !strchr("#;", *text) && !strpbrk(text, "=:")) {
+        trigger_config_refuse(l->trigger, place, "expected Key=value, not '%.100s'", text);
+        *line = '\0';
+    }
+}
+
 /* Hands inih one line. It gets no indentation, which it would take to continue the line before. */
 static char *read_line(char *out, int size, void *userdata) {
     Loader *l = userdata;
@@ -139,6 +168,7 @@ static char *read_line(char *out, int size, void *userdata) {
         return NULL;
     }
     snprintf(out, size, "%.*s", (int)length, line);
+    watch_triggers(l, out);
     l->unread = line + length + (line[length] == '\r');
     l->unread += *l->unread == '\n';
     return out;
@@ -151,7 +181,7 @@ static const char *find_line(const char *text, int number) {
 }
 
 static int load_file(Loader *l, const char *given_path, Problem *problem) {
-    const char *path = given_path ? given_path : CONFIG_DEFAULT_PATH;
+    const char *path = l->path = given_path ? given_path : CONFIG_DEFAULT_PATH;
     AUTO(buffer_done) Buffer file = {0};
     int r = file_read(AT_FDCWD, path, FILE_BYTES_MAX, &file);
     if (r == -ENOENT && !given_path)
@@ -196,6 +226,7 @@ int config_load(const ConfigSource *source, Config *ret, Problem *problem) {
         r = config_key_set(key, &l.config, "", l.cpu_count, problem);
     if (r >= 0)
         r = load_file(&l, source->path, problem);
+    l.line = 0;
     for (size_t i = 0; r >= 0 && i < source->override_count; i++)
         r = load_override(&l, source->overrides[i], problem);
     if (r < 0) {
@@ -203,6 +234,8 @@ int config_load(const ConfigSource *source, Config *ret, Problem *problem) {
         return r;
     }
     l.config.stack_bytes = MIN(l.config.stack_bytes, KERNEL_STACK_COPY_MAX) / 8 * 8;
+    trigger_list_check(&l.config.triggers, l.path, l.config.capture_frequency_hz,
+                       l.config.capture_ns);
     *ret = l.config;
     return 0;
 }
@@ -211,5 +244,6 @@ void config_done(Config *c) {
     for (const ConfigKey *key = config_keys; key->name; key++)
         config_key_clear(key, c);
     free(c->labels);
+    trigger_list_done(&c->triggers);
     *c = (Config){0};
 }

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "common/base/log.h"
+#include "daemon/config_triggers.h"
 
 #define CONFIG_DEFAULT_PATH "/etc/perfd/perfd.conf"
 #define CONFIG_AUTOMATIC UINT64_MAX /* a default that the setting's user works out */
@@ -15,6 +16,7 @@ typedef struct TextList {
 
 typedef struct Config {
     /* [Sampling] */
+    char *event;              /* Event */
     uint64_t frequency_hz;    /* Frequency */
     bool kernel_frames;       /* Kernel */
     uint64_t stack_bytes;     /* StackCopy: by the kernel, at most 65528 and a multiple of 8 */
@@ -32,6 +34,7 @@ typedef struct Config {
     uint64_t max_age_ns;        /* MaxAge */
     uint64_t max_bytes;         /* MaxSize */
     uint64_t keep_free_bytes;   /* KeepFree, or CONFIG_AUTOMATIC */
+    uint64_t incidents_bytes;   /* IncidentsSize */
     uint64_t index_cache_bytes; /* IndexCacheSize */
 
     /* [Limits] */
@@ -43,6 +46,7 @@ typedef struct Config {
     uint64_t capture_frequency_hz; /* CaptureFrequency: the most that a capture may ask for */
     uint64_t capture_ns;           /* CaptureTime */
     uint64_t capture_memory_bytes; /* CaptureMemory */
+    uint64_t capture_cpu_percent;  /* CaptureCPU: of one CPU */
 
     /* [Access] */
     char *group;        /* Group: may read history and tap the stream */
@@ -50,6 +54,9 @@ typedef struct Config {
 
     /* [Labels], as TASK_LABELS; never NULL */
     char *labels;
+
+    /* [Trigger NAME], the refused ones too */
+    TriggerList triggers;
 } Config;
 
 /* Where the settings come from, kept for reloads. */

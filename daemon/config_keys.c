@@ -13,6 +13,7 @@
 /* After the member: the default, the least and the most. A new key also goes into conf/perfd.conf
  * and perfd.conf(5). */
 const ConfigKey config_keys[] = {
+    KEY("Sampling", "Event", TEXT, event, "cpu-clock"),
     KEY("Sampling", "Frequency", RATE, frequency_hz, "99", 1, 100000),
     KEY("Sampling", "Kernel", BOOL, kernel_frames, "yes"),
     KEY("Sampling", "StackCopy", SIZE, stack_bytes, "64K", 512, 64 * KIB),
@@ -29,6 +30,7 @@ const ConfigKey config_keys[] = {
     KEY("Storage", "MaxAge", DURATION, max_age_ns, "7d", NS_PER_SEC),
     KEY("Storage", "MaxSize", SIZE, max_bytes, "512M", KIB, .per_cpu = 256 * MIB),
     KEY("Storage", "KeepFree", SIZE, keep_free_bytes, NULL),
+    KEY("Storage", "IncidentsSize", SIZE, incidents_bytes, "256M", KIB),
     KEY("Storage", "IndexCacheSize", SIZE, index_cache_bytes, "512M"),
 
     KEY("Limits", "StackTable", SIZE, table_bytes, "4M", 16 * KIB, GIB, .per_cpu = 512 * KIB),
@@ -39,17 +41,18 @@ const ConfigKey config_keys[] = {
     KEY("Limits", "CaptureFrequency", RATE, capture_frequency_hz, "10000", 1, 100000),
     KEY("Limits", "CaptureTime", DURATION, capture_ns, "1d", NS_PER_SEC),
     KEY("Limits", "CaptureMemory", SIZE, capture_memory_bytes, "32M", 64 * KIB),
+    KEY("Limits", "CaptureCPU", PERCENT, capture_cpu_percent, "20%", 1, 100),
 
     KEY("Access", "Group", TEXT, group, "perfd"),
     KEY("Access", "EventsGroup", TEXT, events_group, ""),
     {0},
 };
 
-static int parse_rate(const char *text, uint64_t *ret) {
+static int parse_with_suffix(const char *text, const char *suffix, uint64_t *ret) {
     char digits[32];
-    size_t length = strlen(text);
-    if (length > 2 && length < sizeof digits && strcasecmp(text + length - 2, "Hz") == 0) {
-        snprintf(digits, sizeof digits, "%.*s", (int)length - 2, text);
+    int length = (int)strlen(text) - (int)strlen(suffix);
+    if (length > 0 && length < (int)sizeof digits && strcasecmp(text + length, suffix) == 0) {
+        snprintf(digits, sizeof digits, "%.*s", length, text);
         text = digits;
     }
     return parse_uint(text, INT64_MAX, ret);
@@ -68,7 +71,8 @@ static int set_quantity(const ConfigKey *key, uint64_t *member, const char *text
     uint64_t value = 0;
     int r = key->kind == CONFIG_SIZE       ? parse_size(text, &value)
             : key->kind == CONFIG_DURATION ? parse_duration_ns(text, &value)
-            : key->kind == CONFIG_RATE     ? parse_rate(text, &value)
+            : key->kind == CONFIG_RATE     ? parse_with_suffix(text, "Hz", &value)
+            : key->kind == CONFIG_PERCENT  ? parse_with_suffix(text, "%", &value)
                                            : parse_uint(text, INT64_MAX, &value);
     if (r == -EINVAL)
         return problem_set(problem, r, "expected %s",

@@ -6,8 +6,9 @@
 /* With the type of the member that holds it. */
 typedef enum ConfigKind {
     CONFIG_BOOL,     /* bool */
-    CONFIG_NUMBER,   /* uint64_t, like the next three */
+    CONFIG_NUMBER,   /* uint64_t, like the next four */
     CONFIG_RATE,     /* a number that may end in Hz */
+    CONFIG_PERCENT,  /* a number that may end in % */
     CONFIG_SIZE,     /* bytes */
     CONFIG_DURATION, /* nanoseconds */
     CONFIG_TEXT,     /* char *, NULL if empty */

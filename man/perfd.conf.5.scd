@@ -24,6 +24,10 @@ Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, o
 
 # [Sampling]
 
+*Event=*cpu-clock
+	What is sampled, by a name that *perfctl events* lists. With an event other than a clock,
+	the kernel adjusts the period to reach *Frequency*, and weights are counts of the event.
+
 *Frequency=*99
 	Samples a second on each busy CPU. Idle time is not sampled.
 
@@ -79,6 +83,10 @@ end in _.perfd.zst_, oldest first by modification time. To keep one, copy it els
 	Leave this much of the file system free: by default 5% of it, up to 4G. If deleting every
 	closed snapshot is not enough, new samples are dropped and counted until there is room.
 
+*IncidentsSize=*256M
+	Disk for the snapshots that triggers keep, in the subdirectory _incidents_. The oldest make
+	way for a new one. *MaxAge* and *MaxSize* do not apply to them.
+
 *IndexCacheSize=*512M
 	Disk for the unwind rules and symbols that are compiled from binaries.
 
@@ -102,7 +110,12 @@ end in _.perfd.zst_, oldest first by modification time. To keep one, copy it els
 	The highest rate and the longest time that a capture may ask for.
 
 *CaptureMemory=*32M
-	Memory for one capture.
+	Memory for one capture's results. One of another event may take as much again for its rings,
+	and again for its tables.
+
+*CaptureCPU=*20%
+	The share of one CPU that perfd may spend on a capture's own events. Past it, or past
+	*CaptureFrequency* stacks a second, fewer stacks are taken and their weights are scaled.
 
 # [Access]
 
@@ -118,6 +131,29 @@ end in _.perfd.zst_, oldest first by modification time. To keep one, copy it els
 Each _name=value_ describes this host, and is stored in every snapshot. A name has letters, digits
 and underscores, and starts with neither a digit nor two underscores. Its letter case is kept. There
 may be 20 labels. A change starts a new snapshot.
+
+# [Trigger NAME]
+
+Keeps an incident as one snapshot, when its condition holds or *perfctl trigger* _NAME_ is run. The
+name has up to 32 letters, digits, *-* and *\_*. A trigger with a mistake is refused with its line,
+and the others keep working.
+
+*When=*manual
+	*cpu-pressure*, *memory-pressure* or *io-pressure*: the share of the time in which some task
+	was stalled on it. *cpu-use*: CPU time, where 100% is one CPU. *manual*: no condition.
+
+*Unit=*, *Cgroup=*
+	Whose pressure or use is meant; by default the machine's. It need not exist yet. The
+	snapshot has everything that perfd samples, since the cause is often a neighbour.
+
+*Above=*, *For=*5s
+	It fires when the average over the last *For* (1s to 10min) is above this percentage.
+
+*Before=*1min, *After=*30s, *Frequency=*999
+	So much is copied from history, and so much is then sampled at this rate.
+
+*Cooldown=*10min
+	It does not fire again for this long, not even by hand.
 
 # EXAMPLE
 

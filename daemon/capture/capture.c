@@ -8,8 +8,7 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "daemon/capture/collection.h"
-#include "daemon/capture/probe.h"
-#include "daemon/capture/target_job.h"
+#include "daemon/capture/preparation.h"
 
 #define DEFAULT_DURATION_NS (10 * NS_PER_SEC)
 #define TICK_NS (250 * NS_PER_MS)
@@ -18,7 +17,7 @@
 #define WATCHED_PROCESSES_MAX 32 /* with more PIDs than this, a capture runs for its full time */
 
 typedef enum CaptureState {
-    CAPTURE_CHECKING,
+    CAPTURE_PREPARING,
     CAPTURE_RUNNING,
     CAPTURE_FLUSHING,
     CAPTURE_ENDED,
@@ -35,7 +34,7 @@ struct Capture {
     uint64_t start_ns, end_ns;
     Collection collection;
 
-    TargetJob *check;
+    Preparation *preparation;
     sd_event_source *timer;
     sd_event_source *exits[WATCHED_PROCESSES_MAX];
     size_t exit_count, living;
@@ -43,7 +42,7 @@ struct Capture {
 
     bool taps; /* takes the always-on stream */
     ProbeHost probe_host;
-    Probe *probe;
+    Probe *probes[PROBES_MAX + 1]; /* ended by NULL */
 };
 
 struct Captures {
@@ -69,7 +68,7 @@ static bool selects(Capture *c, const Profile *profile, const Sample *sample, ui
 void captures_add(Captures *all, const Profile *profile, const Sample *sample, uint64_t lineage) {
     for (Capture *c = all->first; c; c = c->next)
         if (c->taps && selects(c, profile, sample, lineage))
-            collection_add(&c->collection, FEED_ALWAYS_ON, profile, sample);
+            collection_add(&c->collection, profile, sample);
 }
 
 /* Some counters are about the always-on event, and the others about the machine. */
@@ -87,10 +86,8 @@ void captures_count(Captures *all, CounterKind kind, const char *subject, uint64
 static void add_from_probe(void *userdata, const Profile *profile, const Sample *sample,
                            uint64_t lineage) {
     Capture *c = userdata;
-    const TextList *excluded = &c->all->stages.config->exclude_cgroups;
-    if (selects(c, profile, sample, lineage) &&
-        !scope_find_exclusion(excluded, profile_task_text(profile, sample->task, TASK_CGROUP)))
-        collection_add(&c->collection, FEED_PROBE, profile, sample);
+    if (selects(c, profile, sample, lineage))
+        collection_add(&c->collection, profile, sample);
 }
 
 static void count_from_probe(void *userdata, CounterKind kind, uint64_t value) {
@@ -106,9 +103,8 @@ static void wake_at(Capture *c, uint64_t time_ns) {
 static void stop_sampling(Capture *c) {
     const CapturesSettings *stages = &c->all->stages;
     unwinder_cancel_flush(stages->unwinder, c);
-    if (c->probe)
-        c->probe->free(c->probe);
-    c->probe = NULL;
+    for (size_t i = 0; i < PROBES_MAX; i++)
+        probe_dispose(c->all->jobs, TAKE(c->probes[i]));
     if (c->lineage_bit >= 0)
         tracker_unfollow(stages->tracker, c->lineage_bit);
     c->lineage_bit = -1;
@@ -119,45 +115,66 @@ static void stop_sampling(Capture *c) {
 
 static void on_flushed(void *userdata) {
     Capture *c = userdata;
-    if (c->probe && c->probe->finish)
-        c->probe->finish(c->probe);
+    for (Probe **p = c->probes; *p; p++)
+        if ((*p)->kind->finish)
+            (*p)->kind->finish(*p);
     stop_sampling(c);
     c->state = CAPTURE_ENDED;
     c->owner.progress(c->owner.userdata);
 }
 
-static int flush(Capture *c) {
-    c->state = CAPTURE_FLUSHING;
+static void flush(Capture *c) {
+    Unwinder *unwinder = c->all->stages.unwinder;
     uint64_t timeout_ns = c->all->shutting_down ? SHUTDOWN_FLUSH_TIMEOUT_NS : FLUSH_TIMEOUT_NS;
-    unwinder_cancel_flush(c->all->stages.unwinder, c);
-    return unwinder_flush(c->all->stages.unwinder, timeout_ns, on_flushed, c);
+    c->state = CAPTURE_FLUSHING;
+    unwinder_cancel_flush(unwinder, c);
+    if (unwinder_flush(unwinder, timeout_ns, on_flushed, c) < 0)
+        on_flushed(c);
+}
+
+static void close_window(Capture *c) {
+    for (Probe **p = c->probes; *p; p++)
+        live_stream_stop((*p)->stream);
+    live_drain(c->all->stages.live);
+    for (Probe **p = c->probes; *p; p++)
+        (*p)->kind->stop(*p);
+    c->collection.batch.end_ns = c->end_ns;
+}
+
+static void tick(Capture *c) {
+    uint64_t now_ns = live_drain(c->all->stages.live);
+    for (Probe **p = c->probes; *p; p++)
+        (*p)->kind->tick(*p, now_ns);
+    c->collection.batch.end_ns = MIN(now_ns, c->end_ns);
+    wake_at(c, MIN(now_ns + TICK_NS, c->end_ns));
+    c->owner.progress(c->owner.userdata);
 }
 
 static int on_timer(sd_event_source *source, uint64_t time_us, void *userdata) {
     Capture *c = userdata;
     (void)source, (void)time_us;
-    bool over = clock_now_ns() >= c->end_ns;
-    if (over && c->probe && c->state == CAPTURE_RUNNING)
-        c->probe->stop(c->probe, c->end_ns);
-    uint64_t now_ns = live_drain(c->all->stages.live);
-    c->collection.batch.end_ns = MIN(now_ns, c->end_ns);
-    if (over) {
-        if (flush(c) < 0)
-            on_flushed(c);
+    if (clock_now_ns() < c->end_ns) {
+        tick(c);
         return 0;
     }
-    if (c->probe && c->probe->tick)
-        c->probe->tick(c->probe, now_ns);
-    wake_at(c, MIN(now_ns + TICK_NS, c->end_ns));
-    c->owner.progress(c->owner.userdata);
+    if (c->state == CAPTURE_RUNNING)
+        close_window(c);
+    flush(c);
     return 0;
+}
+
+static void set_end(Capture *c, uint64_t end_ns) {
+    c->end_ns = end_ns;
+    for (Probe **p = c->probes; *p; p++)
+        if ((*p)->kind->set_window)
+            (*p)->kind->set_window(*p, c->start_ns, end_ns);
 }
 
 void capture_stop(Capture *c, const char *reason) {
     uint64_t now_ns = clock_now_ns();
     if (c->state != CAPTURE_RUNNING || now_ns >= c->end_ns)
         return;
-    c->end_ns = now_ns;
+    set_end(c, now_ns);
     c->reason = reason;
     wake_at(c, 0);
 }
@@ -209,21 +226,6 @@ static int watch_targets(Capture *c, Problem *problem) {
     return r;
 }
 
-static bool needs_probe(const CaptureRequest *request, const Config *config) {
-    return request->frequency_hz && request->frequency_hz != config->frequency_hz;
-}
-
-static int open_probe(Capture *c, Problem *problem) {
-    c->probe_host = (ProbeHost){
-        .stages = &c->all->stages,
-        .request = &c->request,
-        .userdata = c,
-        .add = add_from_probe,
-        .count = count_from_probe,
-    };
-    return sampler_new(&c->probe_host, &c->probe, problem);
-}
-
 static void log_start(const Capture *c) {
     const CaptureRequest *request = &c->request;
     AUTO(buffer_done) Buffer text = {0};
@@ -233,6 +235,11 @@ static void log_start(const Capture *c) {
                       request->follow_pid);
     if (text.size == 0)
         buffer_puts(&text, "everything");
+    if (request->event[0] || request->off_cpu || request->wall)
+        buffer_printf(&text, ", %s",
+                      request->wall      ? "wall"
+                      : request->off_cpu ? "off-CPU"
+                                         : request->event);
     if (request->frequency_hz)
         buffer_printf(&text, " at %u Hz", request->frequency_hz);
     log_info("Capture %" PRIu64 " by UID %u, for up to %s: %s", c->id, c->owner.uid,
@@ -246,8 +253,8 @@ static int start_sampling(Capture *c, Problem *problem) {
     /* What happened before, losses included, is not this capture's. */
     live_drain(all->stages.live);
     int r = watch_targets(c, problem);
-    if (r >= 0 && !c->taps)
-        r = open_probe(c, problem);
+    for (Probe **p = c->probes; r >= 0 && *p; p++)
+        r = (*p)->kind->start(*p, problem);
     if (r < 0)
         return r;
     r = sd_event_add_time(all->loop, &c->timer, CLOCK_MONOTONIC, 0, 1, on_timer, c);
@@ -257,7 +264,7 @@ static int start_sampling(Capture *c, Problem *problem) {
     Batch *batch = &c->collection.batch;
     c->state = CAPTURE_RUNNING;
     c->start_ns = batch->start_ns = batch->end_ns = clock_now_ns();
-    c->end_ns = c->start_ns + c->request.duration_ns;
+    set_end(c, c->start_ns + c->request.duration_ns);
     batch->wall_offset_ns = clock_wall_offset_ns();
     wake_at(c, MIN(c->start_ns + TICK_NS, c->end_ns));
     all->stats.started++;
@@ -265,9 +272,12 @@ static int start_sampling(Capture *c, Problem *problem) {
     return 0;
 }
 
-static void on_checked(void *userdata, int result, const Problem *refusal) {
+static void on_prepared(void *userdata, int result, Probe *probes[PROBES_MAX],
+                        const Problem *refusal) {
     Capture *c = userdata;
-    c->check = NULL;
+    c->preparation = NULL;
+    for (size_t i = 0; result >= 0 && i < PROBES_MAX; i++)
+        c->probes[i] = TAKE(probes[i]);
     Problem problem;
     int r = result < 0 ? result : start_sampling(c, &problem);
     if (r < 0)
@@ -279,13 +289,14 @@ static void on_checked(void *userdata, int result, const Problem *refusal) {
 static int check_limits(const Captures *all, const CaptureRequest *request,
                         const CaptureOwner *owner, Problem *problem) {
     const Config *config = all->stages.config;
-    if (needs_probe(request, config) && !owner->may_open_events)
+    if (request_needs_probes(request, config) && !owner->may_open_events)
         return problem_set(problem, -EACCES,
                            "Permission denied: UID %u may tap the always-on samples, but not open "
                            "another rate or event. Run as root, or see Access.EventsGroup in "
                            "perfd.conf(5)",
                            owner->uid);
-    if (needs_probe(request, config) && request->frequency_hz > config->capture_frequency_hz)
+    if (request_needs_probes(request, config) &&
+        request->frequency_hz > config->capture_frequency_hz)
         return problem_set(problem, -EINVAL,
                            "A frequency of %u Hz is over the limit of %" PRIu64
                            " Hz. Ask for less, or raise Limits.CaptureFrequency in perfd.conf",
@@ -327,20 +338,20 @@ int capture_start(Captures *all, CaptureRequest *request, const CaptureOwner *ow
         .next = all->first,
         .id = ++all->last_id,
         .owner = *owner,
+        .request = *request,
         .reason = "time",
         .lineage_bit = -1,
-        .taps = !needs_probe(request, config),
+        .taps = !request_needs_probes(request, config),
     };
     all->first = c;
+    c->probe_host = (ProbeHost){&all->stages, &c->request, c, add_from_probe, count_from_probe};
+    *request = (CaptureRequest){0};
 
-    Scope scope = {all->stages.origin->scope, config->exclude_cgroups};
     r = collection_init(&c->collection, config->capture_memory_bytes);
     if (r >= 0)
-        r = target_job_start(all->jobs, &scope, request, on_checked, c, &c->check);
+        r = preparation_start(all->jobs, &c->probe_host, on_prepared, &c->preparation);
     if (r < 0)
         return problem_set(problem, r, "Cannot start a capture: %s", strerror(-r));
-    c->request = *request;
-    *request = (CaptureRequest){0};
     *ret = TAKE(c);
     return 0;
 }
@@ -354,7 +365,7 @@ void capture_free(Capture *c) {
     *link = c->next;
     c->all->stats.lost += c->collection.lost_count;
 
-    target_job_cancel(c->check);
+    preparation_cancel(c->preparation);
     stop_sampling(c);
     collection_done(&c->collection);
     capture_request_done(&c->request);
@@ -379,6 +390,11 @@ const Batch *capture_batch(const Capture *c) {
 
 void capture_next_batch(Capture *c) {
     collection_next_batch(&c->collection);
+}
+
+void capture_take_collection(Capture *c, Collection *ret) {
+    *ret = c->collection;
+    c->collection = (Collection){.lost_count = ret->lost_count};
 }
 
 void capture_count_dropped(Capture *c, uint64_t count) {

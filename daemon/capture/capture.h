@@ -3,6 +3,7 @@
 
 #include "common/protocol/capture_request.h"
 #include "daemon/capture/captures.h"
+#include "daemon/capture/collection.h"
 
 typedef struct Capture Capture;
 
@@ -18,7 +19,7 @@ typedef struct CaptureOwner {
     void (*progress)(void *userdata);
 } CaptureOwner;
 
-/* On success it has taken the request's contents. */
+/* It may take the request's contents. */
 int capture_start(Captures *all, CaptureRequest *request, const CaptureOwner *owner, Capture **ret,
                   Problem *problem);
 void capture_free(Capture *c);
@@ -39,6 +40,9 @@ const char *capture_ended(const Capture *c);
 const Profile *capture_profile(const Capture *c);
 const Batch *capture_batch(const Capture *c);
 void capture_next_batch(Capture *c);
+
+/* Hands over all that an ended capture has gathered. Only capture_free may follow. */
+void capture_take_collection(Capture *c, Collection *ret);
 
 /* Counts samples that the owner has had to leave out. */
 void capture_count_dropped(Capture *c, uint64_t count);

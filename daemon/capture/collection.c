@@ -6,7 +6,7 @@ int collection_init(Collection *c, size_t bytes_max) {
 }
 
 void collection_done(Collection *c) {
-    for (size_t i = 0; i < FEED_COUNT; i++)
+    for (size_t i = 0; i < COLLECTION_FEEDS_MAX; i++)
         copier_done(&c->copiers[i]);
     batch_done(&c->batch);
     profile_free(c->profile);
@@ -21,14 +21,17 @@ void collection_count(Collection *c, CounterKind kind, const char *subject, uint
         batch_count(&c->batch, kind, id, value);
 }
 
-void collection_add(Collection *c, Feed feed, const Profile *from, const Sample *sample) {
+void collection_add(Collection *c, const Profile *from, const Sample *sample) {
     if (profile_bytes(c->profile) + c->batch.sample_count * sizeof(Sample) >= c->bytes_max) {
         collection_count(c, COUNTER_LOST_CLIENT, NULL, sample->count);
         return;
     }
+    Copier *copier = c->copiers;
+    while (copier->from && copier->from != from && copier < &c->copiers[COLLECTION_FEEDS_MAX - 1])
+        copier++;
+    copier_bind(copier, from, c->profile);
     Sample copy;
-    copier_bind(&c->copiers[feed], from, c->profile);
-    if (copier_sample(&c->copiers[feed], sample, &copy) < 0 || batch_add(&c->batch, &copy) < 0)
+    if (copier_sample(copier, sample, &copy) < 0 || batch_add(&c->batch, &copy) < 0)
         collection_count(c, COUNTER_LOST_MEMORY, NULL, sample->count);
 }
 

@@ -4,24 +4,20 @@
 
 #include "common/profile/copier.h"
 
-typedef enum Feed {
-    FEED_ALWAYS_ON,
-    FEED_PROBE,
-    FEED_COUNT,
-} Feed;
+#define COLLECTION_FEEDS_MAX 2 /* profiles that samples come from */
 
 typedef struct Collection {
     size_t bytes_max;
     Profile *profile;
     Batch batch;
-    Copier copiers[FEED_COUNT];
+    Copier copiers[COLLECTION_FEEDS_MAX];
     uint64_t lost_count; /* samples, since the start */
 } Collection;
 
 int collection_init(Collection *c, size_t bytes_max);
 void collection_done(Collection *c);
 
-void collection_add(Collection *c, Feed feed, const Profile *from, const Sample *sample);
+void collection_add(Collection *c, const Profile *from, const Sample *sample);
 void collection_count(Collection *c, CounterKind kind, const char *subject, uint64_t value);
 
 /* Empties the batch, which the owner has dealt with, and clears a table that has grown large. */

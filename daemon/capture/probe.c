@@ -1,16 +1,73 @@
 #include "daemon/capture/probe.h"
 
-bool probe_wants_process(const ProbeHost *host, uint32_t pid) {
-    const Selector *s = &host->request->selector;
+#include "common/base/clock.h"
+
+#define RING_BYTES_MIN MIB
+#define RING_BYTES_MAX (16 * MIB)
+#define TIMED_EVERY 16
+/* Reading, selecting and sending a sample cost about as much again as unwinding it. */
+#define COST_FACTOR 2
+
+void probe_close(Probe *p) {
+    live_stream_close(TAKE(p->stream));
+    unwinder_stream_free(TAKE(p->unwinding));
+    profile_free(TAKE(p->profile));
+    p->host = NULL;
+}
+
+static void on_lost(void *userdata) {
+    probe_count(userdata, COUNTER_LOST_MEMORY, 1);
+}
+
+int probe_open_unwinding(Probe *p, void (*unwound)(void *, const Sample *, uint64_t lineage),
+                         Problem *problem) {
+    int r = profile_new(&p->profile);
+    UnwindSink sink = {
+        .profile = p->profile, .userdata = p, .sample = unwound, .lost = on_lost, .is_guest = true};
+    if (r >= 0)
+        r = unwinder_stream_new(p->host->stages->unwinder, &sink, &p->unwinding);
+    return r < 0 ? problem_set(problem, r, "perfd is out of memory") : 0;
+}
+
+StreamSettings probe_stream_settings(Probe *p) {
+    const Config *config = probe_config(p);
+    unsigned cpus = MAX(live_stats(p->host->stages->live).cpus, 1);
+    size_t ring_bytes = RING_BYTES_MAX;
+    while (ring_bytes > RING_BYTES_MIN && ring_bytes * cpus > config->capture_memory_bytes)
+        ring_bytes /= 2;
+    return (StreamSettings){
+        .stack_bytes = config->stack_bytes,
+        .kernel_frames = config->kernel_frames,
+        .ring_bytes = ring_bytes,
+        .sink.userdata = p,
+    };
+}
+
+void probe_unwind(Probe *p, const RawSample *sample) {
+    if (++p->unwound % TIMED_EVERY != 0) {
+        unwinder_add(p->unwinding, sample);
+        return;
+    }
+    uint64_t before_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+    unwinder_add(p->unwinding, sample);
+    uint64_t cost_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - before_ns;
+    /* A sample that happens to grow a table says little about the others. */
+    cost_ns = MIN(COST_FACTOR * cost_ns, 4 * p->cost_ns + 20 * NS_PER_US);
+    p->cost_ns = (15 * p->cost_ns + cost_ns) / 16;
+}
+
+uint64_t probe_affordable_hz(const Probe *p) {
+    return MAX(probe_config(p)->capture_cpu_percent * NS_PER_SEC / 100 / MAX(p->cost_ns, 1), 1);
+}
+
+bool probe_table_is_full(const Probe *p) {
+    return profile_bytes(p->profile) > probe_config(p)->capture_memory_bytes / 4;
+}
+
+bool probe_wants_process(const Probe *p, uint32_t pid) {
+    const Selector *s = &p->host->request->selector;
     for (size_t i = 0; i < s->term_count; i++)
         if (s->terms[i].key == SELECT_PID && strtoul(s->terms[i].value, NULL, 10) == pid)
             return true;
     return !selector_has(s, SELECT_PID);
-}
-
-void probe_count_record(const ProbeHost *host, const PerfRecord *record) {
-    if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES)
-        host->count(host->userdata, COUNTER_LOST_RING, record->lost.count);
-    else if (record->type == PERF_RECORD_THROTTLE)
-        host->count(host->userdata, COUNTER_THROTTLES, 1);
 }

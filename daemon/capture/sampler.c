@@ -1,80 +1,229 @@
+/* Samples one event, by frequency or by period, within the capture's limits. */
+#include "common/base/clock.h"
+#include "common/base/map.h"
+#include "daemon/capture/off_cpu.h"
+#include "daemon/capture/pacer.h"
 #include "daemon/capture/probe.h"
+#include "daemon/source/catalog.h"
+
+#define COUNTER_DEFAULT_HZ 999
+#define WALL_DEFAULT_HZ 999
+#define CLOCK_PERIOD_MIN_NS (10 * NS_PER_US) /* the kernel's */
+
+/* The value that carries a sample's serial number through the unwinder. */
+#define SERIAL 1
+
+/* The kernel counts software events and tracepoints exactly, whatever it samples. So a sample is
+ * held until the next on its CPU, and stands for all the events up to that one. Weights then add up
+ * to the true count, through full rings and changes of period. */
+typedef struct Tally {
+    uint64_t count;  /* of events, at the last sample */
+    uint64_t serial; /* of that sample; 0 if it was not wanted */
+    bool is_unwound;
+    Sample sample;
+    uint64_t lineage;
+} Tally;
 
 typedef struct Sampler {
     Probe probe;
-    const ProbeHost *host;
-    Profile *profile; /* what the unwinder names samples in; the capture copies what it selects */
-    UnwindStream *unwinding;
-    LiveStream *stream;
+    char name[sizeof((CaptureRequest *)0)->event];
+    EventChoice choice;
+    EventType type;
+    bool is_wall;
+    bool is_paced;
+    Pacer pacer;
+    uint64_t wanted_hz; /* a rate that the request itself asked the pacer to keep; or 0 */
+    uint64_t most_hz;
+    Tally tallies[CPU_SETSIZE];
+    uint64_t last_serial;
+    Map weights; /* by serial number, of samples that are still with the unwinder */
 } Sampler;
+
+static bool is_counted(const EventChoice *choice) {
+    return choice->type == PERF_TYPE_TRACEPOINT ||
+           (choice->type == PERF_TYPE_SOFTWARE && !event_choice_is_clock(choice));
+}
+
+static void add_weighed(Sampler *s, Sample sample, uint64_t lineage, uint64_t events) {
+    sample.values[0] = events;
+    probe_add(&s->probe, &sample, lineage);
+}
+
+static void close_tally(Sampler *s, Tally *t, uint64_t events) {
+    if (t->is_unwound)
+        add_weighed(s, t->sample, t->lineage, events);
+    else if (t->serial)
+        map_put(&s->weights, t->serial, (void *)(uintptr_t)events);
+    *t = (Tally){0};
+}
+
+static void close_tallies(Sampler *s) {
+    uint64_t period = s->pacer.least_period;
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        Tally *t = &s->tallies[cpu];
+        uint64_t count = t->serial ? MAX(live_stream_count(s->probe.stream, cpu), t->count) : 0;
+        close_tally(s, t, (count - MIN(count, t->count)) / period * period + period);
+    }
+}
+
+static void open_tally(Sampler *s, RawSample *sample, uint64_t count, bool is_wanted) {
+    Tally *t = &s->tallies[sample->cpu % CPU_SETSIZE];
+    /* The count starts again when a CPU comes back online. */
+    close_tally(s, t, count > t->count ? count - t->count : sample->values[0]);
+    t->count = count;
+    t->serial = sample->values[SERIAL] = is_wanted ? ++s->last_serial : 0;
+}
 
 static void on_unwound(void *userdata, const Sample *sample, uint64_t lineage) {
     Sampler *s = userdata;
-    s->host->add(s->host->userdata, s->profile, sample, lineage);
-    if (profile_bytes(s->profile) > s->host->stages->config->capture_memory_bytes / 4)
-        profile_clear(s->profile);
+    Tally *t = &s->tallies[sample->cpu % CPU_SETSIZE];
+    uint64_t serial = sample->values[SERIAL];
+    if (!is_counted(&s->choice))
+        probe_add(&s->probe, sample, lineage);
+    else if (serial == t->serial)
+        *t = (Tally){t->count, serial, true, *sample, lineage};
+    else
+        add_weighed(s, *sample, lineage,
+                    (uintptr_t)map_remove(&s->weights, serial) ?: sample->values[0]);
 }
 
-static void on_lost(void *userdata) {
-    Sampler *s = userdata;
-    s->host->count(s->host->userdata, COUNTER_LOST_MEMORY, 1);
+static uint64_t allowed_hz(const Sampler *s) {
+    return MIN(s->most_hz, probe_affordable_hz(&s->probe));
+}
+
+/* The pacer aims at half of the rate that it is given. */
+static uint64_t paced_hz(const Sampler *s) {
+    return s->wanted_hz ? MIN(2 * s->wanted_hz, allowed_hz(s)) : allowed_hz(s);
+}
+
+static void pace(Sampler *s, uint64_t samples, uint64_t time_ns) {
+    uint64_t before = s->pacer.period, most_hz = paced_hz(s);
+    if (!s->is_paced || !pacer_count(&s->pacer, samples, time_ns, clock_now_ns(), most_hz))
+        return;
+    live_stream_set_period(s->probe.stream, s->pacer.period);
+    if (s->pacer.period > before && most_hz != 2 * s->wanted_hz)
+        probe_count(&s->probe, COUNTER_RATE_LOWERED, 1);
 }
 
 static void on_sample(void *userdata, RawSample *sample, const PerfRecord *record) {
     Sampler *s = userdata;
-    (void)record;
-    if (probe_wants_process(s->host, sample->pid))
-        unwinder_add(s->unwinding, sample);
+    bool is_wanted = probe_wants_process(&s->probe, sample->pid);
+    if (record->sample.counter_count > 0)
+        open_tally(s, sample, record->sample.counters[0], is_wanted);
+    if (s->is_wall) {
+        sample->values[WAIT_SLEEPING] = sample->values[WAIT_RUNNABLE] = 0;
+        sample->values[WAIT_RUNNING] = sample->values[0];
+    }
+    if (is_wanted)
+        probe_unwind(&s->probe, sample);
+    pace(s, 1, sample->time_ns);
 }
 
 static void on_record(void *userdata, const PerfRecord *record) {
     Sampler *s = userdata;
-    probe_count_record(s->host, record);
+    if (record->type == PERF_RECORD_THROTTLE)
+        probe_count(&s->probe, COUNTER_THROTTLES, 1);
+    if (record->type != PERF_RECORD_LOST && record->type != PERF_RECORD_LOST_SAMPLES)
+        return;
+    if (is_counted(&s->choice))
+        probe_count(&s->probe, COUNTER_RATE_LOWERED, 1);
+    else
+        probe_count(&s->probe, COUNTER_LOST_RING, record->lost.count);
+    pace(s, record->lost.count, record->time_ns);
 }
 
-static void sampler_stop(Probe *p, uint64_t end_ns) {
-    (void)end_ns;
-    live_stream_stop(((Sampler *)p)->stream);
+static int sampler_prepare(Probe *p, Problem *problem) {
+    Sampler *s = (Sampler *)p;
+    return catalog_find(s->name, &s->choice, problem);
+}
+
+static void plan_clock(Sampler *s, StreamSettings *settings) {
+    const CaptureRequest *request = s->probe.host->request;
+    const Config *config = probe_config(&s->probe);
+    uint64_t usual_hz = s->is_wall ? WALL_DEFAULT_HZ : config->frequency_hz;
+    uint64_t hz =
+        request->frequency_hz ? request->frequency_hz : MIN(usual_hz, config->capture_frequency_hz);
+    uint64_t least_ns = MAX(NS_PER_SEC / config->capture_frequency_hz, CLOCK_PERIOD_MIN_NS);
+    settings->period = MAX(request->period ? request->period : NS_PER_SEC / hz, least_ns);
+    settings->ring_bytes = 0;
+    if (request->period && request->period < least_ns)
+        probe_count(&s->probe, COUNTER_RATE_LOWERED, 1);
+    s->most_hz = UINT32_MAX;
+}
+
+static void plan_rate(Sampler *s, StreamSettings *settings) {
+    const CaptureRequest *request = s->probe.host->request;
+    s->most_hz = probe_config(&s->probe)->capture_frequency_hz;
+    settings->with_count = is_counted(&s->choice);
+    if (event_choice_is_clock(&s->choice)) {
+        plan_clock(s, settings);
+    } else if (settings->with_count || request->period) {
+        settings->period = MAX(request->period, 1);
+        s->wanted_hz = request->frequency_hz;
+    } else {
+        settings->frequency_hz =
+            request->frequency_hz ? request->frequency_hz : MIN(COUNTER_DEFAULT_HZ, s->most_hz);
+        settings->ring_bytes = 0;
+    }
+    s->is_paced = settings->period > 0;
+    s->pacer = (Pacer){settings->period, settings->period, clock_now_ns(), 0};
+}
+
+static int sampler_start(Probe *p, Problem *problem) {
+    Sampler *s = (Sampler *)p;
+    int r = probe_open_unwinding(p, on_unwound, problem);
+    if (r < 0)
+        return r;
+    s->type = s->is_wall ? event_type_wall : event_choice_type(&s->choice);
+    StreamSettings settings = probe_stream_settings(p);
+    settings.event = &s->type;
+    settings.sink.sample = on_sample;
+    settings.sink.record = on_record;
+    event_choice_apply(&s->choice, &settings);
+    plan_rate(s, &settings);
+
+    Problem why;
+    r = live_stream_open(p->host->stages->live, &settings, &p->stream, &why);
+    return r < 0 ? problem_set(problem, -EIO, "Cannot sample %s. %s", s->name, why.text) : 0;
+}
+
+static void sampler_tick(Probe *p, uint64_t now_ns) {
+    Sampler *s = (Sampler *)p;
+    if (probe_table_is_full(p)) {
+        close_tallies(s);
+        profile_clear(p->profile);
+    }
+    /* The unwinder passes over the samples of excluded cgroups. */
+    if (unwinder_stats(p->host->stages->unwinder).waiting == 0)
+        map_done(&s->weights);
+    if (s->is_paced && pacer_relax(&s->pacer, now_ns, paced_hz(s)))
+        live_stream_set_period(p->stream, s->pacer.period);
+}
+
+static void sampler_stop(Probe *p) {
+    close_tallies((Sampler *)p);
 }
 
 static void sampler_free(Probe *p) {
-    Sampler *s = (Sampler *)p;
-    live_stream_close(s->stream);
-    unwinder_stream_free(s->unwinding);
-    profile_free(s->profile);
-    free(s);
+    map_done(&((Sampler *)p)->weights);
+    free(p);
 }
 
-static int sampler_open(Sampler *s, Problem *problem) {
-    const CapturesSettings *stages = s->host->stages;
-    if (profile_new(&s->profile) < 0)
-        return problem_set(problem, -ENOMEM, "perfd is out of memory");
-    UnwindSink sink = {.profile = s->profile, .userdata = s, .sample = on_unwound, .lost = on_lost};
-    if (unwinder_stream_new(stages->unwinder, &sink, &s->unwinding) < 0)
-        return problem_set(problem, -ENOMEM, "perfd is out of memory");
-
-    StreamSettings settings = {
-        .type = PERF_TYPE_SOFTWARE,
-        .config = PERF_COUNT_SW_CPU_CLOCK,
-        .frequency_hz = s->host->request->frequency_hz,
-        .stack_bytes = stages->config->stack_bytes,
-        .kernel_frames = stages->config->kernel_frames,
-        .event = &event_type_cpu_clock,
-        .sink = {.userdata = s, .sample = on_sample, .record = on_record},
+Probe *sampler_new(const ProbeHost *host) {
+    static const ProbeKind kind = {
+        .prepare = sampler_prepare,
+        .start = sampler_start,
+        .tick = sampler_tick,
+        .stop = sampler_stop,
+        .free = sampler_free,
     };
-    return live_stream_open(stages->live, &settings, &s->stream, problem);
-}
-
-int sampler_new(const ProbeHost *host, Probe **ret, Problem *problem) {
-    Sampler *s = malloc(sizeof *s);
+    Sampler *s = calloc(1, sizeof *s);
     if (!s)
-        return problem_set(problem, -ENOMEM, "perfd is out of memory");
-    *s = (Sampler){.probe = {.stop = sampler_stop, .free = sampler_free}, .host = host};
-    int r = sampler_open(s, problem);
-    if (r < 0) {
-        sampler_free(&s->probe);
-        return r;
-    }
-    *ret = &s->probe;
-    return 0;
+        return NULL;
+    const CaptureRequest *request = host->request;
+    const char *name = request->event[0] ? request->event : host->stages->config->event;
+    s->probe = (Probe){.kind = &kind, .host = host};
+    s->is_wall = request->wall;
+    snprintf(s->name, sizeof s->name, "%s", s->is_wall ? event_type_cpu_clock.name : name);
+    return &s->probe;
 }

@@ -9,7 +9,7 @@
 
 DEFINE_AUTO(FTS, fts_close)
 
-const char *scope_find_exclusion(const TextList *excluded, const char *path) {
+static const char *find_exclusion(const TextList *excluded, const char *path) {
     for (size_t i = 0; i < excluded->count; i++)
         if (path_is_within(path, excluded->items[i]))
             return excluded->items[i];
@@ -25,7 +25,7 @@ static int check_scope(const Scope *scope, const char *what, const char *path, b
                            "%s is outside the cgroup %s, which is all that this perfd samples (it "
                            "is in %s). Move it there, or start perfd with a wider --cgroup",
                            what, scope->watched, path);
-    const char *exclusion = scope_find_exclusion(&scope->excluded, path);
+    const char *exclusion = find_exclusion(&scope->excluded, path);
     if (exclusion)
         return problem_set(problem, -EXDEV,
                            "%s is not sampled, because Sampling.ExcludeCgroups has %s. Remove that "

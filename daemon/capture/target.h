@@ -11,9 +11,6 @@ typedef struct Scope {
     TextList excluded;
 } Scope;
 
-/* The excluded cgroup that holds `path`, or NULL. */
-const char *scope_find_exclusion(const TextList *excluded, const char *path);
-
 /* -ESRCH: there is no such process, unit or cgroup. -EXDEV: it is not sampled. Other kinds of term
  * may come to match later, and pass. */
 int target_check(const Scope *scope, const SelectorTerm *term, Problem *problem);

@@ -205,7 +205,8 @@ static Waiting *enqueue(UnwindStream *s, const RawSample *sample, SampleContext 
     size_t user_size = sample->user_chain.count * sizeof(uint64_t);
     size_t size = sizeof(Waiting) + kernel_size + user_size + sample->stack.size +
                   sample->interpreter_size + 2 * sizeof(uint64_t);
-    Waiting *w = u->stats.waiting_bytes + size <= u->settings.queue_bytes ? malloc(size) : NULL;
+    uint64_t room = u->settings.queue_bytes - (s->sink.is_guest ? u->settings.queue_bytes / 4 : 0);
+    Waiting *w = u->stats.waiting_bytes + size <= room ? malloc(size) : NULL;
     if (!w)
         return NULL;
     *w = (Waiting){.unwinder = u,

@@ -27,6 +27,8 @@ typedef struct UnwindSink {
     void (*lost)(void *userdata);
     /* Optional: sees each sample whose stack is cut, with its process's mappings. */
     void (*cut)(void *userdata, const RawSample *sample, const SampleContext *context);
+    /* It leaves a quarter of the queue to the others, so that it cannot cut their stacks. */
+    bool is_guest;
 } UnwindSink;
 
 int unwinder_new(sd_event *loop, Tracker *tracker, Indexer *indexer,

@@ -147,7 +147,7 @@ static void collection_keeps_to_its_budget_and_counts_the_rest(void **state) {
         for (unsigned i = 0; i < 3000; i++) {
             Sample sample;
             assert_ok(synthetic_sample(from, &seed, i, &sample));
-            collection_add(&c, FEED_ALWAYS_ON, from, &sample);
+            collection_add(&c, from, &sample);
             offered += sample.count;
         }
         for (size_t i = 0; i < c.batch.sample_count; i++)

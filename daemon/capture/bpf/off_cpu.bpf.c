@@ -1,0 +1,205 @@
+/* Times every wait of every thread, and takes the stack of as many as the budget allows. */
+#include "daemon/capture/bpf/program.h"
+
+#define PF_EXITING 4
+#define USUAL_GAP_NS 10000000 /* longer gaps count as this */
+#define FLOOD_GAP_NS 250000   /* a site with waits closer than this is sampled, */
+#define FLOOD_STACK_EVERY_NS 4000000
+
+#if defined(__TARGET_ARCH_x86)
+struct pt_regs {
+    unsigned long ip, sp;
+} KERNEL_STRUCT;
+#define USER_PC(regs) ((regs)->ip)
+#else
+struct pt_regs {
+    __u64 sp, pc;
+} KERNEL_STRUCT;
+#define USER_PC(regs) ((regs)->pc)
+#endif
+
+struct bpf_iter__task {
+    struct task_struct *task;
+} KERNEL_STRUCT;
+
+/* By the address of the task. perfd sets its size. */
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __type(key, __u64);
+    __type(value, Waiter);
+} table SEC(".maps");
+
+static const Waiter new_waiter;
+
+static __always_inline Waiter *find_waiter(struct task_struct *task) {
+    __u64 key = (__u64)task;
+    return bpf_map_lookup_elem(&table, &key);
+}
+
+static __always_inline Waiter *add_waiter(struct task_struct *task) {
+    __u64 key = (__u64)task;
+    bpf_map_update_elem(&table, &key, &new_waiter, BPF_NOEXIST);
+    Waiter *w = find_waiter(task);
+    if (!w)
+        __sync_fetch_and_add(&controls.lost, 1);
+    return w;
+}
+
+static __always_inline void report(const Waiter *w, WaitSite *site) {
+    if (site->count || site->stack_id) {
+        WaitReport message = {w->who, *site};
+        send_message(&message, sizeof message);
+    }
+    site->count = site->sleeping_ns = site->runnable_ns = site->stack_id = 0;
+}
+
+/* The site at this place, or else the one that has been unused longest. */
+static __noinline __u64 choose_site(const Waiter *w, __u64 place) {
+    __u64 oldest = 1, oldest_ns = w->sites[1].last_ns;
+    for (unsigned i = 1; i < WAITER_SITES; i++) {
+        if (w->sites[i].place == place)
+            return i;
+        if (w->sites[i].last_ns < oldest_ns) {
+            oldest = i;
+            oldest_ns = w->sites[i].last_ns;
+        }
+    }
+    return oldest;
+}
+
+static __always_inline void note_gap(WaitSite *site, __u64 now_ns) {
+    __u64 gap_ns = now_ns - site->last_ns;
+    if (gap_ns >= USUAL_GAP_NS) {
+        gap_ns = USUAL_GAP_NS;
+        site->skip = 0;
+    }
+    site->gap_ns = (15 * (__u64)site->gap_ns + gap_ns) / 16;
+    site->last_ns = now_ns;
+}
+
+/* By a random count, since a timer would favour the waits that follow long ones. */
+static __always_inline __u32 choose_skip(__u32 gap_ns) {
+    return gap_ns < FLOOD_GAP_NS ? bpf_get_prandom_u32() % (2 * FLOOD_STACK_EVERY_NS / (gap_ns + 1))
+                                 : 0;
+}
+
+/* Returns the site that this wait belongs to. */
+static __always_inline __u64 enter_site(void *context, Waiter *w, __u64 place, __u64 now_ns) {
+    __u64 index = choose_site(w, place) % WAITER_SITES, stack_id = make_id(now_ns);
+    WaitSite *site = &w->sites[index];
+    bool is_known = site->place == place;
+    if (is_known) {
+        note_gap(site, now_ns);
+        if (site->skip > 0) {
+            site->skip--;
+            return index;
+        }
+    }
+    if (!take_stack(context, now_ns, !is_known, &stack_id, sizeof stack_id))
+        return is_known ? index : 0;
+
+    report(w, site);
+    if (!is_known) {
+        site->place = place;
+        site->gap_ns = USUAL_GAP_NS;
+        site->last_ns = now_ns;
+    }
+    site->stack_id = stack_id;
+    site->skip = choose_skip(site->gap_ns);
+    return index;
+}
+
+static __always_inline void switch_out(void *context, struct task_struct *task, bool preempted,
+                                       __u64 now_ns) {
+    Identity who;
+    if (!task->pid || (task->flags & PF_EXITING) || !identify(task, &who) || !who.tid)
+        return;
+    Waiter *w = find_waiter(task) ?: add_waiter(task);
+    if (!w)
+        return;
+    __u64 state = preempted ? 0 : task->__state;
+    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+    __u64 place = (USER_PC(regs) * 0x9e3779b97f4a7c15 + regs->sp) * 0x9e3779b97f4a7c15 + state + 1;
+    w->who = who;
+    w->site = enter_site(context, w, place, now_ns);
+    w->left_ns = now_ns;
+    w->woken_ns = state ? 0 : now_ns;
+}
+
+SEC("tp_btf/sched_switch")
+int perfd_switch(__u64 *arguments) {
+    __u64 now_ns = bpf_ktime_get_ns();
+    if (has_ended(now_ns))
+        return 0;
+    switch_out(arguments, (struct task_struct *)arguments[1], (bool)arguments[0], now_ns);
+    Waiter *next = find_waiter((struct task_struct *)arguments[2]);
+    if (next)
+        waiter_end_wait(next, controls.start_ns, now_ns);
+    return 0;
+}
+
+SEC("tp_btf/sched_wakeup")
+int perfd_wakeup(__u64 *arguments) {
+    Waiter *w = find_waiter((struct task_struct *)arguments[0]);
+    if (w && !w->woken_ns)
+        w->woken_ns = bpf_ktime_get_ns();
+    return 0;
+}
+
+/* A wait whose start was not seen has no stack. */
+static __always_inline void add_unseen(struct task_struct *task, bool is_runnable) {
+    Identity who;
+    if (find_waiter(task) || (task->flags & PF_EXITING) || !identify(task, &who) || !who.tid)
+        return;
+    Waiter *w = add_waiter(task);
+    if (w && !w->who.tid) {
+        w->who = who;
+        w->left_ns = bpf_ktime_get_ns();
+        w->woken_ns = is_runnable ? w->left_ns : 0;
+    }
+}
+
+SEC("tp_btf/sched_wakeup_new")
+int perfd_new(__u64 *arguments) {
+    if (!has_ended(bpf_ktime_get_ns()))
+        add_unseen((struct task_struct *)arguments[0], true);
+    return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int perfd_exit(__u64 *arguments) {
+    __u64 key = arguments[0];
+    Waiter *w = bpf_map_lookup_elem(&table, &key);
+    if (!w || has_ended(bpf_ktime_get_ns()))
+        return 0;
+    for (unsigned i = 0; i < WAITER_SITES; i++)
+        report(w, &w->sites[i]);
+    bpf_map_delete_elem(&table, &key);
+    return 0;
+}
+
+/* The member has been both an int and a byte. */
+struct task_struct___running {
+    int on_cpu;
+} KERNEL_STRUCT;
+
+static __always_inline bool is_running(struct task_struct *task) {
+    return BPF_CORE_READ_BITFIELD_PROBED((struct task_struct___running *)task, on_cpu);
+}
+
+/* Runs once over all tasks, for those that are waiting already. */
+SEC("iter/task")
+int perfd_seed(struct bpf_iter__task *context) {
+    struct task_struct *task = context->task;
+    if (!task || is_running(task) || find_waiter(task))
+        return 0;
+    add_unseen(task, task->__state == 0);
+    Waiter *w = find_waiter(task);
+    if (w && (task->flags & PF_EXITING)) {
+        __u64 key = (__u64)task;
+        bpf_map_delete_elem(&table, &key);
+    } else if (w && is_running(task)) {
+        w->left_ns = 0;
+    }
+    return 0;
+}
