@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "client/fleet_call.h"
 #include "client/program.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
@@ -118,6 +119,8 @@ int input_open(Input *in, const Options *o, Side *side) {
     in->options = o;
     in->window = side->window;
     in->selector = &side->selector;
+    if (o->store.clickhouse)
+        return fleet_query(in, side);
     for (size_t i = 0; i < side->arguments.count; i++) {
         int r = add_path(in, side->arguments.items[i]);
         if (r < 0)

@@ -11,9 +11,11 @@ typedef struct Input {
     History history;
     Window window; /* as asked for: its ends may be open */
     Selector *selector;
-    bool is_selected; /* by perfd already, so the selector is only for show */
-    bool is_recent;   /* the window is the default one, and shrinks to what there is */
-    bool is_daemons;  /* the history is the running daemon's */
+    unsigned detail;        /* that the report needs: set it before input_open */
+    uint64_t resolution_ns; /* its times are no finer than this */
+    bool is_selected;       /* by perfd already, so the selector is only for show */
+    bool is_recent;         /* the window is the default one, and shrinks to what there is */
+    bool is_daemons;        /* the history is the running daemon's */
 } Input;
 
 void input_done(Input *in);

@@ -170,7 +170,9 @@ static const Option option_table[] = {
     {"output", "FILE", REPORTS "dump ", "Write here, in the format of the extension", INTO(set_text, output), 'o'},
     {"output", "FILE", " import pack ", "Write here", INTO(set_text, output), 'o'},
     {"format", "FORMAT", REPORTS, "text, folded, json, pprof, html, svg, speedscope,\nfirefox, snapshot or perf", INTO(set_text, format), 'f'},
-    {"format", "FORMAT", " status list verify dump ", "text or json", INTO(set_text, format), 'f'},
+    {"format", "FORMAT", " list verify dump ", "text or json", INTO(set_text, format), 'f'},
+    {"format", "FORMAT", " status ", "text, json or prometheus", INTO(set_text, format), 'f'},
+    {"output", "FILE", " status ", "With prometheus: replace this file", INTO(set_text, output), 'o'},
     {"json", NULL, REPORTS "status list verify dump ", "The same as --format json", INTO(set_flag, json)},
     {"samples", NULL, " capture report ", "Every sample, as perf script's text or JSON lines", INTO(set_flag, samples)},
     {"weight", NULL, REPORTS, "In folded, nanoseconds or bytes and not samples", INTO(set_flag, weight)},
@@ -180,6 +182,17 @@ static const Option option_table[] = {
 
     {HEADING("perf.data")},
     {"symfs", "DIR", " report diff import ", "The recorded machine's root, for its binaries", INTO(set_text, symfs)},
+
+    {HEADING("Fleet")},
+    {"pyroscope", "URL", " push ", "Send to this Pyroscope", INTO(set_text, store.pyroscope)},
+    {"clickhouse", "URL", " push ", "Send to this ClickHouse, over HTTP", INTO(set_text, store.clickhouse)},
+    {"clickhouse", "URL", " report diff ", "Ask this ClickHouse (default: its last hour)", INTO(set_text, store.clickhouse)},
+    {"cursor", "FILE", " push status ", "Where push remembers what it has sent", INTO(set_text, store.cursor)},
+    {"credentials", "FILE", " push report diff ", "A file with USER:PASSWORD, or Bearer TOKEN", INTO(set_text, store.credentials)},
+    {"ca-file", "FILE", " push report diff ", "Trust these certificates", INTO(set_text, store.ca_file)},
+    {"tenant", "NAME", " push ", "Pyroscope's X-Scope-OrgID", INTO(set_text, store.tenant)},
+    {"timeout", "DURATION", " push report diff ", "For one request (default: 30; a query: 5min)", INTO(set_duration, store.timeout_ns)},
+    {"tries", "N", " push ", "For one request (default: 5)", INTO(set_number, store.tries)},
 
     {HEADING("General")},
     {"socket", "PATH", NULL, "perfd's socket (default: $PERFD_SOCKET, or\n" PERFD_DEFAULT_SOCKET ")", INTO(set_text, socket)},

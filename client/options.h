@@ -21,6 +21,14 @@ typedef struct Side {
     Selector selector;
 } Side;
 
+/* A fleet's store. Zero or NULL is the default. */
+typedef struct StoreOptions {
+    const char *clickhouse, *pyroscope; /* URLs */
+    const char *credentials, *ca_file, *tenant, *cursor;
+    uint64_t timeout_ns;
+    uint32_t tries;
+} StoreOptions;
+
 typedef struct Options {
     const struct Verb *verb;
     uint64_t now_wall_ns; /* that relative times count from */
@@ -53,6 +61,7 @@ typedef struct Options {
     const char *anonymize; /* its mode, which may be "" */
     const char *symfs;
     uint64_t interval_ns;
+    StoreOptions store;
 } Options;
 
 /* Logs what is wrong. `verb` stays NULL only with --help or --version. */

@@ -1,5 +1,6 @@
 /* perfd-fleet: does perfctl's network work, so that perfctl links no network library. */
 #include "client/fleet/debuginfod.h"
+#include "client/fleet/stores.h"
 #include "client/options.h"
 #include "common/base/text.h"
 
@@ -9,10 +10,14 @@ static const struct {
     int (*run)(int argc, char **argv);
 } verbs[] = {
     {"debuginfod", fleet_debuginfod},
+{"clickhouse", fleet_push_to_clickhouse},
+{"query", fleet_query_clickhouse},
 };
 
 int main(int argc, char **argv) {
-    for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(verbs); i++) {
+/* Its messages reach a person who typed perfctl. */
+program_invocation_short_name = "perfctl";
+for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(verbs); i++) {
         if (text_equal(argv[1], verbs[i].name)) {
             int r = verbs[i].run(argc - 1, argv + 1);
             return r >= 0 ? EXIT_SUCCESS : r == ERROR_USAGE ? 2 : EXIT_FAILURE;

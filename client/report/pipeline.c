@@ -160,6 +160,9 @@ static int visit_chunk(void *userdata, const Chunk *chunk) {
 static int run_pass(Pass *pass, Query query) {
     Input *input = pass->input;
     query.selector = input->is_selected ? NULL : input->selector;
+    if (input->resolution_ns)
+        query.slice_limit =
+            MIN(query.slice_limit, window_length_ns(query.window) / input->resolution_ns + 1);
     query.event = pass->pipeline->event;
     query.filter = pass->pipeline->filter.stacks;
     if (aggregator_new(&query, &pass->aggregator) < 0)

@@ -33,6 +33,7 @@ int verb_diff(Options *o) {
     for (size_t i = 0; r >= 0 && i < SIDE_COUNT; i++) {
         Selector *selector = &o->sides[o->sides[i].selector.term_count ? i : 0].selector;
         sides[i].selector = *selector;
+        inputs[i].detail = pipeline.detail;
         r = input_open(&inputs[i], o, &sides[i]);
         inputs[i].selector = selector;
     }

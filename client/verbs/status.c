@@ -1,6 +1,8 @@
 #include <stdarg.h>
 
 #include "client/formats/text.h"
+#include "client/output.h"
+#include "client/verbs/status_prometheus.h"
 #include "client/verbs/verbs.h"
 #include "common/base/text.h"
 #include "common/protocol/interface.h"
@@ -142,7 +144,25 @@ static int print_text(json_object *json) {
     return print_binaries(&s);
 }
 
+/* A perfd that does not answer is a result here, for an alert to see. */
+static int print_prometheus(const Options *o) {
+    AUTO_JSON json_object *reply = NULL;
+    Problem problem;
+    if (varlink_call(o->socket, PERFD_INTERFACE ".Status", NULL, &reply, &problem) < 0)
+        log_warning("%s", problem.text);
+    AUTO(output_done) Output output = {0};
+    int r = output_open(&output, o->output);
+    if (r < 0)
+        return r;
+    status_print_prometheus(output.stream, reply, o->store.cursor);
+    return output_commit(&output);
+}
+
 int verb_status(Options *o) {
+    if (o->format && strcasecmp(o->format, "prometheus") == 0)
+        return print_prometheus(o);
+    if (o->output)
+        return usage_error("status takes --output only with --format prometheus");
     int as_json = options_choose_json(o);
     if (as_json < 0)
         return as_json;

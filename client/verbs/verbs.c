@@ -38,5 +38,8 @@ const Verb verbs[] = {
      .least_arguments = 1, .most_arguments = 1,
      .examples = "perfctl dump perf.data --format json | jq -c 'select(.pid != 1)' |\n"
                  "    perfctl pack - -o edited.data"},
+    {"push", verb_push, "[DIR]", "Send new samples to Pyroscope or ClickHouse", .most_arguments = 1,
+     .examples = "perfctl push --pyroscope https://pyroscope.example.com --cursor cursor\n"
+                 "perfctl push gathered/ --clickhouse http://localhost:8123 --cursor cursor"},
     {0},
 };

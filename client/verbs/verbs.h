@@ -26,6 +26,7 @@ int verb_status(Options *o);
 int verb_list(Options *o);
 int verb_rotate(Options *o);
 int verb_verify(Options *o);
+int verb_push(Options *o);
 int verb_import(Options *o);
 int verb_dump(Options *o);
 int verb_pack(Options *o);

@@ -1,0 +1,135 @@
+#include "client/fleet/push.h"
+
+#include <fts.h>
+#include <inttypes.h>
+
+#include "common/base/file.h"
+#include "common/base/text.h"
+
+DEFINE_AUTO(FTS, fts_close)
+
+typedef struct Push {
+    Sink *sink;
+    PushCursor *cursor;
+    const Anonymizer *anonymizer;
+    uint64_t sent, refused;
+    size_t unreadable_count;
+} Push;
+
+/* The cursor moves only here, once the store has answered for all that it was given. */
+static int commit(Push *p, const char *snapshot_id, uint64_t chunk_count) {
+    Sink *sink = p->sink;
+    int r = sink->flush(sink);
+    if (r < 0)
+        return r;
+    p->sent += sink->sent;
+    p->refused += sink->refused;
+    p->cursor->totals.sent += sink->sent;
+    p->cursor->totals.refused += sink->refused;
+    sink->sent = sink->refused = 0;
+    return push_cursor_set(p->cursor, push_cursor_key(snapshot_id), chunk_count);
+}
+
+static int deliver(Push *p, Delivery delivery) {
+    AUTO(anonymous_chunk_done) AnonymousChunk chunk = {0};
+    int r = p->anonymizer ? anonymous_chunk_make(&chunk, p->anonymizer, &delivery) : 0;
+    return r < 0 ? log_errno(r, "Cannot anonymize a chunk") : p->sink->add(p->sink, &delivery);
+}
+
+/* Returns 1 if it has reached the snapshot's end. */
+static int push_chunks(Push *p, const char *path, SnapshotReader *reader) {
+    Delivery d = {snapshot_reader_id(reader), .origin = snapshot_reader_origin(reader)};
+    uint64_t done = 0, damaged = 0;
+    int r = push_cursor_get(p->cursor, push_cursor_key(d.snapshot_id), &done), more = 0;
+    uint64_t added = done;
+    Problem problem;
+    while (r >= 0 && (more = snapshot_reader_next(reader, &d.info, &problem)) > 0) {
+        if (d.info.number < done)
+            continue;
+        if (added > done && p->sink->is_full(p->sink, &d.info))
+            r = commit(p, d.snapshot_id, done = added);
+        int loaded = r < 0 ? 0 : snapshot_reader_load(reader, &d.profile, &d.batch, &problem);
+        if (loaded == -EBADMSG) {
+            if (!damaged++)
+                log_warning("%s is %s; what cannot be read is left out.", path, problem.text);
+        } else if (loaded < 0) {
+            return log_error(loaded, "%s: %s", path, problem.text);
+        } else if (r >= 0) {
+            r = deliver(p, d);
+        }
+        added = d.info.number + 1;
+    }
+    /* An open snapshot may end in a chunk that is being written. A cut is told once, if at all. */
+    if (more < 0 && (more != -ENODATA || added > done))
+        log_warning("%s is %s.", path, problem.text);
+    if (r >= 0 && added > done)
+        r = commit(p, d.snapshot_id, added);
+    return r < 0 ? r : more == 0;
+}
+
+/* A finished snapshot is also known by its path, size and time, which saves opening it at every
+ * run. */
+static int push_file(Push *p, const char *path, const struct stat *st) {
+    AUTO(buffer_done) Buffer key = {0};
+    buffer_printf(&key, "%s %jd %jd", path, (intmax_t)st->st_size, (intmax_t)st->st_mtime);
+    uint64_t id_key = 0, path_key = push_cursor_key(buffer_string(&key));
+    if (key.failed || push_cursor_get(p->cursor, path_key, &id_key) < 0)
+        return log_errno(-ENOMEM, "Cannot push %s", path);
+    /* Asking keeps the ID's mark, for the day when the file is moved or copied. */
+    if (id_key)
+        return MIN(push_cursor_get(p->cursor, id_key, &(uint64_t){0}), 0);
+
+    AUTO_CLOSE int fd = file_open_regular(AT_FDCWD, path);
+    AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
+    Problem problem;
+    int r = fd < 0 ? problem_set(&problem, fd, "%s", strerror(-fd))
+                   : snapshot_reader_new(fd, &reader, &problem);
+    if (r == -ENOENT || r == -ENODATA) /* it has just expired, or has just been created */
+        return 0;
+    if (r < 0) {
+        log_warning("Cannot push %s: %s.", path, problem.text);
+        p->unreadable_count += r != -EBADMSG;
+        return 0;
+    }
+    bool was_finished = snapshot_reader_summary(reader).finished;
+    r = push_chunks(p, path, reader);
+    id_key = push_cursor_key(snapshot_reader_id(reader));
+    return r > 0 && was_finished ? push_cursor_set(p->cursor, path_key, id_key) : MIN(r, 0);
+}
+
+static int compare_names(const FTSENT **a, const FTSENT **b) {
+    return strcmp((*a)->fts_name, (*b)->fts_name);
+}
+
+static int push_entry(Push *p, FTS *walk, FTSENT *entry) {
+    bool is_top = entry->fts_level == FTS_ROOTLEVEL;
+    if (!is_top && (*entry->fts_name == '.' || text_equal(entry->fts_name, HISTORY_INCIDENTS)))
+        return fts_set(walk, entry, FTS_SKIP);
+    if (entry->fts_info == FTS_F && (is_top || text_ends_with(entry->fts_name, SNAPSHOT_SUFFIX)))
+        return push_file(p, entry->fts_path, entry->fts_statp);
+    if (is_top && entry->fts_errno)
+        return log_errno(-entry->fts_errno, "Cannot read %s", entry->fts_path);
+    return 0;
+}
+
+int push_run(const char *path, Sink *sink, PushCursor *cursor, const Anonymizer *anonymizer) {
+    Push p = {.sink = sink, .cursor = cursor, .anonymizer = anonymizer};
+    uint64_t started_wall_ns = clock_wall_ns();
+    AUTO(fts_close_at) FTS *walk =
+        fts_open((char *[]){(char *)path, NULL}, FTS_LOGICAL | FTS_NOCHDIR, compare_names);
+    int r = walk ? 0 : log_errno(-errno, "Cannot read %s", path);
+    for (FTSENT *entry; r >= 0 && (entry = fts_read(walk));)
+        r = push_entry(&p, walk, entry);
+
+    if (p.refused)
+        log_warning("The store refused %" PRIu64 " samples for good, and they were skipped. %s",
+                    p.refused, sink->refusal.text);
+    if (r >= 0 || p.sent)
+        log_info("Sent %" PRIu64 " samples to %s.", p.sent, sink->http->shown_url);
+    if (r >= 0 && p.unreadable_count)
+        return log_error(-EIO, "%zu snapshots could not be read.", p.unreadable_count);
+    if (r < 0)
+        return r;
+    cursor->totals.success_wall_ns = started_wall_ns;
+    return push_cursor_finish(cursor);
+}

@@ -1,0 +1,12 @@
+/* Has perfd-fleet do what needs the network. Each logs its errors. */
+#pragma once
+
+#include "client/input.h"
+
+/* Stores count samples by slices of this length. */
+#define FLEET_SLICE_NS (15 * NS_PER_SEC)
+
+/* Adds the sums that ClickHouse gives for the side's window and selectors. */
+int fleet_query(Input *in, Side *side);
+
+int fleet_push(const Options *o, const char *directory);
