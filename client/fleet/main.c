@@ -10,14 +10,14 @@ static const struct {
     int (*run)(int argc, char **argv);
 } verbs[] = {
     {"debuginfod", fleet_debuginfod},
-{"clickhouse", fleet_push_to_clickhouse},
-{"query", fleet_query_clickhouse},
+    {"clickhouse", fleet_push_to_clickhouse},
+    {"query", fleet_query_clickhouse},
 };
 
 int main(int argc, char **argv) {
-/* Its messages reach a person who typed perfctl. */
-program_invocation_short_name = "perfctl";
-for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(verbs); i++) {
+    /* Its messages reach a person who typed perfctl. */
+    program_invocation_short_name = "perfctl";
+    for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(verbs); i++) {
         if (text_equal(argv[1], verbs[i].name)) {
             int r = verbs[i].run(argc - 1, argv + 1);
             return r >= 0 ? EXIT_SUCCESS : r == ERROR_USAGE ? 2 : EXIT_FAILURE;

@@ -68,13 +68,13 @@ static int push(char **words, const char *store, int (*sink_new)(Http *, Sink **
 }
 
 int fleet_push_to_clickhouse(int argc, char **argv) {
-(void)argc;
-return push(argv, "clickhouse", clickhouse_sink_new);
+    (void)argc;
+    return push(argv, "clickhouse", clickhouse_sink_new);
 }
 
 int fleet_query_clickhouse(int argc, char **argv) {
-(void)argc;
-char **words = argv + 1;
+    (void)argc;
+    char **words = argv + 1;
     AUTO(http_done) Http http = {0};
     FleetQuery query = {
         .window = {find_number(words, "since", 0), find_number(words, "until", UINT64_MAX)},

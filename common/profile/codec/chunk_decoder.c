@@ -8,6 +8,7 @@ typedef struct Decoding {
     TaskId *tasks; /* the chunk's list */
     size_t task_count;
     uint64_t next_new_stack;
+    BitReader bits;
 } Decoding;
 
 static int get_counters(Decoding *d, Batch *out) {
@@ -43,10 +44,8 @@ static int get_task_list(Decoding *d) {
 static int fill_run(Decoding *d, const Sample *common, Sample *samples, size_t count) {
     const uint8_t *task_low = cursor_take(&d->columns[SAMPLES_TASK_LOW], count);
     const uint8_t *task_high = cursor_take(&d->columns[SAMPLES_TASK_HIGH], count);
-    const uint8_t *stack_low = cursor_take(&d->columns[SAMPLES_STACK_LOW], count);
-    const uint8_t *stack_middle = cursor_take(&d->columns[SAMPLES_STACK_MIDDLE], count);
-    const uint8_t *stack_high = cursor_take(&d->columns[SAMPLES_STACK_HIGH], count);
-    if (!task_low || !task_high || !stack_low || !stack_middle || !stack_high)
+    const uint8_t *scales = cursor_take(&d->columns[SAMPLES_STACK], count);
+    if (!task_low || !task_high || !scales)
         return -EBADMSG;
 
     const Sample pattern = *common;
@@ -54,12 +53,13 @@ static int fill_run(Decoding *d, const Sample *common, Sample *samples, size_t c
     const StackId *stacks = d->rows->stacks;
     const size_t task_count = d->task_count, stack_count = d->rows->stack_count;
     Cursor times = d->columns[SAMPLES_TIME];
+    BitReader bits = d->bits;
     uint64_t next_new = d->next_new_stack, time_ns = pattern.time_ns;
     uint64_t left_ms = d->header->last_wall_ms - d->header->first_wall_ms;
     for (size_t i = 0; i < count; i++) {
         uint64_t step_ms = cursor_varint(&times);
         uint32_t task = task_low[i] | task_high[i] << 8;
-        uint64_t code = stack_low[i] | stack_middle[i] << 8 | stack_high[i] << 16;
+        uint64_t code = scaled_get(&bits, scales[i]);
         uint64_t is_new = code == 0;
         uint64_t stack = code - 1 + (-is_new & (next_new + 1));
         if (step_ms > left_ms || task >= task_count || stack >= stack_count)
@@ -73,8 +73,9 @@ static int fill_run(Decoding *d, const Sample *common, Sample *samples, size_t c
         samples[i].stack = stacks[stack];
     }
     d->columns[SAMPLES_TIME] = times;
+    d->bits = bits;
     d->next_new_stack = next_new;
-    return 0;
+    return bits_overran(&bits) ? -EBADMSG : 0;
 }
 
 /* Field 0 is the count, and the event's values follow. */
@@ -130,6 +131,7 @@ int chunk_decode(const RowDecoder *rows, const ChunkHeader *header, const Buffer
         r = get_counters(&d, out);
     if (r >= 0)
         r = get_task_list(&d);
+    d.bits.column = d.columns[SAMPLES_STACK_BITS];
     if (header->sample_count)
         d.next_new_stack = cursor_varint(&d.columns[SAMPLES_RUNS]);
     while (r >= 0 && out->sample_count < header->sample_count)

@@ -120,19 +120,17 @@ static int put_tasks(Part *p) {
 }
 
 static int put_stacks(Part *p, uint32_t next_new) {
-    uint8_t *low = buffer_extend(&p->columns[SAMPLES_STACK_LOW], p->count);
-    uint8_t *middle = buffer_extend(&p->columns[SAMPLES_STACK_MIDDLE], p->count);
-    uint8_t *high = buffer_extend(&p->columns[SAMPLES_STACK_HIGH], p->count);
-    if (!low || !middle || !high)
+    uint8_t *scales = buffer_extend(&p->columns[SAMPLES_STACK], p->count);
+    if (!scales)
         return -ENOMEM;
     buffer_varint(&p->columns[SAMPLES_RUNS], next_new);
+    BitWriter bits = {0};
     for (size_t i = 0; i < p->count; i++) {
         uint32_t code = p->entries[i].stack == next_new ? 0 : p->entries[i].stack + 1;
         next_new += code == 0;
-        low[i] = code;
-        middle[i] = code >> 8;
-        high[i] = code >> 16;
+        scales[i] = scaled_put(&bits, &p->columns[SAMPLES_STACK_BITS], code);
     }
+    bits_flush(&bits, &p->columns[SAMPLES_STACK_BITS]);
     return 0;
 }
 

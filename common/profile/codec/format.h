@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "common/base/cursor.h"
 #include "common/profile/batch.h"
+#include "common/profile/codec/scaled.h"
 
 #define CHUNK_SAMPLES_MAX 65536
 #define CHUNK_COUNTERS_MAX 65536
@@ -27,21 +27,16 @@ typedef enum RowColumn {
     ROWS_COUNTS,
     ROWS_OTHER,
     ROWS_TEXT,
-    ROWS_BASE_LOW,
-    ROWS_BASE_HIGH,
-    ROWS_BASE_UP,
-    ROWS_LENGTH,
+    ROWS_BITS,
+    ROWS_EXCESS,
+    ROWS_BASE,
+    ROWS_SHAPE,
     ROWS_STEP,
     ROWS_LAST_STEP,
-    ROWS_STEP_EXCESS,
-    ROWS_CALLEE_LOW,
-    ROWS_CALLEE_HIGH,
+    ROWS_CALLEE,
     ROWS_FUNCTION,
-    ROWS_START_LOW,
-    ROWS_START_MIDDLE,
-    ROWS_START_HIGH,
-    ROWS_OFFSET_LOW,
-    ROWS_OFFSET_HIGH,
+    ROWS_START,
+    ROWS_OFFSET,
     ROWS_LINE,
     ROW_COLUMN_COUNT,
 } RowColumn;
@@ -53,19 +48,19 @@ typedef enum SampleColumn {
     SAMPLES_TIME,
     SAMPLES_TASK_LOW,
     SAMPLES_TASK_HIGH,
-    SAMPLES_STACK_LOW,
-    SAMPLES_STACK_MIDDLE,
-    SAMPLES_STACK_HIGH,
+    SAMPLES_STACK,
+    SAMPLES_STACK_BITS,
     SAMPLES_COUNT,
     SAMPLES_VALUE, /* the first of PROFILE_VALUES_MAX */
     SAMPLE_COLUMN_COUNT = SAMPLES_VALUE + PROFILE_VALUES_MAX,
 } SampleColumn;
 
-/* A step from a caller's frame is one byte: a code for the function that it called, and a code for
- * the place in that function. A code at its limit continues in ROWS_STEP_EXCESS. */
-#define STEP_SITE_BITS 5
-#define STEP_SITE_LIMIT 31
-#define STEP_CALLEE_LIMIT 7
+/* A pair is two small numbers in one byte, of which the second has so many bits. A number at its
+ * limit continues in ROWS_EXCESS. */
+#define SHAPE_LENGTH_BITS 4 /* how far up from its base a stack branches off, and its new nodes */
+#define STEP_SITE_BITS 5    /* the function that a frame called, and the place in that function */
+
+#define START_ALIGNMENT_BITS 4
 #define CALLEES_MAX 256 /* remembered for one frame */
 
 enum {
@@ -84,6 +79,7 @@ enum {
     FUNCTION_NEW_NAME = 1 << 4,
     FUNCTION_KNOWN_NAME = 1 << 5,
     FUNCTION_HAS_FILE = 1 << 6,
+    FUNCTION_UNALIGNED = 1 << 7,
 };
 
 static inline uint64_t zigzag_fold(uint64_t difference) {

@@ -4,7 +4,7 @@
 
 /* A shorter column shares a block with the next, since a block's own code table would cost more
  * than it saves. */
-#define BLOCK_BYTES_MIN 48
+#define BLOCK_BYTES_MIN 96
 
 void packer_done(Packer *p) {
     ZSTD_freeCCtx(p->zstd);

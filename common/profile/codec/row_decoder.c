@@ -52,8 +52,22 @@ static inline uint64_t get(RowDecoder *d, RowColumn column) {
     return cursor_varint(&d->columns[column]);
 }
 
-static inline uint64_t get_split(RowDecoder *d, RowColumn low) {
-    return cursor_u8(&d->columns[low]) | get(d, low + 1) << 8;
+static inline uint64_t get_scaled(RowDecoder *d, RowColumn column) {
+    return scaled_get(&d->bits, cursor_u8(&d->columns[column]));
+}
+
+typedef struct Pair {
+    uint64_t first, second;
+} Pair;
+
+static inline Pair get_pair(RowDecoder *d, RowColumn column, unsigned second_bits) {
+    uint64_t byte = cursor_u8(&d->columns[column]), second_limit = (1U << second_bits) - 1;
+    Pair pair = {byte >> second_bits, byte & second_limit};
+    if (pair.first == (unsigned)UINT8_MAX >> second_bits)
+        pair.first += get(d, ROWS_EXCESS);
+    if (pair.second == second_limit)
+        pair.second += get(d, ROWS_EXCESS);
+    return pair;
 }
 
 static StringId get_text(RowDecoder *d) {
@@ -96,7 +110,7 @@ static FunctionId get_function(RowDecoder *d, FrameId caller) {
     if (caller != UINT32_MAX)
         near = *profile_function(p, profile_frame(p, caller)->function);
 
-    uint64_t flags = get(d, ROWS_FUNCTION);
+    uint8_t flags = cursor_u8(&d->columns[ROWS_FUNCTION]);
     ProfileFunction f = {.kind = below(d, flags & FUNCTION_KIND_MASK, FRAME_KIND_COUNT)};
     f.object = flags & FUNCTION_OTHER_OBJECT ? get_object(d) : near.object;
     if (flags & FUNCTION_NEW_NAME)
@@ -105,9 +119,9 @@ static FunctionId get_function(RowDecoder *d, FrameId caller) {
         f.name = get_string(d);
     if (flags & FUNCTION_HAS_FILE)
         f.file = get_string(d);
-    uint64_t upper = flags & FUNCTION_OTHER_OBJECT ? 0 : near.start >> 8;
-    upper += zigzag_unfold(get_split(d, ROWS_START_MIDDLE));
-    f.start = upper << 8 | cursor_u8(&d->columns[ROWS_START_LOW]);
+    uint64_t upper = flags & FUNCTION_OTHER_OBJECT ? 0 : near.start >> START_ALIGNMENT_BITS;
+    f.start = (upper + zigzag_unfold(get_scaled(d, ROWS_START))) << START_ALIGNMENT_BITS;
+    f.start |= bits_get(&d->bits, flags & FUNCTION_UNALIGNED ? START_ALIGNMENT_BITS : 0);
 
     FunctionId id = p->functions.count;
     if (check(d, ARRAY_RESERVE(d->sites, d->site_capacity, (size_t)id + 1)) &&
@@ -127,7 +141,7 @@ static inline FunctionId get_callee(RowDecoder *d, FrameId caller, uint64_t code
         return get_ranked(d, callees, code - CALLEE_BY_RANK);
     FunctionId id = code == CALLEE_NEW
                         ? get_function(d, caller)
-                        : below(d, get_split(d, ROWS_CALLEE_LOW), d->profile->functions.count);
+                        : below(d, get_scaled(d, ROWS_CALLEE), d->profile->functions.count);
     if (callees->count < CALLEES_MAX)
         check(d, id_list_add(&d->arena, callees, id));
     return id;
@@ -138,7 +152,7 @@ static inline FrameId get_site(RowDecoder *d, FunctionId function, uint64_t code
         return get_ranked(d, &d->sites[function], code - SITE_BY_RANK);
     Profile *p = d->profile;
     ProfileFrame frame = {.function = function, .line = get(d, ROWS_LINE)};
-    frame.offset = profile_function(p, function)->start + get_split(d, ROWS_OFFSET_LOW);
+    frame.offset = profile_function(p, function)->start + get_scaled(d, ROWS_OFFSET);
     FrameId id = p->frames.count;
     if (check(d, ARRAY_RESERVE(d->callees, d->callee_capacity, (size_t)id + 2)) &&
         check(d, id_list_add(&d->arena, &d->sites[function], id)) &&
@@ -148,22 +162,18 @@ static inline FrameId get_site(RowDecoder *d, FunctionId function, uint64_t code
 }
 
 static inline FrameId get_step(RowDecoder *d, RowColumn column, FrameId caller) {
-    uint8_t step = cursor_u8(&d->columns[column]);
-    uint64_t callee = step >> STEP_SITE_BITS, site = step & STEP_SITE_LIMIT;
-    if (callee == STEP_CALLEE_LIMIT)
-        callee += get(d, ROWS_STEP_EXCESS);
-    if (site == STEP_SITE_LIMIT)
-        site += get(d, ROWS_STEP_EXCESS);
-    FunctionId function = get_callee(d, caller, callee);
-    return d->error ? 0 : get_site(d, function, site);
+    Pair step = get_pair(d, column, STEP_SITE_BITS);
+    FunctionId function = get_callee(d, caller, step.first);
+    return d->error ? 0 : get_site(d, function, step.second);
 }
 
 static void get_stack(RowDecoder *d) {
     Table *nodes = &d->profile->nodes;
-    StackId id = d->stacks[below(d, get_split(d, ROWS_BASE_LOW), d->stack_count)];
-    id -= below(d, get(d, ROWS_BASE_UP), id < STACK_ROOTS ? 1 : id - STACK_ROOTS + 1);
+    StackId id = d->stacks[below(d, get_scaled(d, ROWS_BASE), d->stack_count)];
+    Pair shape = get_pair(d, ROWS_SHAPE, SHAPE_LENGTH_BITS);
+    id -= below(d, shape.first, id < STACK_ROOTS ? 1 : id - STACK_ROOTS + 1);
     uint32_t depth = d->depths[id];
-    uint32_t length = below(d, get(d, ROWS_LENGTH), PROFILE_DEPTH_MAX - depth + 1);
+    uint32_t length = below(d, shape.second, PROFILE_DEPTH_MAX - depth + 1);
     size_t needed = (size_t)nodes->count + length;
     if (!check(d, d->stack_count < SEGMENT_STACKS_MAX ? 0 : -E2BIG) ||
         !check(d, ARRAY_RESERVE(d->stacks, d->stack_capacity, d->stack_count + 1)) ||
@@ -221,7 +231,7 @@ static void get_task(RowDecoder *d) {
 static void check_progress(RowDecoder *d) {
     ProfileMark rows = profile_mark(d->profile);
     rows.strings = d->string_count;
-    if (columns_failed(d->columns, ROW_COLUMN_COUNT))
+    if (columns_failed(d->columns, ROW_COLUMN_COUNT) || bits_overran(&d->bits))
         check(d, -EBADMSG);
     if (segment_bytes(&rows, d->text_bytes) > SEGMENT_BYTES_MAX)
         check(d, -E2BIG);
@@ -230,6 +240,7 @@ static void check_progress(RowDecoder *d) {
 int row_decoder_add(RowDecoder *d, const Buffer *rows) {
     static void (*const getters[])(RowDecoder *) = {get_lone_text, get_event, get_task, get_stack};
     check(d, columns_split(rows, d->columns, ROW_COLUMN_COUNT));
+    d->bits = (BitReader){.column = d->columns[ROWS_BITS]};
     for (size_t i = 0; i < ARRAY_SIZE(getters); i++) {
         for (uint64_t left = get(d, ROWS_COUNTS); left > 0 && !d->error; left--) {
             getters[i](d);

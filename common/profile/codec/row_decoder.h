@@ -21,6 +21,7 @@ typedef struct RowDecoder {
     size_t callee_capacity;
     IdArena arena;
     Cursor columns[ROW_COLUMN_COUNT];
+    BitReader bits;
     int error;
 } RowDecoder;
 

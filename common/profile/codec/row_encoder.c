@@ -64,10 +64,19 @@ static void put(RowEncoder *e, RowColumn column, uint64_t value) {
     buffer_varint(&e->columns[column], value);
 }
 
-/* The low byte goes into one column, and the rest into the next. */
-static void put_split(RowEncoder *e, RowColumn low, uint64_t value) {
-    buffer_uint(&e->columns[low], value, 1);
-    put(e, low + 1, value >> 8);
+static void put_scaled(RowEncoder *e, RowColumn column, uint64_t value) {
+    buffer_uint(&e->columns[column], scaled_put(&e->bits, &e->columns[ROWS_BITS], value), 1);
+}
+
+static void put_pair(RowEncoder *e, RowColumn column, uint32_t first, uint32_t second,
+                     unsigned second_bits) {
+    uint32_t first_limit = UINT8_MAX >> second_bits, second_limit = (1U << second_bits) - 1;
+    buffer_uint(&e->columns[column],
+                MIN(first, first_limit) << second_bits | MIN(second, second_limit), 1);
+    if (first >= first_limit)
+        put(e, ROWS_EXCESS, first - first_limit);
+    if (second >= second_limit)
+        put(e, ROWS_EXCESS, second - second_limit);
 }
 
 static void put_text(RowEncoder *e, StringId id) {
@@ -117,12 +126,16 @@ static void put_function(RowEncoder *e, const ProfileFunction *f, const ProfileF
     }
     if (f->file)
         put_string(e, f->file);
-    put(e, ROWS_FUNCTION, flags);
 
-    /* The low byte shows the alignment, and the rest is often near the caller's. */
     uint64_t near = f->object == caller->object ? caller->start : 0;
-    buffer_uint(&e->columns[ROWS_START_LOW], f->start, 1);
-    put_split(e, ROWS_START_MIDDLE, zigzag_fold((f->start >> 8) - (near >> 8)));
+    put_scaled(e, ROWS_START,
+               zigzag_fold((f->start >> START_ALIGNMENT_BITS) - (near >> START_ALIGNMENT_BITS)));
+    uint64_t rest = f->start % (1 << START_ALIGNMENT_BITS);
+    if (rest) {
+        flags |= FUNCTION_UNALIGNED;
+        bits_put(&e->bits, &e->columns[ROWS_BITS], rest, START_ALIGNMENT_BITS);
+    }
+    buffer_uint(&e->columns[ROWS_FUNCTION], flags, 1);
 }
 
 /* Returns the step's code for the function. */
@@ -137,7 +150,7 @@ static uint32_t put_callee(RowEncoder *e, FrameId caller, FunctionId id) {
 
     FunctionState *state = (FunctionState *)e->functions.items + id;
     if (state->number) {
-        put_split(e, ROWS_CALLEE_LOW, state->number - 1);
+        put_scaled(e, ROWS_CALLEE, state->number - 1);
         return CALLEE_BY_NUMBER;
     }
     state->number = ++e->written.functions;
@@ -156,8 +169,8 @@ static uint32_t put_site(RowEncoder *e, FrameId id) {
     const ProfileFrame *frame = profile_frame(e->profile, id);
     state->site = ++((FunctionState *)e->functions.items)[frame->function].site_count;
     e->written.frames++;
-    put_split(e, ROWS_OFFSET_LOW,
-              frame->offset - profile_function(e->profile, frame->function)->start);
+    put_scaled(e, ROWS_OFFSET,
+               frame->offset - profile_function(e->profile, frame->function)->start);
     put(e, ROWS_LINE, frame->line);
     return SITE_NEW;
 }
@@ -166,12 +179,7 @@ static void put_step(RowEncoder *e, RowColumn column, const ProfileNode *node) {
     FrameId caller = profile_node(e->profile, node->parent)->frame;
     uint32_t callee = put_callee(e, caller, profile_frame(e->profile, node->frame)->function);
     uint32_t site = put_site(e, node->frame);
-    buffer_uint(&e->columns[column],
-                MIN(callee, STEP_CALLEE_LIMIT) << STEP_SITE_BITS | MIN(site, STEP_SITE_LIMIT), 1);
-    if (callee >= STEP_CALLEE_LIMIT)
-        put(e, ROWS_STEP_EXCESS, callee - STEP_CALLEE_LIMIT);
-    if (site >= STEP_SITE_LIMIT)
-        put(e, ROWS_STEP_EXCESS, site - STEP_SITE_LIMIT);
+    put_pair(e, column, callee, site, STEP_SITE_BITS);
 }
 
 uint32_t row_encoder_stack(RowEncoder *e, StackId id) {
@@ -194,9 +202,8 @@ uint32_t row_encoder_stack(RowEncoder *e, StackId id) {
             base = profile_node(e->profile, at)->parent;
         }
     }
-    put_split(e, ROWS_BASE_LOW, base < STACK_ROOTS ? base : states[base].stack);
-    put(e, ROWS_BASE_UP, states[base].up);
-    put(e, ROWS_LENGTH, length);
+    put_scaled(e, ROWS_BASE, base < STACK_ROOTS ? base : states[base].stack);
+    put_pair(e, ROWS_SHAPE, states[base].up, length, SHAPE_LENGTH_BITS);
 
     uint32_t number = e->stack_count++;
     e->pending.stacks++;
@@ -264,6 +271,7 @@ int row_encoder_flush(RowEncoder *e, Buffer *out) {
         put(e, ROWS_COUNTS, e->pending.tasks);
         put(e, ROWS_COUNTS, e->pending.stacks);
         memset(&e->pending, 0, sizeof e->pending);
+        bits_flush(&e->bits, &e->columns[ROWS_BITS]);
         columns_join(e->columns, ROW_COLUMN_COUNT, out);
     }
     return out->failed ? -ENOMEM : e->error;

@@ -17,6 +17,7 @@ typedef struct RowEncoder {
         uint32_t strings, events, tasks, stacks;
     } pending; /* asked for directly since the last flush */
     Buffer columns[ROW_COLUMN_COUNT];
+    BitWriter bits;
     int error; /* stays set, so the caller checks once, at the flush */
 } RowEncoder;
 
