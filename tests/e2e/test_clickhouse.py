@@ -1,0 +1,146 @@
+"""Pushes into a real ClickHouse with two shards. Its answers must equal those of the files."""
+
+import pytest
+
+from clickhouse import PASSWORD, Cluster
+from harness import ROOT, perfctl
+from history import PERIOD_NS, at, busy, chunk, folded, frame, report, report_json, samples, write
+from stand_in import Server
+
+ODD = "it's \\\"; DROP TABLE perfd_counts; --"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def direct():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("no_proxy", "*")
+        yield
+
+
+@pytest.fixture(scope="module")
+def nodes(tool):
+    with Cluster(tool("clickhouse-server"), 2) as started:
+        for node in started:
+            node.sql("CREATE DATABASE perfd_shard")
+            node.script(ROOT / "conf/fleet/clickhouse.sql", "perfd_shard")
+        started[0].script(ROOT / "conf/fleet/clickhouse-cluster.sql")
+        yield started
+
+
+def totals(*args):
+    event, = report_json(*args)["events"]
+    return [event["samples"], event["weight"], event["cores"]]
+
+
+def host_chunk(number, start):
+    release = "new" if start >= 30 else "old"
+    times = busy(start, start + 5, 0.02 * (number + 1))
+    return chunk(
+        start, start + 5,
+        samples([frame("main"), frame(f"parse_{release}", build_id="ab12" if number else "cd34")],
+                times, unit="api.service", cgroup="/system.slice/api.service"),
+        samples("main;wait;schedule_[k]", times[::2], end="joined", pid=100, tid=101, thread="io"),
+        samples([frame("", start=0x40), frame("odd\\xff")], times[:1], process=ODD[:15], pid=7,
+                end="no-rule", pod="web-0", namespace="shop", container="nginx",
+                container_id="0123abcd", cgroup="/kubepods.slice/web/nginx"),
+        counters=[("lost_store", "", 3)])
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("gathered")
+    for number in range(12):
+        write(directory / f"host{number}/a.perfd.zst",
+              *(host_chunk(number, start) for start in range(2, 62, 5)), host=f"Host{number}",
+              labels=f"note={ODD}\nregion=r{number % 3}\n")
+    return directory
+
+
+@pytest.fixture(scope="module")
+def fleet(nodes, files):
+    """Everything is pushed twice, and no merge hides that."""
+    for node in nodes:
+        node.sql("SYSTEM STOP MERGES")
+    for _ in range(2):
+        perfctl("push", files, "--clickhouse", nodes[0].url)
+    return ["--clickhouse", nodes[0].url]
+
+
+@pytest.fixture
+def database(nodes, request):
+    name = request.node.name
+    nodes[1].sql(f"CREATE DATABASE {name}")
+    return f"{nodes[1].url}/?database={name}"
+
+
+def test_both_shards_have_rows_and_repeats_count_once(nodes, fleet, files):
+    assert all(int(node.sql("SELECT count() FROM perfd_shard.perfd_counts")) for node in nodes)
+    assert (int(nodes[0].sql("SELECT count() FROM perfd_counts"))
+            == 2 * int(nodes[0].sql("SELECT count() FROM perfd_counts FINAL")))
+    assert totals(*fleet) == totals(files)
+    assert "432" in report(*fleet).stderr
+
+
+@pytest.mark.parametrize("args", [
+    [], ["--weight"], ["--since", at(15), "--until", at(45)], ["--host", "host3"], ["--pid", "7"],
+    ["--label", "region=r1", "--label", "region=r2", "--label", f"note={ODD}"], ["--comm", ODD],
+    ["--thread", "io"], ["--thread", "101"], ["--unit", "api"], ["--unit", "system.slice"],
+    ["--cgroup", "/kubepods.slice"], ["--container", "0123"], ["--build-id", "cd"],
+    ["--pod", "web-0", "--namespace", "shop", "--container", "nginx"], ["--focus", "wait"]])
+def test_a_report_equals_that_of_the_files(fleet, files, args):
+    assert folded(*fleet, *args) == folded(files, *args) != {}
+
+
+@pytest.mark.parametrize("keys", ["host", "label:region", "unit,function", "thread"])
+def test_sorting_equals_that_of_the_files(fleet, files, keys):
+    def table(*source):
+        return report(*source, "--sort", keys).stdout.split("\n\n")[1]
+    assert table(*fleet) == table(files)
+
+
+def test_a_diff_shows_the_release(fleet, files):
+    sides = ["--since", at(0), "--until", at(30), "--vs", "--since", at(30), "--until", at(60)]
+    ours, theirs = (report(*source, *sides, "--format", "folded", verb="diff").stdout
+                    for source in (fleet, [files]))
+    assert sorted(ours.splitlines()) == sorted(theirs.splitlines()) and "parse_new" in ours
+
+
+def test_the_window_is_of_whole_slices_and_says_so(fleet):
+    text = report(*fleet, "--since", at(16), "--until", at(44)).stdout
+    assert "03:00:15 to 03:00:45" in text
+    assert not folded(*fleet, "--host", "nobody")
+    assert report(*fleet, "--cpu", "0", check=False).returncode == 2
+
+
+def test_one_node_gets_its_tables_and_takes_a_file_in_pieces(database, files, tmp_path):
+    assert "first push" in report("--clickhouse", database, check=False).stderr
+    whole = (files / "host1/a.perfd.zst").read_bytes()
+    for size in (len(whole) // 2, len(whole)):
+        (tmp_path / "a.perfd.zst").write_bytes(whole[:size])
+        perfctl("push", tmp_path, "--clickhouse", database, "--cursor", tmp_path / "cursor")
+    perfctl("push", tmp_path, "--clickhouse", database)
+    assert folded("--clickhouse", database) == folded(tmp_path)
+
+
+def test_sums_past_32_bits(database, tmp_path):
+    write(tmp_path / "a.perfd.zst", chunk(0, 5, samples("f", [1, 2, 3], count=2**31)))
+    perfctl("push", tmp_path, "--clickhouse", database)
+    assert totals("--clickhouse", database)[:2] == [3 * 2**31, 3 * PERIOD_NS]
+
+
+def test_a_password_and_hidden_names(database, files, tmp_path):
+    def push(password):
+        (tmp_path / "secret").write_text(f"pusher:{password}\n")
+        return perfctl("push", files / "host1", "--clickhouse", database, "--anonymize=md5",
+                       "--credentials", tmp_path / "secret", check=False)
+    assert "refused the credentials" in push("wrong").stderr
+    assert push(PASSWORD).returncode == 0
+    assert folded("--clickhouse", database) == folded(files / "host1", "--anonymize=md5")
+
+
+def test_a_server_that_is_not_clickhouse():
+    class Other(Server):
+        def serve(self, request):
+            return 200, "<html>Welcome!</html>"
+    with Other() as server:
+        assert "is not what" in report("--clickhouse", server.url, check=False).stderr
