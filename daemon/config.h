@@ -16,17 +16,19 @@ typedef struct TextList {
 
 typedef struct Config {
     /* [Sampling] */
-    char *event;              /* Event */
-    uint64_t frequency_hz;    /* Frequency */
-    bool kernel_frames;       /* Kernel */
-    uint64_t stack_bytes;     /* StackCopy: by the kernel, at most 65528 and a multiple of 8 */
-    uint64_t frames_max;      /* MaxFrames: 2048, and at most 3072 */
-    bool join;                /* Join */
-    bool command_lines;       /* CommandLines */
-    char *cgroup;             /* Cgroup: a directory, or NULL */
-    TextList exclude_cgroups; /* ExcludeCgroups: paths from cgroup2's root */
-    cpu_set_t exclude_cpus;   /* ExcludeCPUs */
-    bool isolated_cpus;       /* IsolatedCPUs: sample them too */
+    char *event;               /* Event */
+    uint64_t frequency_hz;     /* Frequency */
+    bool kernel_frames;        /* Kernel */
+    uint64_t stack_bytes;      /* StackCopy: by the kernel, at most 65528 and a multiple of 8 */
+    bool live_stack;           /* LiveStack */
+    uint64_t live_stack_bytes; /* LiveStackMax */
+    uint64_t frames_max;       /* MaxFrames: 2048, and at most 3072 */
+    bool join;                 /* Join */
+    bool command_lines;        /* CommandLines */
+    char *cgroup;              /* Cgroup: a directory, or NULL */
+    TextList exclude_cgroups;  /* ExcludeCgroups: paths from cgroup2's root */
+    cpu_set_t exclude_cpus;    /* ExcludeCPUs */
+    bool isolated_cpus;        /* IsolatedCPUs: sample them too */
 
     /* [Storage] */
     uint64_t rotate_ns;         /* RotateAfter */

@@ -17,6 +17,8 @@ const ConfigKey config_keys[] = {
     KEY("Sampling", "Frequency", RATE, frequency_hz, "99", 1, 100000),
     KEY("Sampling", "Kernel", BOOL, kernel_frames, "yes"),
     KEY("Sampling", "StackCopy", SIZE, stack_bytes, "64K", 512, 64 * KIB),
+    KEY("Sampling", "LiveStack", BOOL, live_stack, "yes"),
+    KEY("Sampling", "LiveStackMax", SIZE, live_stack_bytes, "256K", 4 * KIB, MIB),
     KEY("Sampling", "MaxFrames", NUMBER, frames_max, "2048", 1, 3072),
     KEY("Sampling", "Join", BOOL, join, "yes"),
     KEY("Sampling", "CommandLines", BOOL, command_lines, "no"),

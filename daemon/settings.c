@@ -113,6 +113,7 @@ StreamSettings settings_sampling(const Config *c) {
         .config = PERF_COUNT_SW_CPU_CLOCK,
         .period = NS_PER_SEC / c->frequency_hz,
         .stack_bytes = c->stack_bytes,
+        .live_stack_bytes = c->live_stack ? c->live_stack_bytes : 0,
         .kernel_frames = c->kernel_frames,
         .event = &event_type_cpu_clock,
     };
@@ -120,5 +121,6 @@ StreamSettings settings_sampling(const Config *c) {
 
 bool settings_sampling_differs(const Config *a, const Config *b) {
     return a->frequency_hz != b->frequency_hz || a->stack_bytes != b->stack_bytes ||
-           a->kernel_frames != b->kernel_frames;
+           a->kernel_frames != b->kernel_frames || a->live_stack != b->live_stack ||
+           a->live_stack_bytes != b->live_stack_bytes;
 }

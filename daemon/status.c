@@ -25,6 +25,17 @@ static void add_sampling(json_object *status, const Manager *m) {
     json_set_uint(json, "wakeups", live.wakeups);
 }
 
+static void add_stack_copy(json_object *status, const Manager *m) {
+    LiveStats live = live_stats(m->live);
+    const char *reason = live_stream_fixed_copy_reason(m->sampling);
+    json_object *json = add_section(status, "stack_copy");
+    json_set_name(json, "path", reason ? "fixed" : "live");
+    json_set_name(json, "reason", reason ? reason : "The BPF program is loaded");
+    json_set_uint(json, "max_bytes", reason ? m->config.stack_bytes : m->config.live_stack_bytes);
+    json_set_uint(json, "live_samples", live.live_copies);
+    json_set_uint(json, "fixed_samples", live.fixed_copies);
+}
+
 static void add_samples(json_object *status, const Manager *m, const StoreStats *store) {
     json_object *json = add_section(status, "samples"), *counters = add_section(status, "counters");
     uint64_t lost = 0;
@@ -128,7 +139,11 @@ static void add_usage(json_object *status, const Manager *m, const StoreStats *s
     json_set_uint(json, "worker_cpu_ns", cpu_time_ns(RUSAGE_CHILDREN));
     json_set_uint(json, "resident_bytes", find_size(buffer_string(&self), "\nVmRSS:"));
     json_set_uint(json, "peak_resident_bytes", find_size(buffer_string(&self), "\nVmHWM:"));
-    json_set_uint(json, "ring_bytes", live_stats(m->live).ring_bytes);
+    LiveStats live = live_stats(m->live);
+    json_set_uint(json, "ring_bytes", live.ring_bytes);
+    json_set_uint(json, "bpf_bytes", live.bpf_bytes);
+    json_set_uint(json, "kernel_bytes_per_cpu",
+                  (live.ring_bytes + live.bpf_bytes) / MAX(live.cpus, 1));
     json_set_uint(json, "table_bytes", store->table_bytes);
     json_set_uint(json, "waiting_bytes", unwinder_stats(m->unwinder).waiting_bytes);
 }
@@ -158,6 +173,7 @@ json_object *status_build(const Manager *m) {
     json_set_name(status, "state_directory", m->state_directory);
     json_set(status, "origin", origin_to_json(&m->origin));
     add_sampling(status, m);
+    add_stack_copy(status, m);
     add_samples(status, m, &store);
     add_stacks(status, m, &stream);
     add_binaries(status, &stream);

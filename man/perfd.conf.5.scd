@@ -34,8 +34,17 @@ Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, o
 *Kernel=*yes
 	Put the kernel's frames on top of the program's.
 
+*LiveStack=*yes
+	Copy just the part of a stack that is in use, with a BPF program, which also
+	reads Python's frames. *perfctl status* says whether it runs, or why not.
+
+*LiveStackMax=*256K
+	The most that it copies for one sample, from 4K to 1M. Each CPU's ring is at
+	least four times as large.
+
 *StackCopy=*64K
-	The most stack that the kernel copies for one sample, from 512 bytes to 64K.
+	What the kernel copies for a sample that the BPF program does not take, from
+	512 bytes to 64K.
 
 *MaxFrames=*2048
 	A deeper stack is cut, and marked so. At most 3072.

@@ -3,7 +3,7 @@
 BPF_CC ?= clang
 BPF_SOURCES := $(shell find daemon -name '*.bpf.c')
 BPF_MACHINE = $(shell $(CC) -dumpmachine)
-BPF_CFLAGS = -target bpf -O2 -g -Wall -Werror -I. -fdebug-prefix-map=$(CURDIR)=. \
+BPF_CFLAGS = -target bpf -mcpu=v3 -O2 -g -Wall -Werror -I. -fdebug-prefix-map=$(CURDIR)=. \
 	-D__TARGET_ARCH_$(if $(filter aarch64%,$(BPF_MACHINE)),arm64,x86) \
 	-idirafter /usr/include/$(shell $(BPF_CC) -print-multiarch 2>/dev/null || gcc -print-multiarch)
 

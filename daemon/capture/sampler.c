@@ -181,6 +181,8 @@ static int sampler_start(Probe *p, Problem *problem) {
     settings.sink.record = on_record;
     event_choice_apply(&s->choice, &settings);
     plan_rate(s, &settings);
+    if (probe_config(p)->live_stack && !is_counted(&s->choice))
+        settings.live_stack_bytes = probe_config(p)->live_stack_bytes;
 
     Problem why;
     r = live_stream_open(p->host->stages->live, &settings, &p->stream, &why);

@@ -9,6 +9,7 @@
 #define SAMPLE_RING_MIN_BYTES (256 * KIB)
 #define SAMPLE_RING_MAX_BYTES (16 * MIB)
 #define SAMPLE_RING_MIN_RECORDS 15
+#define SAMPLE_RING_MIN_LIVE_STACKS 4ULL
 #define SAMPLE_RING_SPAN_NS (50 * NS_PER_MS)
 #define SAMPLE_FIXED_BYTES 512 /* registers, IDs and a typical kernel chain */
 #define UNKNOWN_RATE_HZ 4000
@@ -16,7 +17,8 @@
 static struct perf_event_attr common_attr(void) {
     return (struct perf_event_attr){
         .size = sizeof(struct perf_event_attr),
-        .sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU,
+        .sample_type =
+            PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_CPU,
         .sample_id_all = 1,
         .disabled = 1,
         .use_clockid = 1,
@@ -26,10 +28,14 @@ static struct perf_event_attr common_attr(void) {
 }
 
 uint64_t event_record_time_ns(const Ring *ring) {
-    /* A sample starts with its header, IP and IDs. Any other record ends with time and CPU. */
+    /* A sample starts with its header, IP and IDs. Any other record ends with time, ID and CPU. */
     struct perf_event_header header = ring_header(ring);
     size_t word = sizeof(uint64_t);
-    return ring_word(ring, header.type == PERF_RECORD_SAMPLE ? 3 * word : header.size - 2 * word);
+    return ring_word(ring, header.type == PERF_RECORD_SAMPLE ? 3 * word : header.size - 3 * word);
+}
+
+uint64_t event_sample_id(const Ring *ring) {
+    return ring_header(ring).type == PERF_RECORD_SAMPLE ? ring_word(ring, 4 * sizeof(uint64_t)) : 0;
 }
 
 EventPlan event_plan_tracking(void) {
@@ -50,8 +56,10 @@ static bool is_clock(const StreamSettings *s) {
 
 static size_t sample_ring_bytes(const StreamSettings *s, uint64_t rate_hz) {
     uint64_t records = MAX(rate_hz * SAMPLE_RING_SPAN_NS / NS_PER_SEC, SAMPLE_RING_MIN_RECORDS);
+    uint64_t needed = MAX(records * (s->stack_bytes + SAMPLE_FIXED_BYTES),
+                          SAMPLE_RING_MIN_LIVE_STACKS * s->live_stack_bytes);
     size_t size = SAMPLE_RING_MIN_BYTES;
-    while (size < records * (s->stack_bytes + SAMPLE_FIXED_BYTES) && size < SAMPLE_RING_MAX_BYTES)
+    while (size < needed && size < SAMPLE_RING_MAX_BYTES)
         size *= 2;
     return size;
 }
@@ -91,6 +99,7 @@ EventPlan event_plan_sampling(const StreamSettings *s) {
     }
     plan.ring_bytes = s->ring_bytes ? s->ring_bytes : sample_ring_bytes(s, rate_hz);
     attr->wakeup_watermark = plan.ring_bytes / 4;
+    stack_tap_plan(attr, plan.outputs);
     return plan;
 }
 

@@ -1,12 +1,14 @@
 /* What perfd asks of perf_event_open, and what a refusal means. */
 #pragma once
 
+#include "daemon/source/bpf/program.h"
 #include "daemon/source/live.h"
 #include "daemon/source/ring.h"
 
 typedef struct EventPlan {
     struct perf_event_attr attr;
     size_t ring_bytes;
+    struct perf_event_attr outputs[TAP_OUTPUT_COUNT]; /* for the copy of live stacks */
 } EventPlan;
 
 /* Counts nothing, and reports mappings, processes, cgroups and kernel symbols. */
@@ -15,6 +17,9 @@ EventPlan event_plan_sampling(const StreamSettings *settings);
 
 /* The time of the next record in the ring of either kind of event. */
 uint64_t event_record_time_ns(const Ring *ring);
+
+/* The ID of the event that wrote the next record, if that is a sample; else 0. */
+uint64_t event_sample_id(const Ring *ring);
 
 /* Opens the event, disabled, on one CPU, for a cgroup or (with -1) for all tasks. */
 int event_open(const EventPlan *plan, int cgroup_fd, unsigned cpu, Problem *problem);

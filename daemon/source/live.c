@@ -6,6 +6,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/cpus.h"
+#include "daemon/source/bpf/assembly.h"
 #include "daemon/source/event.h"
 
 /* A tracking record is acted on after a short delay, in which a new process maps the rest of its
@@ -20,6 +21,7 @@ typedef struct Channel {
     LiveStream *stream;
     int fd;
     Ring ring;
+    StackTap *tap; /* or NULL */
     sd_event_source *readable;
     uint64_t next_ns; /* of its next record */
     bool overflowed;  /* a tracking ring was found full */
@@ -34,6 +36,7 @@ struct LiveStream {
     Channel *channels[CPU_SETSIZE];
     uint64_t earlier_period, period_changed_ns;
     bool stopped;
+    Problem fixed_copy_reason; /* empty if every channel has a tap */
 };
 
 struct Live {
@@ -51,6 +54,11 @@ struct Live {
     size_t channel_count, channel_capacity, heap_capacity;
     void *scratch;
 
+    StackProgram *program; /* loaded for the first stream that wants it */
+    Problem program_problem;
+    Assembly assembly;
+    uint64_t live_copies, fixed_copies;
+
     sd_event_source *prompt;
     bool prompt_armed;
     uint64_t prompt_debt_ns; /* when the wake-ups so far will have been paid for */
@@ -61,12 +69,53 @@ static bool is_tracking(const Channel *c) {
     return c->stream == c->stream->live->tracking;
 }
 
+static bool is_from_tap(const Channel *c, const Ring *ring, TapOutput output) {
+    return c->tap && event_sample_id(ring) == c->tap->ids[output];
+}
+
+static int decode(Live *l, const Channel *c, const struct perf_event_attr *attr, PerfRecord *ret) {
+    return perf_record_decode(attr, ring_record(&c->ring, l->scratch), ring_header(&c->ring).size,
+                              ret);
+}
+
+static int read_ordinary_record(Live *l, Channel *c, PerfRecord *record, RawSample *sample) {
+    int r = decode(l, c, &c->stream->plan.attr, record);
+    if (r >= 0 && record->type == PERF_RECORD_SAMPLE) {
+        raw_sample_from_perf(record, ARCH_NATIVE, sample);
+        l->fixed_copies += record->sample.stack_capacity > 0;
+    }
+    return r;
+}
+
+static int read_tapped_sample(Live *l, Channel *c, PerfRecord *record, RawSample *sample) {
+    const EventPlan *plan = &c->stream->plan;
+    PerfSample *fields = &record->sample;
+    int r = decode(l, c, &plan->outputs[TAP_SAMPLES], record);
+    if (r < 0)
+        return r;
+    raw_sample_from_perf(record, ARCH_NATIVE, sample);
+    r = assembly_finish(&l->assembly, fields->raw, fields->raw_size, sample, &fields->period);
+    if (!plan->attr.freq)
+        fields->period = plan->attr.sample_period;
+    l->live_copies++;
+    return r;
+}
+
+static void read_pieces(Live *l, Channel *c) {
+    for (PerfRecord piece; is_from_tap(c, &c->ring, TAP_PIECES); ring_consume(&c->ring))
+        if (decode(l, c, &c->stream->plan.outputs[TAP_PIECES], &piece) >= 0)
+            assembly_add(&l->assembly, piece.sample.raw, piece.sample.raw_size);
+}
+
 static void deliver(Live *l, Channel *c) {
     LiveStream *s = c->stream;
     const SourceSink *sink = &s->settings.sink;
     PerfRecord record;
-    if (perf_record_decode(&s->plan.attr, ring_record(&c->ring, l->scratch),
-                           ring_header(&c->ring).size, &record) < 0)
+    RawSample sample;
+    read_pieces(l, c);
+    int r = is_from_tap(c, &c->ring, TAP_SAMPLES) ? read_tapped_sample(l, c, &record, &sample)
+                                                  : read_ordinary_record(l, c, &record, &sample);
+    if (r < 0)
         record = (PerfRecord){.type = PERF_RECORD_LOST, .time_ns = c->next_ns, .lost.count = 1};
 
     if (record.type != PERF_RECORD_SAMPLE) {
@@ -76,8 +125,7 @@ static void deliver(Live *l, Channel *c) {
     }
     if (record.time_ns < s->period_changed_ns)
         record.sample.period = s->earlier_period;
-    RawSample sample;
-    raw_sample_from_perf(&record, ARCH_NATIVE, &sample);
+    sample.values[0] = record.sample.period;
     sample.event = s->settings.event;
     sink->sample(sink->userdata, &sample, &record);
 }
@@ -90,10 +138,15 @@ static void report_overflow(Live *l, Channel *c) {
                        &(PerfRecord){.type = PERF_RECORD_LOST, .time_ns = c->next_ns});
 }
 
+/* Pieces stay in the ring until the record after them is there: their sample's last, or the report
+ * of its loss. So a sample is put together in one go, and one assembly serves all rings. */
 static bool has_record_until(Channel *c, uint64_t time_ns) {
-    if (ring_is_empty(&c->ring))
+    Ring ahead = c->ring;
+    while (!ring_is_empty(&ahead) && is_from_tap(c, &ahead, TAP_PIECES))
+        ring_skip(&ahead);
+    if (ring_is_empty(&ahead))
         return false;
-    c->next_ns = event_record_time_ns(&c->ring);
+    c->next_ns = event_record_time_ns(&ahead);
     return c->next_ns <= time_ns;
 }
 
@@ -194,11 +247,25 @@ static void channel_free(Channel *c) {
         if (l->channels[i] == c)
             l->channels[i] = l->channels[--l->channel_count];
     sd_event_source_disable_unref(c->readable);
+    stack_tap_free(c->tap);
     ring_unmap(&c->ring);
     close_at(&c->fd);
     free(c);
 }
 DEFINE_AUTO(Channel, channel_free)
+
+/* Without a tap the event's ordinary samples go through. */
+static void channel_tap(Channel *c, unsigned cpu) {
+    LiveStream *s = c->stream;
+    StackProgram *program = s->live->program;
+    if (!s->settings.live_stack_bytes || !program)
+        return;
+    int r =
+        stack_tap_new(program, s->plan.outputs, c->fd, cpu, s->settings.live_stack_bytes, &c->tap);
+    if (r < 0)
+        problem_format(&s->fixed_copy_reason, "Cannot attach the BPF program on CPU %u: %s", cpu,
+                       strerror(-r));
+}
 
 static int channel_open(LiveStream *s, unsigned cpu, Problem *problem) {
     Live *l = s->live;
@@ -219,6 +286,7 @@ static int channel_open(LiveStream *s, unsigned cpu, Problem *problem) {
                            r == -EPERM ? "perfd needs CAP_IPC_LOCK, or a higher RLIMIT_MEMLOCK or "
                                          "kernel.perf_event_mlock_kb"
                                        : strerror(-r));
+    channel_tap(c, cpu);
     if (s->settings.opened)
         r = s->settings.opened(s->settings.sink.userdata, cpu, c->fd);
     if (r >= 0)
@@ -259,10 +327,23 @@ static LiveStream *stream_new(Live *l, const StreamSettings *settings, EventPlan
     return l->streams = s;
 }
 
+static void prepare_live_stacks(Live *l, LiveStream *s) {
+    if (!s->settings.live_stack_bytes) {
+        problem_format(&s->fixed_copy_reason, "Sampling.LiveStack is off");
+        return;
+    }
+    if (!l->program && !*l->program_problem.text &&
+        stack_program_load(&l->program, &l->program_problem) < 0)
+        log_warning("Stacks are cut at the kernel's fixed size, and have no Python frames. %s",
+                    l->program_problem.text);
+    s->fixed_copy_reason = l->program_problem;
+}
+
 int live_stream_open(Live *l, const StreamSettings *settings, LiveStream **ret, Problem *problem) {
     LiveStream *s = stream_new(l, settings, event_plan_sampling(settings));
     if (!s)
         return problem_set(problem, -ENOMEM, "Out of memory");
+    prepare_live_stacks(l, s);
     int r = stream_follow_cpus(s, problem);
     if (r < 0) {
         live_stream_close(s);
@@ -309,6 +390,10 @@ int live_stream_set_period(LiveStream *s, uint64_t period) {
 uint64_t live_stream_count(const LiveStream *s, unsigned cpu) {
     uint64_t count;
     return s->channels[cpu] && read(s->channels[cpu]->fd, &count, sizeof count) > 0 ? count : 0;
+}
+
+const char *live_stream_fixed_copy_reason(const LiveStream *s) {
+    return *s->fixed_copy_reason.text ? s->fixed_copy_reason.text : NULL;
 }
 
 void live_update_cpus(Live *l, const cpu_set_t *excluded_cpus) {
@@ -415,6 +500,8 @@ void live_free(Live *l) {
     while (l->streams)
         live_stream_close(l->streams);
     sd_event_source_disable_unref(l->prompt);
+    stack_program_free(l->program);
+    assembly_done(&l->assembly);
     close_at(&l->cgroup_fd);
     free(l->channels);
     free(l->heap);
@@ -423,7 +510,12 @@ void live_free(Live *l) {
 }
 
 LiveStats live_stats(const Live *l) {
-    LiveStats stats = {.wakeups = l->wakeups};
+    LiveStats stats = {
+        .bpf_bytes = l->program ? stack_program_bytes(l->program) : 0,
+        .wakeups = l->wakeups,
+        .live_copies = l->live_copies,
+        .fixed_copies = l->fixed_copies,
+    };
     for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++)
         stats.cpus += CPU_ISSET(cpu, &l->online) && !CPU_ISSET(cpu, &l->excluded);
     for (size_t i = 0; i < l->channel_count; i++)

@@ -28,6 +28,9 @@ typedef struct StreamSettings {
     uint64_t period;       /* events per sample, which for a clock are nanoseconds; or */
     uint32_t frequency_hz; /* samples per second */
     uint32_t stack_bytes;  /* of user stack to copy; 0 for none */
+    /* If not 0, the live part of a stack is copied instead, up to this, wherever that can be done.
+     * Not for tracepoints, nor with a payload or a count. */
+    uint32_t live_stack_bytes;
     bool kernel_frames;
     bool exclude_user, exclude_kernel; /* events that happen there are not counted */
     bool with_raw;                     /* samples have the event's own payload */
@@ -57,6 +60,9 @@ int live_stream_set_period(LiveStream *s, uint64_t period);
 /* How many events have happened on a CPU, sampled or not; 0 where it is not open. */
 uint64_t live_stream_count(const LiveStream *s, unsigned cpu);
 
+/* Why the stream has only the kernel's fixed-size copies; NULL if it copies live stacks. */
+const char *live_stream_fixed_copy_reason(const LiveStream *s);
+
 /* Delivers all that happened up to now, and returns that time. Not from within a sink. */
 uint64_t live_drain(Live *l);
 
@@ -73,7 +79,9 @@ void live_update_cgroup(Live *l);
 typedef struct LiveStats {
     unsigned cpus;       /* that are sampled */
     uint64_t ring_bytes; /* of kernel memory */
+    uint64_t bpf_bytes;  /* likewise */
     uint64_t wakeups;
+    uint64_t live_copies, fixed_copies; /* samples, by how their stack was copied */
 } LiveStats;
 
 LiveStats live_stats(const Live *l);

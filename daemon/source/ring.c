@@ -32,9 +32,13 @@ const void *ring_record(const Ring *r, void *scratch) {
     return scratch;
 }
 
-void ring_consume(Ring *r) {
+void ring_skip(Ring *r) {
     size_t size = ring_header(r).size;
     bool sound = size >= sizeof(struct perf_event_header) && size <= r->head - r->tail;
     r->tail = sound ? r->tail + size : r->head;
+}
+
+void ring_consume(Ring *r) {
+    ring_skip(r);
     __atomic_store_n(&r->control->data_tail, r->tail, __ATOMIC_RELEASE);
 }

@@ -41,5 +41,8 @@ static inline struct perf_event_header ring_header(const Ring *r) {
 /* The next record. One that wraps is put together in `scratch`, of RING_RECORD_MAX bytes. */
 const void *ring_record(const Ring *r, void *scratch);
 
+/* Moves past the next record and keeps its space, so a copy of a Ring can look ahead. */
+void ring_skip(Ring *r);
+
 /* Gives the next record's space back to the kernel. */
 void ring_consume(Ring *r);

@@ -6,6 +6,10 @@
 #include "common/profile/batch.h"
 #include "daemon/source/registers.h"
 
+/* Fills the pages that could not be read. They need not be blank: they may be swapped out. */
+#define STACK_ABSENT_BYTE 0xd9
+#define STACK_ABSENT_WORD (STACK_ABSENT_BYTE * 0x0101010101010101ULL)
+
 /* A copy of a thread's stack, from its stack pointer up. */
 typedef struct StackCopy {
     uint64_t address;
@@ -19,7 +23,7 @@ static inline bool stack_copy_read(const StackCopy *s, uint64_t address, size_t 
     Cursor c = cursor_make(s->data, s->size);
     cursor_seek(&c, address - s->address);
     *ret = word_size == 8 ? cursor_u64(&c) : cursor_u32(&c);
-    return !c.failed;
+    return !c.failed && *ret != (word_size == 8 ? STACK_ABSENT_WORD : (uint32_t)STACK_ABSENT_WORD);
 }
 
 /* Addresses, innermost first, without context markers. */

@@ -1,0 +1,63 @@
+/* Where the stack that a thread is running on ends.
+ *
+ * These are inferences, but a wrong one cannot make a stack false: a top that is too high costs
+ * time, and one that is too low leaves the stack marked as cut. */
+#pragma once
+
+#include "daemon/source/bpf/kernel.bpf.h"
+
+#define ARGUMENTS_BYTES                                                                            \
+    16 /* argc and argv[0], so that the copy is not empty at the entry point                       \
+        */
+#define GO_STACK_MAX (1ULL << 30)
+#define GO_HEAP_REACH (1ULL << 38)
+#define GO_GUARD_MAX 16384
+#define GO_PREEMPT_MARKS (-4096ULL)
+
+/* Just under glibc's default size. Further from the thread pointer lie other mappings, such as the
+ * stacks of coroutines. */
+#define THREAD_STACK_MAX (8 * 1024 * 1024 - 64 * 1024)
+
+static __always_inline bool is_below(__u64 sp, __u64 top, __u64 size) {
+    return top - sp - 1 < size;
+}
+
+static __always_inline __u64 goroutine_top(const UserThread *t) {
+    struct {
+        __u64 low, high, guard;
+    } g;
+    /* Reading through what is no pointer would take a fault. */
+    if (t->goroutine < 1ULL << 16 || t->goroutine % 8 ||
+        t->goroutine - t->sp + GO_HEAP_REACH > 2 * GO_HEAP_REACH ||
+        !read_user(&g, sizeof g, t->goroutine))
+        return 0;
+    bool is_guarded = g.guard - g.low - 1 < GO_GUARD_MAX || g.guard >= GO_PREEMPT_MARKS;
+    return is_guarded && g.high - g.low <= GO_STACK_MAX && is_below(t->sp, g.high, g.high - g.low)
+               ? g.high
+               : 0;
+}
+
+/* glibc and musl put a thread's control block above its stack, in the same mapping. The first
+ * thread's is elsewhere, unless the process was forked from another thread. */
+static __always_inline __u64 thread_top(struct task_struct *task, const UserThread *t, __u64 cap) {
+    if (!is_below(t->sp, t->tls, task->pid == task->tgid ? cap : THREAD_STACK_MAX))
+        return 0;
+#if defined(__TARGET_ARCH_x86)
+    if (read_user_word(t->tls) != t->tls)
+        return 0;
+#endif
+    return t->tls;
+}
+
+/* 0 if it cannot be told. */
+static __always_inline __u64 stack_top(struct task_struct *task, const UserThread *t,
+                                       __u64 page_bytes, __u64 cap) {
+    __u64 top = task->mm->start_stack + ARGUMENTS_BYTES;
+    if (is_below(t->sp, top, task->mm->stack_vm * page_bytes))
+        return top;
+    top = task->sas_ss_sp + task->sas_ss_size;
+    if (is_below(t->sp, top, task->sas_ss_size))
+        return top;
+    top = goroutine_top(t);
+    return top ? top : thread_top(task, t, cap);
+}

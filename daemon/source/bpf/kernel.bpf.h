@@ -1,0 +1,107 @@
+/* The members of the kernel's structures that the program reads. libbpf finds their offsets. */
+#pragma once
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+#if defined(__TARGET_ARCH_x86)
+struct pt_regs {
+    unsigned long sp, r14;
+};
+
+struct thread_struct {
+    unsigned long fsbase;
+};
+#elif defined(__TARGET_ARCH_arm64)
+struct pt_regs {
+    __u64 regs[31];
+    __u64 sp, pstate;
+};
+
+struct thread_struct {
+    struct {
+        unsigned long tp_value;
+    } uw;
+};
+#endif
+
+struct mm_struct {
+    unsigned long start_stack, stack_vm;
+};
+
+struct ns_common {
+    unsigned inum;
+};
+
+struct pid_namespace {
+    struct ns_common ns;
+};
+
+struct upid {
+    int nr;
+    struct pid_namespace *ns;
+};
+
+struct pid {
+    unsigned level;
+    struct upid numbers[1];
+};
+
+struct task_struct {
+    unsigned flags;
+    struct mm_struct *mm;
+    unsigned in_execve : 1;
+    int pid, tgid;
+    struct task_struct *group_leader;
+    struct pid *thread_pid;
+    unsigned long sas_ss_sp, sas_ss_size;
+    struct thread_struct thread;
+};
+
+struct bpf_perf_event_data {
+    __u64 sample_period;
+};
+
+#pragma clang attribute pop
+
+#define PF_KTHREAD 0x00200000
+#define ENOSPC 28
+
+/* Hides from the compiler what it knows of a value, so that the check which the verifier needs is
+ * made on the very register that is used. */
+#define OPAQUE(variable) asm volatile("" : "+r"(variable))
+
+/* A thread as it was in user space. */
+typedef struct UserThread {
+    __u64 sp;
+    __u64 tls;       /* the thread pointer */
+    __u64 goroutine; /* the register in which Go keeps the running one */
+} UserThread;
+
+static __always_inline UserThread user_thread(struct task_struct *task) {
+    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+#if defined(__TARGET_ARCH_x86)
+    return (UserThread){.sp = regs->sp, .tls = task->thread.fsbase, .goroutine = regs->r14};
+#else
+    bool is_32_bit = regs->pstate & 0x10;
+    return (UserThread){.sp = is_32_bit ? 0 : regs->sp,
+                        .tls = task->thread.uw.tp_value,
+                        .goroutine = regs->regs[28]};
+#endif
+}
+
+static __always_inline bool read_user(void *out, __u32 size, __u64 address) {
+    return bpf_probe_read_user(out, size, (const void *)address) == 0;
+}
+
+/* 0 if it cannot be read. */
+static __always_inline __u64 read_user_word(__u64 address) {
+    __u64 word;
+    read_user(&word, sizeof word, address);
+    return word;
+}

@@ -1,0 +1,206 @@
+#include "daemon/source/bpf/program.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+
+#include "common/base/file.h"
+#include "daemon/source/bpf/safety.h"
+
+#define TAPS_PER_CPU 32
+#define INITIAL_PID_NAMESPACE 0xeffffffc
+
+static const uint8_t object_bytes[] __attribute__((aligned(8))) = {
+#include "daemon/source/bpf/sample.bpf.h"
+};
+
+struct StackProgram {
+    int fd, outputs_fd;
+    uint64_t bytes;
+    uint16_t last_serial;
+    size_t tap_capacity;
+    bool tap_is_taken[];
+};
+
+static int PRINTF_LIKE(2, 0)
+    on_libbpf_message(enum libbpf_print_level level, const char *format, va_list arguments) {
+    return level == LIBBPF_WARN && getenv("PERFD_DEBUG") ? vfprintf(stderr, format, arguments) : 0;
+}
+
+static uint64_t locked_bytes(int fd) {
+    static const char label[] = "\nmemlock:";
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fdinfo/%d", fd);
+    AUTO(buffer_done) Buffer text = {0};
+    file_read(AT_FDCWD, path, 4 * KIB, &text);
+    const char *line = strstr(buffer_string(&text), label);
+    return line ? strtoull(line + strlen(label), NULL, 10) : 0;
+}
+
+static int configure(struct bpf_object *object, const StackProgram *p) {
+    struct stat own = {0};
+    stat("/proc/self/ns/pid", &own);
+    ProgramConstants constants = {
+        .page_bytes = getpagesize(),
+        .pid_namespace = own.st_ino == INITIAL_PID_NAMESPACE ? 0 : own.st_ino,
+    };
+    int r = bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata"), &constants,
+                                       sizeof constants);
+    if (r < 0)
+        return r;
+    return bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "outputs"),
+                                    p->tap_capacity * TAP_OUTPUT_COUNT);
+}
+
+static int keep_fd(int fd, int *ret) {
+    *ret = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+    return *ret < 0 ? -errno : 0;
+}
+
+static int load(struct bpf_object *object, StackProgram *p) {
+    int r = configure(object, p);
+    if (r >= 0)
+        r = bpf_object__load(object);
+    if (r >= 0)
+        r = keep_fd(bpf_program__fd(bpf_object__next_program(object, NULL)), &p->fd);
+    if (r >= 0)
+        r = keep_fd(bpf_object__find_map_fd_by_name(object, "outputs"), &p->outputs_fd);
+    if (r < 0)
+        return r;
+    p->bytes = locked_bytes(p->fd);
+    for (struct bpf_map *map = NULL; (map = bpf_object__next_map(object, map));)
+        p->bytes += locked_bytes(bpf_map__fd(map));
+    return 0;
+}
+
+static int explain(int error, Problem *problem) {
+    if (error == -EPERM)
+        return problem_set(problem, error,
+                           "The kernel refused the BPF program: perfd needs CAP_BPF, CAP_PERFMON "
+                           "and the bpf system call");
+    if (access("/sys/kernel/btf/vmlinux", R_OK) < 0)
+        return problem_set(problem, error, "The kernel lacks CONFIG_DEBUG_INFO_BTF");
+    return problem_set(
+        problem, error,
+        "The BPF program did not load: %s. With PERFD_DEBUG=1 perfd logs the details",
+        strerror(-error));
+}
+
+int stack_program_load(StackProgram **ret, Problem *problem) {
+    struct utsname system;
+    uname(&system);
+    int r = safety_check_kernel(system.release, system.version, problem);
+    if (r < 0)
+        return r;
+
+    size_t taps = MIN(sysconf(_SC_NPROCESSORS_CONF) * TAPS_PER_CPU, UINT16_MAX / TAP_OUTPUT_COUNT);
+    StackProgram *p = calloc(1, sizeof *p + taps * sizeof(bool));
+    if (!p)
+        return problem_set(problem, -ENOMEM, "Out of memory");
+    *p = (StackProgram){.fd = -1, .outputs_fd = -1, .tap_capacity = taps};
+
+    libbpf_set_print(on_libbpf_message);
+    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "perfd");
+    struct bpf_object *object = bpf_object__open_mem(object_bytes, sizeof object_bytes, &options);
+    r = object ? load(object, p) : -errno;
+    /* libbpf has read megabytes of the kernel's types, and the descriptors are all that is needed.
+     */
+    bpf_object__close(object);
+    malloc_trim(0);
+    if (r < 0) {
+        stack_program_free(p);
+        return explain(r, problem);
+    }
+    *ret = p;
+    return 0;
+}
+
+void stack_program_free(StackProgram *p) {
+    if (!p)
+        return;
+    close_at(&p->fd);
+    close_at(&p->outputs_fd);
+    free(p);
+}
+
+uint64_t stack_program_bytes(const StackProgram *p) {
+    return p->bytes;
+}
+
+void stack_tap_plan(const struct perf_event_attr *event,
+                    struct perf_event_attr ret[TAP_OUTPUT_COUNT]) {
+    uint64_t place =
+        PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_CPU;
+    ret[TAP_SAMPLES] = ret[TAP_PIECES] = (struct perf_event_attr){
+        .size = sizeof(struct perf_event_attr),
+        .type = PERF_TYPE_SOFTWARE,
+        .config = PERF_COUNT_SW_BPF_OUTPUT,
+        .sample_period = 1,
+        .sample_type = place | PERF_SAMPLE_RAW,
+        .sample_id_all = 1,
+        .use_clockid = 1,
+        .clockid = event->clockid,
+    };
+    struct perf_event_attr *samples = &ret[TAP_SAMPLES];
+    samples->sample_type |=
+        event->sample_type & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_CGROUP);
+    samples->sample_regs_user = event->sample_regs_user;
+    samples->exclude_callchain_user = 1;
+}
+
+/* An output counts nothing by itself, so it needs no cgroup: the sampling event has it. */
+static int open_output(StackTap *t, TapOutput which, const struct perf_event_attr *attr,
+                       int event_fd, unsigned cpu) {
+    int fd = t->fds[which] = syscall(SYS_perf_event_open, attr, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC);
+    if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, event_fd) < 0 ||
+        ioctl(fd, PERF_EVENT_IOC_ID, &t->ids[which]) < 0)
+        return -errno;
+    uint32_t key = t->cookie.output + which;
+    return bpf_map_update_elem(t->program->outputs_fd, &key, &fd, BPF_ANY);
+}
+
+int stack_tap_new(StackProgram *p, const struct perf_event_attr plan[TAP_OUTPUT_COUNT],
+                  int event_fd, unsigned cpu, uint32_t stack_cap_bytes, StackTap **ret) {
+    bool *place = memchr(p->tap_is_taken, false, p->tap_capacity);
+    StackTap *t = place ? malloc(sizeof *t) : NULL;
+    if (!t)
+        return place ? -ENOMEM : -EBUSY;
+    *place = true;
+    *t = (StackTap){
+        .program = p,
+        .cookie = {.stack_cap_bytes = stack_cap_bytes,
+                   .output = (place - p->tap_is_taken) * TAP_OUTPUT_COUNT,
+                   .serial = ++p->last_serial},
+        .link_fd = -1,
+        .fds = {-1, -1},
+    };
+    int r = 0;
+    for (TapOutput which = 0; which < TAP_OUTPUT_COUNT && r >= 0; which++)
+        r = open_output(t, which, &plan[which], event_fd, cpu);
+    LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = t->cookie.word);
+    if (r >= 0)
+        r = t->link_fd = bpf_link_create(p->fd, event_fd, BPF_PERF_EVENT, &options);
+    if (r < 0) {
+        stack_tap_free(t);
+        return r;
+    }
+    *ret = t;
+    return 0;
+}
+
+void stack_tap_free(StackTap *t) {
+    if (!t)
+        return;
+    close_at(&t->link_fd);
+    for (TapOutput which = 0; which < TAP_OUTPUT_COUNT; which++) {
+        bpf_map_delete_elem(t->program->outputs_fd, &(uint32_t){t->cookie.output + which});
+        close_at(&t->fds[which]);
+    }
+    t->program->tap_is_taken[t->cookie.output / TAP_OUTPUT_COUNT] = false;
+    free(t);
+}

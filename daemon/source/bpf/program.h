@@ -1,0 +1,41 @@
+/* The BPF program that copies live stacks, and its attachment to sampling events. */
+#pragma once
+
+#include <linux/perf_event.h>
+
+#include "common/base/log.h"
+#include "daemon/source/bpf/format.h"
+
+typedef struct StackProgram StackProgram;
+
+/* `problem` says why this machine cannot run it. */
+int stack_program_load(StackProgram **ret, Problem *problem);
+
+/* After all its taps. */
+void stack_program_free(StackProgram *p);
+
+/* The kernel memory of the program and its maps. */
+uint64_t stack_program_bytes(const StackProgram *p);
+
+typedef enum TapOutput {
+    TAP_SAMPLES, /* the record that ends a sample */
+    TAP_PIECES,
+    TAP_OUTPUT_COUNT,
+} TapOutput;
+
+/* The attributes of the outputs that go with a sampling event's. */
+void stack_tap_plan(const struct perf_event_attr *event,
+                    struct perf_event_attr ret[TAP_OUTPUT_COUNT]);
+
+/* The program on one CPU's event. Its records go into that event's ring. */
+typedef struct StackTap {
+    StackProgram *program;
+    EventCookie cookie;
+    int link_fd, fds[TAP_OUTPUT_COUNT];
+    uint64_t ids[TAP_OUTPUT_COUNT]; /* that its records have */
+} StackTap;
+
+/* The event's ring must be mapped. On failure the event is as it was. */
+int stack_tap_new(StackProgram *p, const struct perf_event_attr plan[TAP_OUTPUT_COUNT],
+                  int event_fd, unsigned cpu, uint32_t stack_cap_bytes, StackTap **ret);
+void stack_tap_free(StackTap *t);

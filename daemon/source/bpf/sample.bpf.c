@@ -1,0 +1,86 @@
+/* Runs at each sample, and sends the live part of the thread's stack in place of the kernel's
+ * fixed-size copy. It unwinds nothing. */
+#include "daemon/source/bpf/extent.bpf.h"
+#include "daemon/source/bpf/output.bpf.h"
+
+#define BLOCK_BYTES APPEND_MAX /* no page is smaller */
+#define ABSENT_BLOCKS_MAX 64   /* each costs a fault */
+
+enum {
+    DROP_ORDINARY_SAMPLE,
+    KEEP_ORDINARY_SAMPLE,
+};
+
+/* The kernel lends its tracing helpers only to programs that declare this. */
+char program_license[] SEC("license") = "Dual MIT/GPL";
+
+const volatile ProgramConstants constants;
+
+typedef struct Copy {
+    void *context;
+    Output *output;
+    __u64 next, end;
+    __u64 absent_blocks;
+} Copy;
+
+static long copy_block(__u32 index, Copy *c) {
+    (void)index;
+    Output *o = c->output;
+    __u64 address = c->next, size = BLOCK_BYTES - address % BLOCK_BYTES;
+    if (size > c->end - address)
+        size = c->end - address;
+    c->next += size;
+
+    /* A run ends at an absent block. Finding the next present one is cheap; sending is not. */
+    __u32 offset = address - o->header.stack_address;
+    if (offset != o->header.stack_offset + o->header.stack_size) {
+        __u8 byte;
+        if (!read_user(&byte, 1, address))
+            return ++c->absent_blocks >= ABSENT_BLOCKS_MAX || c->next == c->end;
+        if (o->header.stack_size)
+            output_send(c->context, o, false);
+        o->header.stack_offset = offset;
+    }
+
+    void *room = output_room(c->context, o);
+    OPAQUE(size);
+    if (!room || size > BLOCK_BYTES)
+        return 1;
+    if (read_user(room, size, address))
+        o->header.stack_size += size;
+    else
+        c->absent_blocks++;
+    return c->absent_blocks >= ABSENT_BLOCKS_MAX || c->next == c->end;
+}
+
+/* During exec the registers are the old program's, and the memory may be the new one's. */
+static __always_inline bool has_user_stack(struct task_struct *task) {
+    return task->mm && !(task->flags & PF_KTHREAD) && !BPF_CORE_READ_BITFIELD(task, in_execve);
+}
+
+SEC("perf_event")
+int perfd_sample(struct bpf_perf_event_data *context) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    Output *o = bpf_map_lookup_elem(&scratch, &(__u32){0});
+    if (!o || !has_user_stack(task))
+        return KEEP_ORDINARY_SAMPLE;
+
+    o->cookie.word = bpf_get_attach_cookie(context);
+    UserThread thread = user_thread(task);
+    __u64 cap = o->cookie.stack_cap_bytes;
+    __u64 top = stack_top(task, &thread, constants.page_bytes, cap);
+    if (!top)
+        return KEEP_ORDINARY_SAMPLE;
+
+    o->error = 0;
+    o->header = (PieceHeader){.period = context->sample_period, .stack_address = thread.sp};
+    Copy copy = {.context = context,
+                 .output = o,
+                 .next = thread.sp,
+                 .end = top - thread.sp > cap ? thread.sp + cap : top};
+    bpf_loop(STACK_CAP_MAX / BLOCK_BYTES + 1, copy_block, &copy, 0);
+    output_send(context, o, true);
+
+    /* A full ring has counted the sample as lost, and must not get to count it again. */
+    return o->error && o->error != -ENOSPC ? KEEP_ORDINARY_SAMPLE : DROP_ORDINARY_SAMPLE;
+}
