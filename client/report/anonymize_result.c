@@ -120,6 +120,16 @@ static int clean_task(void *userdata, Copier *c, TaskId id, TaskId *ret) {
     return r < 0 ? r : profile_intern_task(c->to, &task, ret);
 }
 
+static int clean_event(void *userdata, Copier *c, EventId id, EventId *ret) {
+    const Anonymizer *a = ((Cleaning *)userdata)->anonymizer;
+    ProfileEvent event = *profile_event(c->from, id);
+
+    int r = clean_string(a, c->from, c->to, anonymize_event, &event.name);
+    for (size_t i = 0; r >= 0 && i < event.column_count; i++)
+        r = clean_string(a, c->from, c->to, anonymize_event, &event.columns[i].name);
+    return r < 0 ? r : profile_intern_event(c->to, &event, ret);
+}
+
 static int clean_text(void *userdata, Copier *c, StringId text, StringId *ret) {
     *ret = text;
     return clean_string(((Cleaning *)userdata)->anonymizer, c->from, c->to, clean_subject, ret);
@@ -155,6 +165,7 @@ int anonymize_result(const Anonymizer *a, Result *result) {
     Rewriter rewriter = {
         .node = clean_node,
         .task = clean_task,
+        .event = clean_event,
         .text = clean_text,
         .userdata = &cleaning,
     };

@@ -15,6 +15,7 @@ typedef enum PerfFact {
     FACT_ATTR,
     FACT_MISC,
     FACT_TIME,
+    FACT_START_TIME,
     FACT_WALL_TIME,
     FACT_PATH,
     FACT_ADDRESS,

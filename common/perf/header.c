@@ -77,6 +77,11 @@ static int add_section(PerfHeader *header, uint32_t type, uint64_t offset, Curso
                        Problem *problem) {
     PerfSection *section = &header->sections[header->section_count++];
     *section = (PerfSection){.type = type, .offset = offset, .bytes = bytes};
+    /* Version 0 is a directory whose records are all in this file. */
+    if (type == SECTION_DIR_FORMAT && cursor_u64(&bytes) > 0)
+        return problem_set(problem, -EPROTONOSUPPORT,
+                           "its samples are in other files, as perf record --threads writes them; "
+                           "record without that option");
     return perf_section_check(section, problem);
 }
 

@@ -272,9 +272,10 @@ static int learn_machine(void *userdata, PerfFact what, const PerfFacts *facts) 
         info->chains_point_at_calls |= !!text_after((const char *)text->data, PERF_VERSION_PERFD);
     else if (l->type == SECTION_NRCPUS)
         info->cpu_count = facts->of[FACT_SIZE].number;
-    else if (l->type == SECTION_SAMPLE_TIME)
+    else if (l->type == SECTION_SAMPLE_TIME) {
+        info->first_sample_ns = facts->of[FACT_START_TIME].number;
         info->last_sample_ns = facts->of[FACT_TIME].number;
-    else if (l->type == SECTION_CLOCK_DATA) {
+    } else if (l->type == SECTION_CLOCK_DATA) {
         info->wall_ns = facts->of[FACT_WALL_TIME].number;
         info->clock_ns = facts->of[FACT_TIME].number;
     }

@@ -53,7 +53,7 @@ typedef struct PerfInfo {
     /* The wall-clock time of the samples' time `clock_ns`; or 0, or only the end of the recording.
      */
     uint64_t wall_ns, clock_ns;
-    uint64_t end_wall_ns, last_sample_ns;
+    uint64_t end_wall_ns, first_sample_ns, last_sample_ns;
 
     Buffer tracing_data;
     Buffer kallsyms;

@@ -464,7 +464,7 @@ static const PerfLayout layouts[] = {
     {OWN(FEATURE, TABLE({U64("feature")}))},
     {OWN(FINISHED_INIT, no_fields), CLEANABLE},
 
-    {OWN(KERNEL_SYMBOL, kernel_symbol_fields)},
+    {OWN(KERNEL_SYMBOL, kernel_symbol_fields), .varies = true},
     {OWN(DSO, dso_fields), .varies = true},
     {OWN(SYMBOL, symbol_fields), .varies = true},
     {OWN(EVENT_ID, event_id_fields), CLEANABLE},

@@ -65,7 +65,7 @@ static const Field cache_level_fields[] = {
 };
 
 static const Field sample_time_fields[] = {
-    {U64("first")},
+    {U64("first"), .fact = FACT_START_TIME},
     {U64("last"), .fact = FACT_TIME},
     {0},
 };

@@ -66,6 +66,15 @@ int64_t recording_wall_offset_ns(const Recording *r) {
                      (r->info.last_sample_ns ?: r->first_sample_ns));
 }
 
+bool recording_was_running(Recording *r, uint64_t wall_ns) {
+    const PerfInfo *info = recording_lock_info(r);
+    uint64_t time_ns = wall_ns - recording_wall_offset_ns(r);
+    bool was = time_ns >= info->first_sample_ns && time_ns < info->last_sample_ns;
+
+    recording_unlock_info(r);
+    return was;
+}
+
 void recording_warn(const Recording *r, const char *name) {
     if (perf_reader_warning(r->reader))
         log_warning("%s is %s", name, perf_reader_warning(r->reader));

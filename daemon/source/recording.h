@@ -32,6 +32,9 @@ const RecordedEvent *recording_event(const Recording *r, size_t index);
 /* When the file was last written; for a stream, when it was opened. */
 uint64_t recording_written_wall_ns(const Recording *r);
 
+/* Whether the recording is known to have been running at that time. */
+bool recording_was_running(Recording *r, uint64_t wall_ns);
+
 /* Add to a record's time for wall-clock time. Unless the recording says, the file's own time stands
  * for that of its last sample or, if that is not known beforehand, of its first. */
 int64_t recording_wall_offset_ns(const Recording *r);

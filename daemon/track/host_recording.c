@@ -108,12 +108,21 @@ static int open_vdso(RecordingHost *h, const PerfMmap *m, char *build_id) {
     return open_own_vdso();
 }
 
+/* perf reads build IDs when it ends, by path. Of a program that was rebuilt meanwhile it lists the
+ * last version's, which says nothing about the earlier ones. */
+static bool was_replaced_meanwhile(const RecordingHost *h, int fd, const PerfMmap *m) {
+    struct stat status;
+
+    return m->inode != 0 && may_be_this_machine(h) && fstat(fd, &status) == 0 &&
+           recording_was_running(h->recording, to_ns(status.st_mtim));
+}
+
 static int open_binary(RecordingHost *h, const PerfMmap *m, const char *build_id) {
     AUTO_CLOSE int fd = open_in_root(h, m->path);
 
     if (fd >= 0 && (h->symfs || is_recorded_inode(h, fd, m)))
         return take_fd(&fd);
-    if (!build_id[0])
+    if (!build_id[0] || (fd >= 0 && was_replaced_meanwhile(h, fd, m)))
         return fd < 0 ? fd : -ESTALE;
     int cached = recording_host_open_cached(h, build_id, "elf");
     return cached >= 0 ? cached : take_fd(&fd);

@@ -224,6 +224,17 @@ def test_md5_gives_quippers_hashes_and_a_key_others(write, tmp_path):
     assert perfctl("dump", path, "--anonymize=rot13", check=False).returncode == 2
 
 
+def test_the_name_of_a_probe_is_hashed(write, tmp_path):
+    objects = pd.dump(write(SMALL))
+    objects[1]["attr"]["type"] = 2
+    objects.append({"type": "SECTION", "section": "EVENT_TYPES",
+                    "types": [{"config": 0, "name": "probe_secret:charge"}]})
+    path = pd.pack(objects, tmp_path / "probe.data")
+    assert list(pd.totals(path)) == ["probe_secret:charge"]
+    for verb in ("dump", "report"):
+        assert "secret" not in perfctl(verb, path, "--json", "--anonymize").stdout
+
+
 def test_anonymized_addresses_move_and_keep_their_offsets(write):
     *_, mapping, sample = pd.dump(write(SMALL[:3]), "--anonymize")
     assert int(mapping["start"], 16) != LIBRARY

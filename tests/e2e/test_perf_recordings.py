@@ -126,6 +126,19 @@ def test_a_binary_that_does_not_match_names_nothing(home, build_program, options
     assert share(folded(path, "--symfs", root), in_inner) > 0.8
 
 
+def test_a_program_replaced_during_the_recording_keeps_its_own_names(home, build_program):
+    program = build_program("rebuilt", SOURCE)
+    second = build_program("second", SOURCE, "-Dinner=impostor")
+    path = record(home, CLOCK, "sh", "-c", 'set -e; "$0" 1; cp "$1" "$0.new"; mv "$0.new" "$0"; '
+                  '"$0" 0.1', program, second)
+    assert 0 < share(folded(path), lambda stack: "impostor" in stack.frames) < 0.3
+
+
+def test_a_recording_in_several_files_is_refused(home, program):
+    path = record(home, [*CLOCK, "--threads"], program, 0.05)
+    assert "--threads" in perfctl("dump", path / "data", check=False).stderr
+
+
 def test_a_deleted_binary_comes_from_perfs_cache(home, build_program):
     program = build_program("gone", SOURCE)
     path = record(home, DWARF, program, 0.15)
@@ -200,3 +213,12 @@ def test_no_output_has_an_original_name(home, program):
         assert sample["regs_user"] == sample["regs_intr"] == {"abi": 0}
         assert sample["stack_user"] == {"data": ""}
     assert perf_totals(home, clean) == perf_totals(home, path)
+
+
+def test_history_loses_its_cgroups_and_labels(start_perfd, cgroup, spinner):
+    perfd = start_perfd("Labels.site=acmeville")
+    cgroup.child("acmeledger.service").run(spinner, 0.2)
+    names = ["acmeledger", "acmeville", cgroup.path.name, f'"{socket.gethostname()}"']
+    plain, clean = (perfd.ctl("report", "--json", *flags).stdout for flags in ([], ["--anonymize"]))
+    assert [name for name in names if name in plain] == names
+    assert [name for name in names if name in clean] == []
