@@ -47,8 +47,9 @@ int perf_reader_new(int fd, PerfReader **ret, Problem *problem) {
 
     int r = perf_input_open(&reader->input, fd);
     if (r == -EISDIR)
-        return problem_set(problem, r,
-                           "it is a directory; of one from perf record --kcore, name the file \"data\" in it");
+        return problem_set(
+            problem, r,
+            "it is a directory; of one from perf record --kcore, name the file \"data\" in it");
     if (r < 0)
         return problem_set(problem, r, "%s", strerror(-r));
     r = perf_header_read(&reader->input, &reader->header, &reader->events, problem);

@@ -167,7 +167,8 @@ int result_rewrite(Result *r, const Rewriter *rewriter) {
 
     int status = 0;
     for (EventId event = 0, same; status >= 0 && event < r->profile->events.count; event++)
-        status = copier_event(&w.copier, event, &same);
+        status = rewriter->event ? rewriter->event(rewriter->userdata, &w.copier, event, &same)
+                                 : copier_event(&w.copier, event, &same);
     if (status >= 0)
         status = rewrite_sums(&w, &r->sums, r->detail & DETAIL_SAMPLES);
     if (status >= 0)

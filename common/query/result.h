@@ -125,6 +125,8 @@ typedef struct Rewriter {
     int (*node)(void *userdata, Copier *copier, StackId callers, FrameId frame, StackId *ret);
     int (*task)(void *userdata, Copier *copier, TaskId task, TaskId *ret);
     int (*text)(void *userdata, Copier *copier, StringId text, StringId *ret); /* unit or cgroup */
+    /* Must keep different events apart. */
+    int (*event)(void *userdata, Copier *copier, EventId event, EventId *ret);
     void *userdata;
 } Rewriter;
 
