@@ -1,0 +1,21 @@
+/* Compresses bytes as they are produced. */
+#pragma once
+
+#include <zlib.h>
+
+#include "common/base/buffer.h"
+
+/* Append to `pending`, and call gzip_drain now and then. */
+typedef struct Gzip {
+    Buffer pending;
+    Buffer *out;
+    z_stream stream;
+} Gzip;
+
+/* It appends to `out`, and must not move. */
+int gzip_init(Gzip *g, Buffer *out);
+void gzip_done(Gzip *g);
+
+/* Compresses what is pending, if that is much. A failure shows in gzip_finish. */
+void gzip_drain(Gzip *g);
+int gzip_finish(Gzip *g);
