@@ -16,7 +16,8 @@ void caption_title(const Report *report, const View *v, Buffer *out) {
     buffer_printf(out, "%s%s", out->size > start ? ", " : "",
                   format_window(v->result->window).text);
     AUTO(buffer_done) Buffer selection = {0};
-    describe_selection(report->options, v->selector, &selection);
+    if (!report->options->anonymize)
+        describe_selection(report->options, v->selector, &selection);
     if (selection.size)
         buffer_printf(out, ", %s", buffer_string(&selection));
 }

@@ -96,8 +96,9 @@ static int push(Printer *p, Thread *t, SymbolId symbol, const ProfileFrame *sour
     FrameRow frame = {.line = source && source->line ? source->line : NO_ROW,
                       .category = 1 + symbol_row(&p->report->symbols, symbol)->kind};
     StackRow row = {.prefix = *stack, .category = frame.category};
-    int r = add_function(p, t, symbol, source ? profile_function(p->profile, source->function) : NULL,
-                         &frame.function);
+    int r =
+        add_function(p, t, symbol, source ? profile_function(p->profile, source->function) : NULL,
+                     &frame.function);
     if (r >= 0)
         r = table_intern(&t->frames, &frame, &row.frame);
     return r < 0 ? r : table_intern(&t->stacks, &row, stack);
@@ -259,8 +260,8 @@ static int print_identity(Printer *p, const View *v, TaskId id) {
 
     AUTO(buffer_done) Buffer name = {0};
     const char *process = task_process_name(p->profile, id);
-    buffer_puts(&name, task->text[TASK_THREAD] ? profile_task_text(p->profile, id, TASK_THREAD)
-                                               : process);
+    buffer_puts(&name,
+                task->text[TASK_THREAD] ? profile_task_text(p->profile, id, TASK_THREAD) : process);
     if (!view_has_cores(v) || v->event != p->report->views[SIDE_AFTER].event) {
         buffer_puts(&name, " (");
         caption_measure(v, &name);

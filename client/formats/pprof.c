@@ -293,8 +293,8 @@ static Pprof__ValueType value_type(Encoder *e, EventId id, unsigned column) {
 static Pprof__ValueType count_type(Encoder *e, EventId id) {
     buffer_clear(&e->name);
     if (id != e->input->event)
-        buffer_printf(&e->name, "%s:",
-                      profile_string(e->profile, profile_event(e->profile, id)->name));
+        buffer_printf(&e->name,
+                      "%s:", profile_string(e->profile, profile_event(e->profile, id)->name));
     buffer_puts(&e->name, "samples");
     Pprof__ValueType type = PPROF__VALUE_TYPE__INIT;
     type.type = text_index(e, buffer_string(&e->name));

@@ -6,7 +6,7 @@ int format_pprof(FILE *out, Report *report) {
     const View *v = &report->views[SIDE_AFTER];
     const Result *result = v->result;
     AUTO(buffer_done) Buffer remark = {0};
-    if (report->why_empty)
+    if (report->why_empty && !report->options->anonymize)
         buffer_printf(&remark, "%s\n", report->why_empty);
     describe_losses(result, &remark);
 
