@@ -10,14 +10,18 @@ void caption_hosts(const Result *result, Buffer *out) {
         buffer_puts(out, result->origin.host);
 }
 
+void caption_selection(const Report *report, const View *v, Buffer *out) {
+    if (!report->options->anonymize)
+        describe_selection(report->options, v->selector, out);
+}
+
 void caption_title(const Report *report, const View *v, Buffer *out) {
     size_t start = out->size;
     caption_hosts(v->result, out);
     buffer_printf(out, "%s%s", out->size > start ? ", " : "",
                   format_window(v->result->window).text);
     AUTO(buffer_done) Buffer selection = {0};
-    if (!report->options->anonymize)
-        describe_selection(report->options, v->selector, &selection);
+    caption_selection(report, v, &selection);
     if (selection.size)
         buffer_printf(out, ", %s", buffer_string(&selection));
 }
@@ -29,4 +33,8 @@ void caption_measure(const View *v, Buffer *out) {
         buffer_puts(out, view_event_name(v));
     else
         buffer_printf(out, "%s: %s", view_event_name(v), view_column_name(v));
+}
+
+const char *caption_why_empty(const Report *report) {
+    return report->why_empty && report->options->anonymize ? "No samples." : report->why_empty;
 }

@@ -1,3 +1,4 @@
+#include "client/formats/caption.h"
 #include "client/formats/formats.h"
 #include "client/formats/pprof.h"
 #include "client/report/caveats.h"
@@ -6,8 +7,8 @@ int format_pprof(FILE *out, Report *report) {
     const View *v = &report->views[SIDE_AFTER];
     const Result *result = v->result;
     AUTO(buffer_done) Buffer remark = {0};
-    if (report->why_empty && !report->options->anonymize)
-        buffer_printf(&remark, "%s\n", report->why_empty);
+    if (report->why_empty)
+        buffer_printf(&remark, "%s\n", caption_why_empty(report));
     describe_losses(result, &remark);
 
     AUTO(buffer_done) Buffer bytes = {0};
