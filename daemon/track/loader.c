@@ -176,6 +176,17 @@ static void apply_threads(const Loader *l, Process *p, const Buffer *list) {
     }
 }
 
+/* A record calls it anonymous memory, but the host has since traced it to a file. */
+static int drop_moved_text(Mappings *records, const ProcessLoad *load) {
+    int r = 0;
+    for (size_t i = 0; r >= 0 && i < load->base->count; i++) {
+        const Mapping *found = &load->base->items[i], *said = mappings_find(records, found->start);
+        if (found->binary && said && !said->binary && said->mapped_ns < load->answer.started_ns)
+            r = mappings_remove(records, found->start, found->end);
+    }
+    return r;
+}
+
 static int fill_base(const Loader *l, const ProcessLoad *load) {
     const Buffer *list = &load->answer.mappings;
     int r = list->failed ? -ENOMEM : 0;
@@ -188,8 +199,10 @@ static int fill_base(const Loader *l, const ProcessLoad *load) {
         if (r >= 0)
             r = mappings_insert(load->base, &mapping);
     }
+    Mappings *since = load->process->mappings;
+    if (r >= 0 && since)
+        r = drop_moved_text(since, load);
     /* Where a record has come since, the answer may show it, and so be wrong for older samples. */
-    const Mappings *since = load->process->mappings;
     for (size_t i = 0; r >= 0 && since && i < since->count; i++)
         r = mappings_remove(load->base, since->items[i].start, since->items[i].end);
     return r;

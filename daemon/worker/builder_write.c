@@ -107,13 +107,18 @@ static void put_rows(Writer *w) {
     put_pages(w, INDEX_ROW_PAGES);
 }
 
+/* The vDSO's plain names would pass for the C library's. */
+static int obscurity(const char *name) {
+    return strncmp(name, "__vdso_", strlen("__vdso_")) == 0 ? -1 : (int)strspn(name, "_");
+}
+
 /* Of a function's aliases, people know the exported one, without underscores, and the shortest:
  * malloc, rather than __libc_malloc or __GI___libc_malloc. */
 static int compare_functions(const void *left, const void *right) {
     const BuilderFunction *a = left, *b = right;
     if (a->position != b->position)
         return a->position < b->position ? -1 : 1;
-    return (a->rank - b->rank) ?: (int)(strspn(a->name, "_") - strspn(b->name, "_"))
+    return (a->rank - b->rank) ?: (obscurity(a->name) - obscurity(b->name))
                                ?: (a->length - b->length) ?: strncmp(a->name, b->name, a->length);
 }
 

@@ -25,6 +25,10 @@ typedef struct Path {
     uint64_t pc;
     int32_t sp; /* from its value at the probed instruction */
     bool sp_is_lost, has_called, just_called, uses_frame;
+    bool called_in_place; /* without having moved the stack pointer down first */
+    bool may_have_new_frame;
+    bool has_fp_slot; /* the frame pointer was stored at `fp_slot`, not pushed */
+    int32_t fp_slot;
     Source registers[X86_NO_REGISTER];
     unsigned push_count;
     Source pushes[PUSHES_MAX];
@@ -47,7 +51,7 @@ typedef struct Search {
     unsigned branch_count;
     uint64_t targets[TARGETS_MAX]; /* that some path has jumped to */
     unsigned target_count;
-    bool uses_frame;
+    bool has_frame; /* it uses the frame pointer, in a way that only a frame's owner does */
     UnwindRule rule;
 } Search;
 
@@ -84,10 +88,13 @@ static Outcome push(Path *p, Source value) {
 }
 
 static Source pop(Path *p) {
-    p->sp += WORD;
+    Source value = {p->sp_is_lost ? FROM_NOWHERE : FROM_STACK, p->sp};
     if (p->push_count > 0)
-        return p->pushes[--p->push_count];
-    return p->sp_is_lost ? (Source){0} : (Source){FROM_STACK, p->sp - WORD};
+        value = p->pushes[--p->push_count];
+    if (p->has_fp_slot && p->fp_slot == p->sp && !p->sp_is_lost)
+        value = (Source){FROM_REGISTER, X86_RBP};
+    p->sp += WORD;
+    return value;
 }
 
 static void lose_sp(Path *p) {
@@ -108,7 +115,8 @@ static Outcome move_sp(Path *p, int64_t bytes) {
 }
 
 static bool fp_is_untouched(const Path *p) {
-    return p->registers[X86_RBP].kind == FROM_REGISTER && p->registers[X86_RBP].where == X86_RBP;
+    return !p->may_have_new_frame && p->registers[X86_RBP].kind == FROM_REGISTER &&
+           p->registers[X86_RBP].where == X86_RBP;
 }
 
 /* The top of the stack is the return address, and `fp` is the caller's frame pointer. */
@@ -117,8 +125,8 @@ static Outcome leave_by_top(Search *s, Path *p, Source fp) {
     Source from = pop(p);
     /* A function that calls has moved its stack pointer. If it seems not to have, the call was one
      * that never returns, and this is the next function. */
-    if (from.kind == FROM_NOWHERE ||
-        (p->has_called && (from.kind == FROM_REGISTER || from.where == 0)))
+    if (from.kind == FROM_NOWHERE || (p->has_called && from.kind == FROM_REGISTER) ||
+        (p->called_in_place && from.where == 0))
         return DEAD_END;
 
     UnwindRule rule = {
@@ -145,11 +153,22 @@ static Outcome leave_by_frame(Search *s, const Path *p) {
     return DECIDED;
 }
 
+/* The frame is built only now. HotSpot's small frames adjust the pointer in a second step. */
+static Outcome enter_frame(Search *s, Path *p) {
+    X86Instruction next;
+    if (p->has_called || !fetch(s, p->pc, &next))
+        return DEAD_END;
+    if (next.opcode == 0x83 && next.rm == X86_RBP && next.reg == 0 &&
+        move_sp(p, next.immediate) == DEAD_END)
+        return DEAD_END;
+    return leave_by_top(s, p, pop(p));
+}
+
 static Outcome move(Search *s, Path *p, unsigned to, unsigned from) {
     if (to == X86_RSP && from == X86_RBP)
         return leave_by_frame(s, p);
-    if (to == X86_RBP && from == X86_RSP) /* a frame is built only now */
-        return p->has_called ? DEAD_END : leave_by_top(s, p, pop(p));
+    if (to == X86_RBP && from == X86_RSP)
+        return enter_frame(s, p);
     if (to == X86_RSP)
         lose_sp(p);
     else if (to < X86_NO_REGISTER)
@@ -198,12 +217,13 @@ static Outcome branch(Search *s, const Path *p, int64_t distance) {
 }
 
 static Outcome call(const Search *s, Path *p, bool follows_call) {
-    /* In V8's baseline code a call among the first instructions builds the frame, so what comes
-     * after it says nothing about before. */
-    bool may_build_frame = s->probe.is_generated && !p->has_called && !p->uses_frame &&
-                           p->sp == 0 && p->pc - s->probe.pc <= PROLOGUE_BYTES_MAX;
+    /* In V8's baseline code a call among the first instructions builds the frame, so the frame
+     * pointer after it says nothing about before. */
+    p->may_have_new_frame |= s->probe.is_generated && !p->has_called && !p->uses_frame &&
+                             p->sp == 0 && p->pc - s->probe.pc <= PROLOGUE_BYTES_MAX;
+    p->called_in_place |= p->sp >= 0;
     p->has_called = p->just_called = true;
-    return follows_call || may_build_frame ? DEAD_END : GOES_ON;
+    return follows_call ? DEAD_END : GOES_ON;
 }
 
 static Outcome jump_or_call(Search *s, Path *p, const X86Instruction *i, bool follows_call) {
@@ -231,7 +251,8 @@ static Outcome execute(Search *s, Path *p, const X86Instruction *i) {
     p->just_called = false;
     p->pc += i->size;
     if (i->base == X86_RBP && i->displacement < 0 && fp_is_untouched(p))
-        s->uses_frame = p->uses_frame = true;
+        p->uses_frame = true;
+    s->has_frame |= p->uses_frame && (s->probe.is_generated || p->has_called);
 
     switch (i->opcode) {
     case 0x50 ... 0x57:
@@ -248,8 +269,14 @@ static Outcome execute(Search *s, Path *p, const X86Instruction *i) {
         pop(p);
         return GOES_ON;
     case 0x89:
+        if (i->reg == X86_RBP && i->base == X86_RSP && !i->has_index && fp_is_untouched(p)) {
+            p->has_fp_slot = true;
+            p->fp_slot = p->sp + i->displacement % FRAME_BYTES_MAX;
+        }
         return move(s, p, i->rm, i->is_wide ? i->reg : X86_NO_REGISTER);
     case 0x8b:
+        if (i->reg == X86_RBP && i->base == X86_RBP && !i->has_index && !i->displacement)
+            return leave_by_frame(s, p);
         return move(s, p, i->reg, i->is_wide ? i->rm : X86_NO_REGISTER);
     case 0xb8 ... 0xbf:
         return move(s, p, i->reg, X86_NO_REGISTER);
@@ -295,7 +322,8 @@ static Outcome execute(Search *s, Path *p, const X86Instruction *i) {
 
 UnwindRule probe_rule(Probe probe, CodeReader *read, void *userdata) {
     Search s = {.probe = probe, .read = read, .userdata = userdata, .branch_count = 1};
-    s.branches[0] = (Path){.pc = probe.pc, .has_called = probe.is_return};
+    s.branches[0] =
+        (Path){.pc = probe.pc, .has_called = probe.is_return, .called_in_place = probe.is_return};
     for (int r = 0; r < X86_NO_REGISTER; r++)
         s.branches[0].registers[r] = (Source){r == X86_RSP ? FROM_NOWHERE : FROM_REGISTER, r};
 
@@ -309,7 +337,7 @@ UnwindRule probe_rule(Probe probe, CodeReader *read, void *userdata) {
         if (outcome == DECIDED)
             return s.rule;
     }
-    if (s.uses_frame && (probe.is_generated || probe.is_return))
+    if (s.has_frame)
         return frame_pointer_rule(ARCH_X86_64);
     return (UnwindRule){.kind = RULE_NONE};
 }
