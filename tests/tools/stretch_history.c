@@ -1,8 +1,9 @@
-/* stretch_history SEED DIRECTORY SINCE SECONDS CPUS
+/* stretch_history SEED DIRECTORY SINCE SECONDS CPUS [HOSTS BUSY_PERCENT]
  *
  * Writes the history of a machine whose CPUs are always busy, as perfd would at 99 Hz, by drawing
  * at random from the samples of the snapshot SEED. Whenever the seed's length has passed, its
- * processes get new IDs, except those that ran through all of it. SINCE is seconds since 1970. */
+ * processes get new IDs, except those that ran through all of it. SINCE is seconds since 1970.
+ * With HOSTS, it writes that of so many machines, whose CPUs are only partly busy. */
 #include <inttypes.h>
 
 #include "common/base/file.h"
@@ -21,6 +22,7 @@ typedef struct Seed {
     Window span;
     Window *lives; /* by task */
     size_t task_count;
+    uint64_t host, busy_percent; /* of the file that is being written */
 } Seed;
 
 static void must(int result) {
@@ -34,6 +36,9 @@ static int keep_chunk(void *userdata, const Chunk *chunk) {
     for (size_t i = 0; i < chunk->batch->sample_count; i++) {
         Sample sample;
         must(copier_sample(&seed->copier, &chunk->batch->samples[i], &sample));
+        ProfileTask task = *profile_task(seed->profile, sample.task);
+        task.text[TASK_HOST] = 0;
+        must(profile_intern_task(seed->profile, &task, &sample.task));
         must(batch_add(&seed->samples, &sample));
     }
     return 0;
@@ -72,6 +77,8 @@ static void fill_chunk(Seed *seed, Batch *batch, unsigned cpu_count) {
     uint64_t first_ns = (batch->start_ns / PERIOD_NS + 1) * PERIOD_NS;
     for (uint64_t time_ns = first_ns; time_ns <= batch->end_ns; time_ns += PERIOD_NS) {
         for (unsigned cpu = 0; cpu < cpu_count; cpu++) {
+            if ((uint64_t)random() % 100 >= seed->busy_percent)
+                continue;
             Sample sample = seed->samples.samples[random() % seed->samples.sample_count];
             sample.task = reborn(seed, sample.task, time_ns);
             sample.time_ns = time_ns - 1;
@@ -84,13 +91,15 @@ static void fill_chunk(Seed *seed, Batch *batch, unsigned cpu_count) {
 
 static void write_file(Seed *seed, const char *directory, Window span, unsigned cpu_count) {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%" PRIu64 SNAPSHOT_SUFFIX, directory, span.since / NS_PER_SEC);
+    snprintf(path, sizeof path, "%s/%" PRIu64 "-%" PRIu64 SNAPSHOT_SUFFIX, directory,
+             span.since / NS_PER_SEC, seed->host);
+    Origin origin = {.cpu_count = cpu_count};
+    snprintf(origin.host, sizeof origin.host, "generated%" PRIu64, seed->host);
     AUTO_FCLOSE FILE *stream = fopen(path, "we");
     AUTO(snapshot_writer_free_at) SnapshotWriter *writer = NULL;
     AUTO(batch_done) Batch batch = {.end_ns = span.since};
     must(stream ? 0 : -errno);
-    must(snapshot_writer_new(stream, &(Origin){.host = "generated", .cpu_count = cpu_count},
-                             &writer));
+    must(snapshot_writer_new(stream, &origin, &writer));
     while (batch.end_ns < span.until) {
         batch.start_ns = batch.end_ns;
         batch.end_ns = MIN(batch.start_ns + CHUNK_NS, span.until);
@@ -101,15 +110,20 @@ static void write_file(Seed *seed, const char *directory, Window span, unsigned 
 }
 
 int main(int argc, char **argv) {
-    uint64_t since_ns, length_ns, cpu_count;
-    if (argc != 6 || parse_duration_ns(argv[3], &since_ns) < 0 ||
+    uint64_t since_ns, length_ns, cpu_count, host_count = 1, busy_percent = 100;
+    bool is_fleet = argc == 8 && parse_uint(argv[6], UINT32_MAX, &host_count) >= 0 &&
+                    parse_uint(argv[7], 100, &busy_percent) >= 0;
+    if ((argc != 6 && !is_fleet) || parse_duration_ns(argv[3], &since_ns) < 0 ||
         parse_duration_ns(argv[4], &length_ns) < 0 || parse_uint(argv[5], 1024, &cpu_count) < 0)
-        return log_error(2, "Usage: stretch_history SEED DIRECTORY SINCE SECONDS CPUS");
+        return log_error(2,
+                         "Usage: stretch_history SEED DIRECTORY SINCE SECONDS CPUS [HOSTS BUSY]");
     static Seed seed;
     read_seed(&seed, argv[1]);
     must(directory_create(argv[2], 0755));
     uint64_t until_ns = since_ns + length_ns;
-    for (uint64_t ns = since_ns; ns < until_ns; ns += FILE_NS)
-        write_file(&seed, argv[2], (Window){ns, MIN(ns + FILE_NS, until_ns)}, cpu_count);
+    seed.busy_percent = busy_percent;
+    for (; seed.host < host_count; seed.host++)
+        for (uint64_t ns = since_ns; ns < until_ns; ns += FILE_NS)
+            write_file(&seed, argv[2], (Window){ns, MIN(ns + FILE_NS, until_ns)}, cpu_count);
     return 0;
 }
