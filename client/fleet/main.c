@@ -11,6 +11,7 @@ static const struct {
 } verbs[] = {
     {"debuginfod", fleet_debuginfod},
     {"clickhouse", fleet_push_to_clickhouse},
+    {"pyroscope", fleet_push_to_pyroscope},
     {"query", fleet_query_clickhouse},
 };
 

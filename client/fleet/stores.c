@@ -72,6 +72,11 @@ int fleet_push_to_clickhouse(int argc, char **argv) {
     return push(argv, "clickhouse", clickhouse_sink_new);
 }
 
+int fleet_push_to_pyroscope(int argc, char **argv) {
+    (void)argc;
+    return push(argv, "pyroscope", pyroscope_sink_new);
+}
+
 int fleet_query_clickhouse(int argc, char **argv) {
     (void)argc;
     char **words = argv + 1;
