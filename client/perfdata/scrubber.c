@@ -69,8 +69,9 @@ static void place_ranges(Scrubber *s) {
     uint64_t next = NEW_USER_START;
     uint32_t count = 0;
 
-    if (s->ranges.count > 0)
-        qsort(ranges, s->ranges.count, sizeof(*ranges), compare_ranges);
+    if (s->ranges.count == 0)
+        return;
+    qsort(ranges, s->ranges.count, sizeof(*ranges), compare_ranges);
     for (uint32_t i = 0; i < s->ranges.count; i++)
         if (count > 0 && ranges[i].start <= ranges[count - 1].last)
             ranges[count - 1].last = MAX(ranges[count - 1].last, ranges[i].last);

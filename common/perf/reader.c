@@ -359,6 +359,8 @@ int perf_reader_next(PerfReader *r, PerfEntry *ret, Problem *problem) {
         return result;
     if (align_bytes(r, ret) < 0)
         return problem_set(problem, -ENOMEM, "out of memory");
+    if (perf_payload_size(ret->type, ret->bytes) != ret->payload.size)
+        return damaged(problem, ret, "a compressed or split record cannot have a payload");
     ret->event = perf_events_find(&r->events, ret->bytes, &ret->is_event_known) ?: &blank;
     if (ret->type == PERF_RECORD_SAMPLE && ret->event == &blank)
         return damaged(problem, ret, "a sample comes before any event's attribute");

@@ -25,7 +25,9 @@ static void dump_and_pack(int fd, const Anonymizer *anonymizer) {
         perf_dump(reader, &settings, json, &problem) < 0)
         return;
     rewind(json);
-    if (perf_pack(json, packed, &problem) < 0 && !anonymizer) {
+    /* Events that disagree on where a record has its ID leave pack no way to tell them apart. */
+    if (perf_pack(json, packed, &problem) < 0 && !anonymizer &&
+        perf_reader_events(reader)->count <= 1) {
         log_warning("%s", problem.text);
         abort();
     }
