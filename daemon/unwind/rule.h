@@ -18,6 +18,7 @@ typedef enum RuleFlag {
     RULE_INJECTED = 1, /* the caller was interrupted, and made to look as if it had called */
     RULE_CLONING = 2,  /* just after clone(2): outermost in the child, whose result is 0 */
     RULE_INFERRED = 4, /* worked out from the instructions, for lack of unwind information */
+    RULE_BUILT_IN = 8, /* with RULE_NONE: code that a runtime generated when it was built */
 } RuleFlag;
 
 /* Where the caller's value of a register is. */

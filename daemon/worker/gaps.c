@@ -7,6 +7,7 @@
 #define GAP_BYTES_MAX (16 * MIB)
 #define INSTRUCTIONS_MAX 6000000 /* about a second's work */
 #define ALIGNMENT 16
+#define BUILT_IN_BYTES_MIN (512 * KIB)
 
 #define NO_RETURN_ROUNDS 4
 #define CLONE_TAIL_BYTES 10 /* on x86-64 */
@@ -72,6 +73,25 @@ static void find_gaps(Survey *s) {
         find_gaps_in(s, binary->segments[i].address, binary->segments[i].size, &next);
 }
 
+/* V8 embeds a megabyte of generated code, whose conventions are not C's. */
+static bool is_built_in_code(const Builder *b, uint64_t size) {
+    for (size_t i = 0; size >= BUILT_IN_BYTES_MIN && i < b->function_count; i++)
+        if (text_after(b->functions[i].name, "_ZN2v87Isolate"))
+            return true;
+    return false;
+}
+
+static void set_built_in_code_aside(Survey *s) {
+    for (uint32_t i = 0; i < s->gaps.count; i++) {
+        Gap *gap = table_row(&s->gaps, i);
+        if (is_built_in_code(s->builder, gap->end - gap->start)) {
+            builder_add_span(s->builder, SOURCE_CODE, gap->start, gap->end - gap->start,
+                             &(UnwindRule){.kind = RULE_NONE, .flags = RULE_BUILT_IN});
+            gap->end = gap->start;
+        }
+    }
+}
+
 static void add_entry(Survey *s, uint64_t address, Evidence evidence) {
     if (!binary_code_segment(s->builder->binary, address))
         return;
@@ -125,7 +145,7 @@ static void add_declared_entries(Survey *s) {
 }
 
 static bool load_gap(Survey *s, const Gap *gap) {
-    if (s->flow.budget <= 0 ||
+    if (s->flow.budget <= 0 || gap->start == gap->end ||
         !binary_read_code(s->builder->binary, gap->start, gap->end - gap->start, &s->code))
         return false;
     s->flow.code = (Region){cursor_make(s->code.data, s->code.size), gap->start};
@@ -268,6 +288,7 @@ void gaps_fill(Builder *b) {
                 .gaps = TABLE_OF(Gap),
                 .flow = {.arch = b->binary->arch, .budget = INSTRUCTIONS_MAX}};
     find_gaps(&s);
+    set_built_in_code_aside(&s);
     add_declared_entries(&s);
     add_found_entries(&s);
     settle_entries(&s);
