@@ -4,8 +4,10 @@
 
 #include "daemon/capture/capture.h"
 #include "daemon/capture_call.h"
+#include "daemon/events_call.h"
 #include "daemon/manager.h"
 #include "daemon/status.h"
+#include "daemon/triggers.h"
 
 static void run_status(Call *call, json_object *parameters, void *userdata) {
     Manager *m = userdata;
@@ -90,6 +92,8 @@ static const Parameter capture_parameters[] = {
 
 static const Parameter stop_parameters[] = {{"id", json_type_int, true}, {0}};
 
+static const Parameter trigger_parameters[] = {{"name", json_type_string, true}, {0}};
+
 /* A capture that opens extra events also needs RIGHT_EVENTS. */
 const Method manager_methods[] = {
     {"io.perfd.Capture", RIGHT_READ, capture_call_run, capture_parameters},
@@ -97,5 +101,7 @@ const Method manager_methods[] = {
     {"io.perfd.Status", RIGHT_READ, run_status, NULL},
     {"io.perfd.Flush", RIGHT_READ, run_flush, NULL},
     {"io.perfd.Rotate", RIGHT_READ, run_rotate, NULL},
+    {"io.perfd.ListEvents", RIGHT_READ, events_call_run, NULL},
+    {"io.perfd.Trigger", RIGHT_EVENTS, triggers_run_call, trigger_parameters},
     {0},
 };

@@ -268,7 +268,8 @@ static int start_sampling(Capture *c, Problem *problem) {
     batch->wall_offset_ns = clock_wall_offset_ns();
     wake_at(c, MIN(c->start_ns + TICK_NS, c->end_ns));
     all->stats.started++;
-    log_start(c);
+    if (!c->owner.is_trigger)
+        log_start(c);
     return 0;
 }
 
@@ -310,7 +311,7 @@ static int check_limits(const Captures *all, const CaptureRequest *request,
     uint64_t rivals = 0;
     for (const Capture *c = all->first; c; c = c->next)
         rivals += c->owner.is_root || !owner->is_root;
-    if (rivals >= config->captures_max)
+    if (rivals >= config->captures_max && !owner->is_trigger)
         return problem_set(problem, -EBUSY,
                            "%" PRIu64 " captures are running already. Try again later, or raise "
                            "Limits.Captures in perfd.conf",
@@ -447,6 +448,10 @@ void captures_shutdown(Captures *all) {
         if (c->state == CAPTURE_FLUSHING)
             wake_at(c, 0); /* to flush again, with less patience */
     }
+}
+
+JobPool *captures_jobs(Captures *all) {
+    return all->jobs;
 }
 
 CapturesStats captures_stats(const Captures *all) {

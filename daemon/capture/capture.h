@@ -10,7 +10,8 @@ typedef struct Capture Capture;
 /* The callbacks run from the event loop, and may free the capture. */
 typedef struct CaptureOwner {
     uint32_t uid;
-    bool is_root; /* others cannot use up its share of Limits.Captures */
+    bool is_root;    /* others cannot use up its share of Limits.Captures */
+    bool is_trigger; /* it is under no such limit, and logs for itself */
     bool may_open_events;
     void *userdata;
     /* It could not start. */

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/config.h"
+#include "daemon/jobs.h"
 #include "daemon/source/live.h"
 #include "daemon/unwind/unwinder.h"
 
@@ -31,6 +32,9 @@ void captures_count(Captures *all, CounterKind kind, const char *subject, uint64
 /* Ends every capture now, and refuses new ones. Their results still go out, so keep the stages and
  * the event loop running until control_shutdown is done. */
 void captures_shutdown(Captures *all);
+
+/* For other questions to the kernel that can block. */
+JobPool *captures_jobs(Captures *all);
 
 typedef struct CapturesStats {
     uint64_t active, started;

@@ -17,8 +17,10 @@
  * held until the next on its CPU, and stands for all the events up to that one. Weights then add up
  * to the true count, through full rings and changes of period. */
 typedef struct Tally {
-    uint64_t count;  /* of events, at the last sample */
-    uint64_t serial; /* of that sample; 0 if it was not wanted */
+    bool has_sampled;
+    uint64_t count;   /* of events, at the last sample */
+    uint64_t serial;  /* of that sample; 0 if it was not wanted */
+    uint64_t earlier; /* events before it that no other sample stands for */
     bool is_unwound;
     Sample sample;
     uint64_t lineage;
@@ -50,11 +52,12 @@ static void add_weighed(Sampler *s, Sample sample, uint64_t lineage, uint64_t ev
 }
 
 static void close_tally(Sampler *s, Tally *t, uint64_t events) {
+    events += t->earlier;
     if (t->is_unwound)
         add_weighed(s, t->sample, t->lineage, events);
     else if (t->serial)
         map_put(&s->weights, t->serial, (void *)(uintptr_t)events);
-    *t = (Tally){0};
+    *t = (Tally){.has_sampled = t->has_sampled};
 }
 
 static void close_tallies(Sampler *s) {
@@ -68,9 +71,10 @@ static void close_tallies(Sampler *s) {
 
 static void open_tally(Sampler *s, RawSample *sample, uint64_t count, bool is_wanted) {
     Tally *t = &s->tallies[sample->cpu % CPU_SETSIZE];
+    uint64_t earlier = t->has_sampled ? 0 : count - MIN(count, s->pacer.least_period);
     /* The count starts again when a CPU comes back online. */
     close_tally(s, t, count > t->count ? count - t->count : sample->values[0]);
-    t->count = count;
+    *t = (Tally){.has_sampled = true, .count = count, .earlier = earlier};
     t->serial = sample->values[SERIAL] = is_wanted ? ++s->last_serial : 0;
 }
 
@@ -81,7 +85,7 @@ static void on_unwound(void *userdata, const Sample *sample, uint64_t lineage) {
     if (!is_counted(&s->choice))
         probe_add(&s->probe, sample, lineage);
     else if (serial == t->serial)
-        *t = (Tally){t->count, serial, true, *sample, lineage};
+        *t = (Tally){true, t->count, serial, t->earlier, true, *sample, lineage};
     else
         add_weighed(s, *sample, lineage,
                     (uintptr_t)map_remove(&s->weights, serial) ?: sample->values[0]);

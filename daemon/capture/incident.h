@@ -1,0 +1,22 @@
+/* Writes what a trigger keeps: a stretch of history and a capture, as one snapshot. */
+#pragma once
+
+#include <limits.h>
+
+#include "common/query/window.h"
+#include "daemon/capture/collection.h"
+
+typedef struct Incident {
+    char state_directory[PATH_MAX];
+    char path[PATH_MAX];
+    Origin origin;
+    Window before;
+    Collection after;   /* may be zeroed */
+    uint64_t bytes_max; /* of all incidents */
+} Incident;
+
+/* Sets the path, in the state directory's HISTORY_INCIDENTS. */
+int incident_name(Incident *incident, const char *trigger, uint64_t wall_ns);
+
+/* Waits for the disk. Then deletes the oldest incidents, but never this one, until they fit. */
+int incident_save(const Incident *incident);
