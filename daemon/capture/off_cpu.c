@@ -1,22 +1,22 @@
 /* Pairs the times that the BPF program reports with the stacks that it took. */
-#include "daemon/capture/off_cpu.h"
 
 #include "common/base/clock.h"
 #include "common/base/map.h"
 #include "common/base/text.h"
+#include "common/profile/waits.h"
 #include "daemon/capture/program.h"
 
 #define SHARE_EVERY_NS NS_PER_SEC
 #define STACK_PATIENCE_NS (60 * NS_PER_SEC)
 #define TRACING_FRAMES_MAX 8
 
-const EventType event_type_off_cpu = {
-    "off-cpu",
+static const EventType event_type_off_cpu = {
+    OFF_CPU_EVENT,
     {{"off_cpu", UNIT_NANOSECONDS}, {"sleeping", UNIT_NANOSECONDS}, {"runnable", UNIT_NANOSECONDS}},
 };
 
 const EventType event_type_wall = {
-    "wall",
+    WALL_EVENT,
     {{"wall", UNIT_NANOSECONDS},
      {"sleeping", UNIT_NANOSECONDS},
      {"runnable", UNIT_NANOSECONDS},

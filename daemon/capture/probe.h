@@ -55,6 +55,8 @@ void probe_close(Probe *p);
 
 /* The rest is for the kinds. */
 
+extern const EventType event_type_wall;
+
 /* Gives the probe its profile and unwinding. `unwound` gets the probe as userdata. */
 int probe_open_unwinding(Probe *p, void (*unwound)(void *, const Sample *, uint64_t lineage),
                          Problem *problem);

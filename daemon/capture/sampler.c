@@ -1,7 +1,7 @@
 /* Samples one event, by frequency or by period, within the capture's limits. */
 #include "common/base/clock.h"
 #include "common/base/map.h"
-#include "daemon/capture/off_cpu.h"
+#include "common/profile/waits.h"
 #include "daemon/capture/pacer.h"
 #include "daemon/capture/probe.h"
 #include "daemon/source/catalog.h"
