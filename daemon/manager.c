@@ -11,6 +11,7 @@
 #include "daemon/settings.h"
 #include "daemon/source/hotplug.h"
 #include "daemon/track/host_live.h"
+#include "daemon/triggers.h"
 
 #define CLIENT_PATIENCE_NS (5 * NS_PER_SEC)
 
@@ -80,6 +81,7 @@ static int reload(Manager *m, Problem *problem) {
     store_configure(m->store, &m->origin, &store);
     ControlAccess access = settings_access(&m->config);
     control_configure(m->control, &access);
+    triggers_configure(m->triggers);
     return 0;
 }
 
@@ -103,13 +105,18 @@ static void on_clients_gone(void *userdata) {
     sd_event_exit(m->loop, 0);
 }
 
+static void on_incidents_saved(void *userdata) {
+    Manager *m = userdata;
+    if (control_shutdown(m->control, CLIENT_PATIENCE_NS, on_clients_gone, m) < 0)
+        on_clients_gone(m);
+}
+
 static void on_last_flush(void *userdata, int result, const char *path) {
     (void)path;
     Manager *m = userdata;
     if (result < 0)
         log_warning_errno(result, "The last samples could not be written");
-    if (control_shutdown(m->control, CLIENT_PATIENCE_NS, on_clients_gone, m) < 0)
-        on_clients_gone(m);
+    triggers_shutdown(m->triggers, on_incidents_saved, m);
 }
 
 static int on_stop(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
@@ -221,11 +228,14 @@ static int start(Manager *m, Problem *problem) {
         .userdata = m,
     };
     r = recorder_new(m, &m->recorder, problem);
+    if (r >= 0 && (r = triggers_new(m, &m->triggers)) < 0)
+        problem_format(problem, "Cannot set up the triggers: %s", strerror(-r));
     return r < 0 ? r : control_new(m->loop, &control, &m->control, problem);
 }
 
 static void manager_done(Manager *m) {
     control_free(m->control);
+    triggers_free(m->triggers);
     captures_free(m->captures);
     recorder_free(m->recorder);
     unwinder_free(m->unwinder);

@@ -9,6 +9,7 @@
 typedef struct Captures Captures;
 typedef struct Control Control;
 typedef struct Recorder Recorder;
+typedef struct Triggers Triggers;
 
 typedef struct ManagerOptions {
     ConfigSource config;
@@ -37,6 +38,7 @@ typedef struct Manager {
     Store *store;
     Recorder *recorder;
     Captures *captures;
+    Triggers *triggers;
     Control *control;
 } Manager;
 

@@ -8,6 +8,7 @@
 #include "daemon/capture/captures.h"
 #include "daemon/governor.h"
 #include "daemon/settings.h"
+#include "daemon/source/catalog.h"
 #include "daemon/track/contention.h"
 
 #define CHUNK_NS (5 * NS_PER_SEC)
@@ -20,11 +21,19 @@ typedef struct FlushRequest {
     StoreCommit commit;
 } FlushRequest;
 
+/* Kept after a reload, for the samples that still wait in the unwinder. */
+typedef struct ChosenEvent {
+    struct ChosenEvent *earlier;
+    EventChoice choice;
+    EventType type;
+} ChosenEvent;
+
 struct Recorder {
     Manager *manager;
     sd_event_source *tick, *clock_step;
     int64_t wall_offset_ns; /* that has held since the last step of the clock */
     FlushRequest *flushes;
+    ChosenEvent *event;
     Governor governor;
     Contention *contention;
     uint64_t trimmed_ns;
@@ -69,12 +78,36 @@ static void on_contention(void *userdata, CounterKind kind, const char *subject,
     recorder_count(userdata, kind, subject, value);
 }
 
+/* The kernel fits the period of any event but a clock to the rate. */
+static int choose_event(Recorder *r, const Config *config, StreamSettings *settings,
+                        Problem *problem) {
+    AUTO_FREE ChosenEvent *event = calloc(1, sizeof *event);
+    if (!event)
+        return problem_set(problem, -ENOMEM, "Out of memory");
+    Problem why;
+    int result = catalog_find(config->event, &event->choice, &why);
+    if (result < 0)
+        return problem_set(problem, result, "Sampling.Event: %s", why.text);
+    event->type = event_choice_type(&event->choice);
+    event_choice_apply(&event->choice, settings);
+    settings->event = &event->type;
+    if (!event_choice_is_clock(&event->choice)) {
+        settings->period = 0;
+        settings->frequency_hz = config->frequency_hz;
+    }
+    event->earlier = r->event;
+    r->event = TAKE(event);
+    return 0;
+}
+
 int recorder_open_event(Recorder *r, const Config *config, Problem *problem) {
     Manager *m = r->manager;
     StreamSettings settings = settings_sampling(config);
     settings.sink = (SourceSink){.userdata = r, .sample = on_raw_sample, .record = on_record};
     LiveStream *stream;
-    int result = live_stream_open(m->live, &settings, &stream, problem);
+    int result = choose_event(r, config, &settings, problem);
+    if (result >= 0)
+        result = live_stream_open(m->live, &settings, &stream, problem);
     if (result < 0)
         return result;
     if (m->sampling) {
@@ -83,8 +116,8 @@ int recorder_open_event(Recorder *r, const Config *config, Problem *problem) {
         live_stream_close(m->sampling);
     }
     m->sampling = stream;
-    m->period_ns = settings.period;
-    r->governor = (Governor){.configured_period = settings.period, .period = settings.period};
+    m->period_ns = NS_PER_SEC / config->frequency_hz;
+    r->governor = (Governor){.configured_period = m->period_ns, .period = m->period_ns};
     return 0;
 }
 
@@ -201,6 +234,10 @@ void recorder_free(Recorder *r) {
         flush_request_free(r, r->flushes);
     live_stream_close(TAKE(r->manager->sampling));
     unwinder_stream_free(TAKE(r->manager->history));
+    for (ChosenEvent *earlier; r->event; r->event = earlier) {
+        earlier = r->event->earlier;
+        free(r->event);
+    }
     contention_free(r->contention);
     sd_event_source_disable_unref(r->tick);
     sd_event_source_disable_unref(r->clock_step);

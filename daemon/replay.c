@@ -6,6 +6,7 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/profile/snapshot.h"
+#include "daemon/replay_kmem.h"
 #include "daemon/track/host_recording.h"
 #include "daemon/unwind/unwinder.h"
 
@@ -26,6 +27,7 @@ typedef struct Replay {
     Tracker *tracker;
     Unwinder *unwinder;
     UnwindStream *stream;
+    ReplayKmem kmem;
     Profile *profile;
     Batch batch;
     bool has_started;
@@ -39,6 +41,7 @@ typedef struct Replay {
 static RecordingHost host;
 
 static void replay_done(Replay *r) {
+    replay_kmem_done(&r->kmem);
     if (r->stream)
         unwinder_stream_free(r->stream);
     unwinder_free(TAKE(r->unwinder));
@@ -76,7 +79,7 @@ static int write_batch(Replay *r) {
 
     batch_clear(&r->batch);
     r->batch.start_ns = r->batch.end_ns;
-    if (result < 0 ||
+    if (result < 0 || replay_kmem_holds_samples(&r->kmem) ||
         profile_bytes(r->profile) < MAX(r->options->config->table_bytes, TABLE_BYTES_MIN))
         return result;
     result = profile_clear(r->profile);
@@ -104,8 +107,8 @@ static void on_lost(void *userdata) {
 static void on_sample(void *userdata, RawSample *sample, const PerfRecord *record) {
     Replay *r = userdata;
 
-    (void)record;
     unwinder_add(r->stream, sample);
+    note_error(r, replay_kmem_add(&r->kmem, sample, record));
     while (r->error == 0 && unwinder_stats(r->unwinder).waiting > 0)
         note_error(r, sd_event_run(r->loop, UINT64_MAX));
 }
@@ -189,6 +192,8 @@ static int start_stages(Replay *r) {
         result = tracker_new(r->loop, &tracker, &r->tracker);
     if (result >= 0)
         result = unwinder_new(r->loop, r->tracker, r->indexer, &unwinder, &r->unwinder);
+    if (result >= 0)
+        result = replay_kmem_init(&r->kmem, r->recording, r->unwinder, &sink);
     return result < 0 ? result : unwinder_stream_new(r->unwinder, &sink, &r->stream);
 }
 
@@ -208,6 +213,7 @@ static int open_output(Replay *r) {
 }
 
 static int close_output(Replay *r) {
+    replay_kmem_finish(&r->kmem);
     int result = r->error;
 
     /* A recording without samples has no time of its own. */

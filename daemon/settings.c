@@ -121,6 +121,6 @@ StreamSettings settings_sampling(const Config *c) {
 
 bool settings_sampling_differs(const Config *a, const Config *b) {
     return a->frequency_hz != b->frequency_hz || a->stack_bytes != b->stack_bytes ||
-           a->kernel_frames != b->kernel_frames || a->live_stack != b->live_stack ||
-           a->live_stack_bytes != b->live_stack_bytes;
+           a->kernel_frames != b->kernel_frames || strcmp(a->event, b->event) != 0 ||
+           a->live_stack != b->live_stack || a->live_stack_bytes != b->live_stack_bytes;
 }

@@ -7,6 +7,7 @@
 #include "common/protocol/interface.h"
 #include "daemon/capture/captures.h"
 #include "daemon/control/control.h"
+#include "daemon/triggers.h"
 
 #define BINARIES_MAX 100
 
@@ -17,7 +18,7 @@ static json_object *add_section(json_object *parent, const char *key) {
 static void add_sampling(json_object *status, const Manager *m) {
     LiveStats live = live_stats(m->live);
     json_object *json = add_section(status, "sampling");
-    json_set_name(json, "event", event_type_cpu_clock.name);
+    json_set_name(json, "event", m->config.event);
     uint64_t centihertz = (100 * NS_PER_SEC + m->period_ns / 2) / MAX(m->period_ns, 1);
     json_set(json, "frequency_hz", json_object_new_double((double)centihertz / 100));
     json_set_uint(json, "configured_hz", m->config.frequency_hz);
@@ -181,5 +182,6 @@ json_object *status_build(const Manager *m) {
     add_tracking(status, m, &store);
     add_usage(status, m, &store);
     add_clients(status, m);
+    json_set(status, "triggers", triggers_status(m->triggers));
     return status;
 }

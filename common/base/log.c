@@ -7,7 +7,7 @@
 #include "common/base/text.h"
 
 /* Children inherit JOURNAL_STREAM, so it counts only while it names our standard error. */
-static bool writes_to_journal(void) {
+bool log_goes_to_journal(void) {
     const char *stream = getenv("JOURNAL_STREAM");
     struct stat st;
     if (!stream || fstat(STDERR_FILENO, &st) < 0)
@@ -28,7 +28,7 @@ int log_message(int priority, int error, const char *format, ...) {
     va_end(arguments);
     text_escape_into(escaped, sizeof escaped, raw, strlen(raw), NULL);
 
-    if (writes_to_journal())
+    if (log_goes_to_journal())
         snprintf(prefix, sizeof prefix, "<%d>", priority);
     else
         snprintf(prefix, sizeof prefix, "%s: %s", program_invocation_short_name,

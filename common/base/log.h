@@ -11,6 +11,8 @@
  * errno) its text ends the line. Returns `error`. */
 int log_message(int priority, int error, const char *format, ...) PRINTF_LIKE(3, 4);
 
+bool log_goes_to_journal(void);
+
 #define log_debug(...) ((void)log_message(LOG_DEBUG, 0, __VA_ARGS__))
 #define log_info(...) ((void)log_message(LOG_INFO, 0, __VA_ARGS__))
 #define log_warning(...) ((void)log_message(LOG_WARNING, 0, __VA_ARGS__))
