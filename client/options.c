@@ -65,6 +65,12 @@ PARSER(set_number) {
     return 0;
 }
 
+PARSER(set_period) {
+    if (parse_uint(value, INT64_MAX, member) < 0 || *(uint64_t *)member == 0)
+        return problem_set(problem, -EINVAL, "'%s' is not a number of events, such as 1000", value);
+    return 0;
+}
+
 PARSER(set_limit) {
     uint64_t number = 0;
     if (strcasecmp(value, "all") != 0 && parse_uint(value, UINT32_MAX, &number) < 0)
@@ -126,8 +132,11 @@ static const Option option_table[] = {
     {"secs", "N", " capture ", "How long: seconds, or 500ms, 2min (default: 10)", INTO(set_duration, capture.duration_ns)},
     {"before", "DURATION", " capture ", "Include so much from before the request", INTO(set_duration, before_ns)},
     {"frequency", "HZ", " capture top ", "Sample at this rate, not the always-on one", INTO(set_number, capture.frequency_hz), 'F'},
-    {"event", "NAME", " capture ", "Sample this event, not the always-on one", INTO(set_text, event), 'e'},
+    {"period", "N", " capture ", "Sample every Nth event, not at a rate", INTO(set_period, capture.period), 'c'},
+    {"event", "NAME", " capture ", "Sample this event (see perfctl events), or kmem", INTO(set_text, event), 'e'},
     {"off-cpu", NULL, " capture ", "Measure time spent waiting, not running", INTO(set_flag, capture.off_cpu)},
+    {"wall", NULL, " capture ", "Measure both waiting and running", INTO(set_flag, capture.wall)},
+    {"no-wait", NULL, " trigger ", "Return at once, before the snapshot is written", INTO(set_flag, no_wait)},
 
     {HEADING("Window (03:12, -10m, yesterday, \"2026-12-25 03:12:00\", @1766650000)")},
     {"since", "TIME", WINDOWS, "From this time", set_since, .letter = 'S'},
@@ -173,7 +182,7 @@ static const Option option_table[] = {
     {"format", "FORMAT", " list verify dump ", "text or json", INTO(set_text, format), 'f'},
     {"format", "FORMAT", " status ", "text, json or prometheus", INTO(set_text, format), 'f'},
     {"output", "FILE", " status ", "With prometheus: replace this file", INTO(set_text, output), 'o'},
-    {"json", NULL, REPORTS "status list verify dump ", "The same as --format json", INTO(set_flag, json)},
+    {"json", NULL, REPORTS "status list events verify dump ", "The same as --format json", INTO(set_flag, json)},
     {"samples", NULL, " capture report ", "Every sample, as perf script's text or JSON lines", INTO(set_flag, samples)},
     {"weight", NULL, REPORTS, "In folded, nanoseconds or bytes and not samples", INTO(set_flag, weight)},
     {"column", "NAME", REPORTS, "Which of an event's values is its weight", INTO(set_text, column)},

@@ -201,7 +201,7 @@ static void describe(const Trigger *t, json_object *json) {
     json_set_name(json, "name", t->name);
     json_set_name(json, "when", trigger_condition_names[config->condition]);
     json_set_uint(json, "fired", t->fired_count);
-    json_set(json, "firing", json_object_new_boolean(t->firing));
+    json_set(json, "firing", json_object_new_boolean(t->firing != NULL));
     json_set_uint(json, "cooldown_ns", cooldown_left_ns(t, clock_now_ns()));
     json_set_name(json, "refused", config->refusal.text[0] ? config->refusal.text : NULL);
     if (!t->watch)

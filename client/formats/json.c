@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "client/formats/formats.h"
+#include "client/report/call_sites.h"
 #include "client/report/caveats.h"
 #include "client/report/tally.h"
 #include "common/protocol/interface.h"
@@ -231,6 +232,23 @@ static int add_rows(json_object *document, Report *report) {
     return r;
 }
 
+static int add_call_sites(json_object *document, const View *kmem) {
+    AUTO(table_done) Table sites = {0};
+    AUTO(buffer_done) Buffer name = {0};
+    int r = call_sites_build(kmem, &sites);
+    json_object *list = json_set(document, "call_sites", json_object_new_array());
+    for (uint32_t i = 0; r >= 0 && i < sites.count; i++) {
+        const CallSite *site = table_row(&sites, i);
+        json_object *json = json_append(list, json_object_new_object());
+        json_set_name(json, "call_site", call_site_name(kmem, site, &name));
+        for (View v = {kmem->result, .event = kmem->event}; v.column < KMEM_COLUMN_COUNT;
+             v.column++)
+            json_set_uint(json, view_column_name(&v), site->values[v.column]);
+        json_set(json, "fragmentation", json_object_new_double(kmem_fragmentation(site->values)));
+    }
+    return r;
+}
+
 static json_object *diff_to_json(const Report *report) {
     const View *after = &report->views[SIDE_AFTER], *before = &report->views[SIDE_BEFORE];
     json_object *json = json_object_new_object();
@@ -257,6 +275,9 @@ int format_json(FILE *out, Report *report) {
             fprintf(out, "%s\n", json_text(document));
         return r;
     }
+    const View *v = &report->views[SIDE_AFTER];
+    if (!report->why_empty && view_is_kmem(v) && add_call_sites(document, v) < 0)
+        return -ENOMEM;
     const char *head = json_text(document);
     fprintf(out, "%.*s,\"stacks\":[\n", (int)strlen(head) - 1, head);
     int r = print_sums(out, report, ",");

@@ -4,7 +4,10 @@
 #include <inttypes.h>
 
 #include "client/formats/formats.h"
+#include "client/report/call_sites.h"
 #include "client/report/caveats.h"
+#include "common/base/text.h"
+#include "common/profile/waits.h"
 
 const char *text_value_title(const View *v) {
     return view_has_cores(v) ? "cores" : view_column_name(v);
@@ -101,6 +104,16 @@ static void print_totals(const Look *look, const View *v) {
     print_field(look, "Samples", &line);
 }
 
+static int print_functions(const Look *look, Report *report) {
+    const View *v = &report->views[SIDE_AFTER];
+    if (view_is_kmem(v))
+        return text_call_sites(look, report);
+    int r = view_has_waits(v) ? text_waits(look, report) : 0;
+    if (r < 0 || (view_has_waits(v) && text_equal(view_event_name(v), OFF_CPU_EVENT)))
+        return r;
+    return text_functions(look, report);
+}
+
 static int print_event(const Look *look, Report *report) {
     const Options *o = report->options;
     print_totals(look, &report->views[SIDE_AFTER]);
@@ -114,7 +127,7 @@ static int print_event(const Look *look, Report *report) {
         if (r >= 0)
             r = text_processes(look, report);
         if (r >= 0)
-            r = text_functions(look, report);
+            r = print_functions(look, report);
         if (r >= 0)
             r = text_stacks(look, report);
     }
@@ -147,6 +160,8 @@ int format_text(FILE *out, Report *report) {
             continue;
         v->event = event;
         v->column = 0;
+        if (view_is_kmem(&chosen) && text_after(view_event_name(v), "kmem:k"))
+            continue; /* one of the tracepoints that it was made from */
         fputc('\n', out);
         r = print_event(&look, report);
     }

@@ -37,11 +37,16 @@ void text_losses(const Look *look, const Result *result);
 int text_timeline(const Look *look, const Report *report);
 int text_processes(const Look *look, const Report *report);
 int text_functions(const Look *look, Report *report);
+int text_call_sites(const Look *look, const Report *report);
+int text_waits(const Look *look, const Report *report);
 int text_sorted(const Look *look, Report *report);
 int text_stacks(const Look *look, const Report *report);
 int text_tree(const Look *look, Report *report);
 int text_cuts(const Look *look, const Report *report);
 int text_diff(const Look *look, Report *report);
+
+/* Whether it is of an off-CPU or a wall-clock capture. */
+bool view_has_waits(const View *v);
 
 /* A few words on why a stack ends so. */
 const char *stack_end_explanation(StackEnd end);

@@ -1,5 +1,6 @@
 #include "client/report/pipeline.h"
 
+#include "client/report/call_sites.h"
 #include "client/report/caveats.h"
 #include "client/report/tally.h"
 #include "client/report/transforms.h"
@@ -83,7 +84,7 @@ static int choose_column(const Options *o, View *v) {
                        buffer_string(&known));
 }
 
-/* The event of this name, if given and there; else the one with the most samples. */
+/* The event of this name, if given and there; else kmem, or the one with the most samples. */
 static EventId choose_event(const Result *result, const char *name) {
     EventId best = 0;
     for (View v = {.result = result}; v.event < result->totals.count; v.event++) {
@@ -92,6 +93,7 @@ static EventId choose_event(const Result *result, const char *name) {
         if (view_total(&v).count > result_total(result, best)->count)
             best = v.event;
     }
+    result_find_kmem(result, &best);
     return best;
 }
 
@@ -225,7 +227,17 @@ static int summarise(Pass *pass) {
         .by_unit = p->format->flags & FORMAT_BY_UNIT,
     };
     int r = narrow_to_peak(p, pass->input, &query.window);
-    return r < 0 ? r : run_pass(pass, query);
+    if (r >= 0)
+        r = run_pass(pass, query);
+
+    /* A call site is an address, which text does without for other events. */
+    EventId kmem;
+    if (r < 0 || p->format->print != format_text || (query.detail & DETAIL_ADDRESSES) ||
+        !result_find_kmem(&pass->result, &kmem))
+        return r;
+    query.detail |= DETAIL_ADDRESSES;
+    aggregator_free(TAKE(pass->aggregator));
+    return run_pass(pass, query);
 }
 
 static void warn_of_other_events(const View *shown) {

@@ -141,6 +141,11 @@ static int capture(Options *o, const Pipeline *pipeline, Input *input) {
 }
 
 int verb_capture(Options *o) {
+    bool has_waits = o->capture.off_cpu || o->capture.wall;
+    if (o->capture.frequency_hz && o->capture.period)
+        return usage_error("Give --frequency or --period, not both");
+    if (has_waits && (o->event || o->capture.period))
+        return usage_error("--off-cpu and --wall go with neither --event nor --period");
     if (o->command && o->before_ns)
         return usage_error("--before does not go with a command, which has no past");
     AUTO(pipeline_done) Pipeline pipeline = {0};

@@ -23,6 +23,12 @@ const Verb verbs[] = {
     {"status", verb_status, "", "Show what perfd samples, keeps, loses and costs",
      .examples = NULL},
     {"list", verb_list, "[FILE|DIR]...", "List snapshots", .most_arguments = ARGUMENTS_ANY},
+    {"events", verb_events, "[PATTERN]...", "List the events that this machine can sample",
+     .most_arguments = ARGUMENTS_ANY,
+     .examples = "perfctl events hardware\n"
+                 "perfctl events 'sched:*'"},
+    {"trigger", verb_trigger, "[NAME]",
+     "Fire a trigger and print its snapshot's path, or list them", .most_arguments = 1},
     {"rotate", verb_rotate, "", "Close the open snapshot, and print its path", .examples = NULL},
     {"verify", verb_verify, "[FILE|DIR]...", "Check that snapshots are whole",
      .most_arguments = ARGUMENTS_ANY},

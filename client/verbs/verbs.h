@@ -24,6 +24,8 @@ int verb_diff(Options *o);
 int verb_top(Options *o);
 int verb_status(Options *o);
 int verb_list(Options *o);
+int verb_events(Options *o);
+int verb_trigger(Options *o);
 int verb_rotate(Options *o);
 int verb_verify(Options *o);
 int verb_push(Options *o);
