@@ -48,7 +48,7 @@ uint64_t view_scaled_count(const View *v, Amount amount) {
     return (amount.value + period_ns / 2) / period_ns;
 }
 
-Change report_change(const Report *report, const Amount amounts[SIDE_COUNT]) {
+Change report_change(const Report *report, const Amount *amounts) {
     double measure[SIDE_COUNT], per_sample[SIDE_COUNT];
     for (size_t side = 0; side < SIDE_COUNT; side++) {
         const View *v = &report->views[side];

@@ -72,4 +72,5 @@ typedef struct Change {
     bool is_noise; /* sampling alone could well have made the difference */
 } Change;
 
-Change report_change(const Report *report, const Amount amounts[SIDE_COUNT]);
+/* Takes an amount for each side. */
+Change report_change(const Report *report, const Amount *amounts);

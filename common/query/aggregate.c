@@ -1,5 +1,8 @@
 #include "common/query/aggregate.h"
 
+#include <sys/mman.h>
+
+#include "common/base/hash.h"
 #include "common/base/text.h"
 #include "common/query/projector.h"
 
@@ -10,7 +13,9 @@
 #define SEAM_NS (20 * NS_PER_MS)
 
 #define DROPPED UINT32_MAX
-#define PREFETCH_DISTANCE 16
+#define PENDING_PAIRS (1U << 17)
+#define BLOCK_SAMPLES 64
+#define PREFETCH_DISTANCE 32
 
 /* One for each task of the segment, set up for the event of its last sample. */
 typedef struct TaskCell {
@@ -19,19 +24,34 @@ typedef struct TaskCell {
     TaskId task;           /* with the query's detail */
     EventId event;
     uint64_t *lane;
-    uint64_t last_weight;
     bool has_more_columns;
 } TaskCell;
 
-/* One for each stack of the segment: what its latest samples add to one row of the sums. Most
- * stacks are met with one task and event again and again, and then need no hashing. */
-typedef struct StackCell {
-    uint64_t weight;
-    uint32_t count;
-    uint32_t row;  /* + 1; 0 until it is set up; DROPPED if the stack is not selected */
-    uint64_t key;  /* task, event and CPU */
-    uint64_t when; /* with DETAIL_SLICES */
-} StackCell;
+/* What the latest samples add to one row of the sums. A small cache of these takes most samples,
+ * so that the large tables are seldom touched. */
+typedef struct Pending {
+    uint64_t print; /* of the stack, task, event, CPU and time; 0 while it is unused */
+    uint64_t count, weight;
+    uint32_t row; /* DROPPED if the stack is not selected */
+} Pending;
+
+typedef struct PendingPair {
+    _Alignas(64) Pending ways[2];
+} PendingPair;
+
+#define PENDING_BYTES (PENDING_PAIRS * sizeof(PendingPair))
+
+/* A sample whose task is selected, waiting for its cache line. */
+typedef struct Admitted {
+    const Sample *sample;
+    uint64_t print;
+    uint64_t when;  /* as the sum has it */
+    uint64_t *slot; /* of the timeline */
+    uint32_t task_row;
+    TaskId task;
+    uint16_t event, cpu;
+    bool has_more_columns;
+} Admitted;
 
 struct Aggregator {
     Query query;
@@ -39,7 +59,8 @@ struct Aggregator {
     Result result;
     bool has_origin;
     Projector projector;
-    IdArray task_cells, stack_cells;
+    IdArray task_cells;
+    PendingPair *pending; /* mapped, to be aligned and to get huge pages */
     uint32_t events_seen; /* of the segment */
 };
 
@@ -78,8 +99,12 @@ int aggregator_new(const Query *query, Aggregator **ret) {
     a->query.window.until = MIN(query->window.until, (uint64_t)INT64_MAX);
     if (!query->selector)
         a->query.selector = &a->everything;
-    if (start_result(a) < 0)
+    void *pending =
+        mmap(NULL, PENDING_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    a->pending = pending == MAP_FAILED ? NULL : pending;
+    if (!a->pending || start_result(a) < 0)
         return -ENOMEM;
+    madvise(a->pending, PENDING_BYTES, MADV_HUGEPAGE);
     *ret = TAKE(a);
     return 0;
 }
@@ -90,7 +115,8 @@ void aggregator_free(Aggregator *a) {
     result_done(&a->result);
     projector_done(&a->projector);
     free(a->task_cells.items);
-    free(a->stack_cells.items);
+    if (a->pending)
+        munmap(a->pending, PENDING_BYTES);
     free(a);
 }
 
@@ -98,21 +124,13 @@ size_t aggregator_size(const Aggregator *a) {
     return a->result.sums.count + a->result.counters.count;
 }
 
-static void settle(Aggregator *a, StackCell *cell) {
-    if (!cell->count)
-        return;
-    Sum *sum = table_row(&a->result.sums, cell->row - 1);
-    sum->count += cell->count;
-    sum->values[0] += cell->weight;
-    cell->count = cell->weight = 0;
-}
-
-static void end_segment(Aggregator *a) {
-    StackCell *cells = a->stack_cells.items;
-    for (size_t i = 0; i < a->stack_cells.size / sizeof *cells; i++)
-        settle(a, &cells[i]);
-    a->task_cells.size = a->stack_cells.size = 0;
-    a->events_seen = 0;
+static void settle(Aggregator *a, Pending *pending) {
+    if (pending->count) {
+        Sum *sum = table_row(&a->result.sums, pending->row);
+        sum->count += pending->count;
+        sum->values[0] += pending->weight;
+    }
+    *pending = (Pending){0};
 }
 
 /* perf's modifiers may be left out: "cycles" finds "cycles:u". */
@@ -187,29 +205,31 @@ static int set_up_task(Aggregator *a, const Sample *sample, TaskCell *cell) {
     return r;
 }
 
-/* Points the cell at the row for `sum`, whose stack is still the segment's. */
-static int set_up_stack(Aggregator *a, Sum sum, StackCell *cell) {
-    settle(a, cell);
+/* Gives the sample the pair's first way. */
+static int make_pending(Aggregator *a, const Admitted *s, PendingPair *pair) {
+    settle(a, &pair->ways[1]);
+    pair->ways[1] = pair->ways[0];
+    Pending *pending = &pair->ways[0];
+    *pending = (Pending){.print = s->print, .row = DROPPED};
+
+    Sum sum = {s->when, s->task, s->sample->stack, s->event, .cpu = s->cpu};
     int r = selector_matches_stack(a->query.selector, a->projector.copier.from, sum.stack);
     if (r > 0)
         r = projector_stack(&a->projector, sum.stack, &sum.stack);
-    if (r <= 0) {
-        cell->row = DROPPED;
+    if (r <= 0)
         return r;
-    }
-    uint32_t row = a->result.sums.count;
-    r = a->query.detail & DETAIL_SAMPLES ? table_append(&a->result.sums, &sum)
-                                         : table_intern(&a->result.sums, &sum, &row);
-    cell->row = r < 0 ? DROPPED : row + 1;
-    return r;
+    if (!(a->query.detail & DETAIL_SAMPLES))
+        return table_intern(&a->result.sums, &sum, &pending->row);
+    pending->print = 0;
+    pending->row = a->result.sums.count;
+    return table_append(&a->result.sums, &sum);
 }
 
-static void note_weight(Aggregator *a, TaskCell *cell, const Sample *sample) {
-    EventTotal *total = table_row(&a->result.totals, cell->event);
+static void note_weight(Aggregator *a, EventId event, const Sample *sample) {
+    EventTotal *total = table_row(&a->result.totals, event);
     uint64_t weight = sample->values[0] / MAX(sample->count, 1);
     total->least_weight = total->most_weight ? MIN(total->least_weight, weight) : weight;
     total->most_weight = MAX(total->most_weight, weight);
-    cell->last_weight = sample->count == 1 ? weight : 0;
 }
 
 static void add_other_columns(Aggregator *a, const Sample *sample, Sum *task, Sum *stack) {
@@ -220,67 +240,93 @@ static void add_other_columns(Aggregator *a, const Sample *sample, Sum *task, Su
     }
 }
 
-/* Returns 0 if it is not selected. */
-static inline int add_sample(Aggregator *a, const Sample *sample, uint64_t wall_ns, size_t slice) {
-    unsigned detail = a->query.detail;
+static inline PendingPair *pair_of(const Aggregator *a, uint64_t print) {
+    return &a->pending[(print >> 32) % PENDING_PAIRS];
+}
+
+static int add_admitted(Aggregator *a, const Admitted *block, size_t count) {
+    Sum *tasks = (Sum *)a->result.tasks.rows;
+    const EventTotal *totals = (EventTotal *)a->result.totals.rows;
+    for (const Admitted *s = block; s < block + count; s++) {
+        const Sample *sample = s->sample;
+        uint64_t weight = sample->values[0];
+        PendingPair *pair = pair_of(a, s->print);
+        Pending *pending = &pair->ways[pair->ways[1].print == s->print];
+        int r = pending->print == s->print ? 0 : make_pending(a, s, pair);
+        if (r < 0)
+            return r;
+        if (pending->row == DROPPED) {
+            a->result.passed_count += sample->count;
+            continue;
+        }
+        pending->count += sample->count;
+        pending->weight += weight;
+        tasks[s->task_row].count += sample->count;
+        tasks[s->task_row].values[0] += weight;
+        *s->slot += weight;
+        if (weight < totals[s->event].least_weight || weight > totals[s->event].most_weight ||
+            sample->count != 1)
+            note_weight(a, s->event, sample);
+        if (s->has_more_columns)
+            add_other_columns(a, sample, &tasks[s->task_row],
+                              table_row(&a->result.sums, pending->row));
+    }
+    return 0;
+}
+
+/* Where the latest sample fell. Most fall where the one before did. */
+typedef struct Place {
+    size_t slice;
+    uint64_t since;
+} Place;
+
+/* Returns 0 if the task or the CPU is not selected. */
+static inline int admit(Aggregator *a, const Sample *sample, uint64_t wall_ns, Place *place,
+                        Admitted *ret) {
     TaskCell *task = (TaskCell *)a->task_cells.items + sample->task;
     int r = task->source_event == sample->event + 1U ? 0 : set_up_task(a, sample, task);
-    if (r < 0 || task->row == DROPPED || !selector_matches_cpu(a->query.selector, sample->cpu))
+    if (r < 0 || task->row == DROPPED || !selector_matches_cpu(a->query.selector, sample->cpu)) {
+        a->result.passed_count += sample->count;
         return MIN(r, 0);
-
-    StackCell *stack = (StackCell *)a->stack_cells.items + sample->stack;
-    uint16_t cpu = detail & DETAIL_CPU ? sample->cpu : SAMPLE_NO_CPU;
-    uint64_t key = (uint64_t)task->task << 32 | task->event << 16 | cpu;
-    uint64_t when =
-        detail & DETAIL_SLICES ? a->result.slices_since + slice * a->result.slice_ns : 0;
-    if (stack->row == DROPPED)
-        return 0;
-    if (!stack->row || stack->key != key || stack->when != when || (detail & DETAIL_SAMPLES) ||
-        stack->count + sample->count < sample->count) {
-        Sum sum = {detail & DETAIL_SAMPLES ? wall_ns : when, task->task, sample->stack, task->event,
-                   .cpu = cpu};
-        r = set_up_stack(a, sum, stack);
-        if (stack->row == DROPPED)
-            return r;
-        stack->key = key;
-        stack->when = when;
     }
-
-    Sum *whole = table_row(&a->result.tasks, task->row);
-    stack->count += sample->count;
-    stack->weight += sample->values[0];
-    whole->count += sample->count;
-    whole->values[0] += sample->values[0];
-    task->lane[slice] += sample->values[0];
-    if (sample->values[0] != task->last_weight || sample->count != 1)
-        note_weight(a, task, sample);
-    if (task->has_more_columns)
-        add_other_columns(a, sample, whole, table_row(&a->result.sums, stack->row - 1));
+    if (wall_ns - place->since >= a->result.slice_ns) {
+        place->slice = (wall_ns - a->result.slices_since) / a->result.slice_ns;
+        place->since = a->result.slices_since + place->slice * a->result.slice_ns;
+    }
+    unsigned detail = a->query.detail;
+    uint16_t cpu = detail & DETAIL_CPU ? sample->cpu : SAMPLE_NO_CPU;
+    uint64_t when = detail & DETAIL_SAMPLES ? wall_ns : detail & DETAIL_SLICES ? place->since : 0;
+    uint64_t print = hash_pair(projector_print(&a->projector, sample->stack),
+                               (uint64_t)task->task << 32 | task->event << 16 | cpu);
+    print = (when ? hash_u64(print + when) : print) | 1;
+    __builtin_prefetch(pair_of(a, print), 1);
+    *ret = (Admitted){sample,     print,       when, &task->lane[place->slice], task->row,
+                      task->task, task->event, cpu,  task->has_more_columns};
     return 1;
 }
 
+/* In blocks, so that the cache misses of many samples overlap. */
 static int add_samples(Aggregator *a, const Batch *batch, Window window) {
-    const StackCell *cells = a->stack_cells.items;
-    uint64_t slice_ns = a->result.slice_ns, slice_since = a->result.slices_since;
-    size_t slice = 0;
+    Place place = {.since = a->result.slices_since};
+    Admitted block[BLOCK_SAMPLES];
+    size_t count = 0;
     for (size_t i = 0; i < batch->sample_count; i++) {
         const Sample *sample = &batch->samples[i];
         if (i + PREFETCH_DISTANCE < batch->sample_count)
-            __builtin_prefetch(&cells[sample[PREFETCH_DISTANCE].stack], 1);
+            projector_prefetch(&a->projector, sample[PREFETCH_DISTANCE].stack);
         uint64_t wall_ns = sample->time_ns + batch->wall_offset_ns;
         if (wall_ns < window.since || wall_ns >= window.until)
             continue;
-        if (wall_ns - slice_since >= slice_ns) {
-            slice = (wall_ns - a->result.slices_since) / slice_ns;
-            slice_since = a->result.slices_since + slice * slice_ns;
+        int r = admit(a, sample, wall_ns, &place, &block[count]);
+        count += r > 0;
+        if (count == BLOCK_SAMPLES) {
+            r = add_admitted(a, block, count);
+            count = 0;
         }
-        int r = add_sample(a, sample, wall_ns, slice);
         if (r < 0)
             return r;
-        if (r == 0)
-            a->result.passed_count += sample->count;
     }
-    return 0;
+    return add_admitted(a, block, count);
 }
 
 /* Of a batch that is partly in the window, times count in proportion, and losses in full: any of
@@ -364,9 +410,8 @@ int aggregator_add(Aggregator *a, const Chunk *chunk) {
 
     int r = projector_bind(&a->projector, &a->query, profile, a->result.profile);
     if (r > 0)
-        end_segment(a);
-    if (r < 0 || id_array_fit(&a->task_cells, profile->tasks.count, sizeof(TaskCell)) < 0 ||
-        id_array_fit(&a->stack_cells, profile->nodes.count, sizeof(StackCell)) < 0)
+        a->task_cells.size = a->events_seen = 0;
+    if (r < 0 || id_array_fit(&a->task_cells, profile->tasks.count, sizeof(TaskCell)) < 0)
         return -ENOMEM;
 
     r = add_origin(a, chunk->origin);
@@ -419,7 +464,9 @@ static void total_tasks(Result *r) {
 }
 
 int aggregator_take(Aggregator *a, Result *ret) {
-    end_segment(a);
+    for (size_t i = 0; i < 2 * (size_t)PENDING_PAIRS; i++)
+        if (a->pending[i / 2].ways[i % 2].count || a->pending[i / 2].ways[i % 2].print)
+            settle(a, &a->pending[i / 2].ways[i % 2]);
     Result *r = &a->result;
     total_tasks(r);
     merge_coverage(&r->coverage);

@@ -1,5 +1,5 @@
-/* Selects samples and sums them into a result. A sample costs a few array lookups by ID; stacks
- * and tasks are translated once for each segment, and only as far as the detail needs. */
+/* Selects samples and sums them into a result. A sample costs two array lookups by ID and one in
+ * a cache. Stacks and tasks are translated when first met, and only as far as the detail needs. */
 #pragma once
 
 #include "common/query/history.h"

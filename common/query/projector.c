@@ -1,5 +1,7 @@
 #include "common/query/projector.h"
 
+#include "common/base/hash.h"
+
 #define KNOWN (1U << 7) /* beside the FunctionVerdict bits */
 
 /* What a function, a frame or a stack became, and the verdicts on all the functions in it. */
@@ -7,6 +9,11 @@ typedef struct Projection {
     uint32_t id;
     uint32_t verdict;
 } Projection;
+
+typedef struct KnownStack {
+    uint64_t print;
+    Projection projection;
+} KnownStack;
 
 int id_array_fit(IdArray *a, size_t count, size_t item_size) {
     size_t size = count * item_size;
@@ -20,23 +27,81 @@ int id_array_fit(IdArray *a, size_t count, size_t item_size) {
 }
 
 void projector_done(Projector *p) {
+    IdArray *arrays[] = {&p->functions,       &p->frames,       &p->object_prints,
+                         &p->function_prints, &p->frame_prints, &p->node_prints};
+    for (size_t i = 0; i < ARRAY_SIZE(arrays); i++)
+        free(arrays[i]->items);
     copier_done(&p->copier);
-    free(p->functions.items);
-    free(p->frames.items);
-    free(p->nodes.items);
+    table_done(&p->known);
     *p = (Projector){0};
 }
 
+static uint64_t print_text(const Profile *profile, uint64_t print, StringId id) {
+    const char *text = profile_string(profile, id);
+    return hash_pair(print, id ? hash_bytes(text, strlen(text)) : 0);
+}
+
+static uint64_t print_object(const Projector *p, uint32_t id) {
+    const Profile *from = p->copier.from;
+    const ProfileObject *row = profile_object(from, id);
+    uint64_t print = hash_bytes(row->segments, sizeof row->segments);
+    return print_text(from, print_text(from, print, row->path), row->build_id);
+}
+
+static uint64_t print_function(const Projector *p, uint32_t id) {
+    const Profile *from = p->copier.from;
+    const ProfileFunction *row = profile_function(from, id);
+    uint64_t print = hash_pair(((uint64_t *)p->object_prints.items)[row->object], row->start);
+    return print_text(from, print_text(from, hash_pair(print, row->kind), row->name), row->file);
+}
+
+static uint64_t print_frame(const Projector *p, uint32_t id) {
+    const ProfileFrame *row = profile_frame(p->copier.from, id);
+    uint64_t print = ((uint64_t *)p->function_prints.items)[row->function];
+    return p->query->detail & DETAIL_ADDRESSES ? hash_pair(hash_pair(print, row->offset), row->line)
+                                               : print;
+}
+
+static inline uint64_t print_node(const Projector *p, uint32_t id) {
+    const ProfileNode *row = profile_node(p->copier.from, id);
+    if (id < STACK_ROOTS)
+        return hash_u64(id);
+    return hash_u64(((uint64_t *)p->node_prints.items)[row->parent]) +
+           ((uint64_t *)p->frame_prints.items)[row->frame];
+}
+
+/* For the rows that the table has gained. */
+static inline int add_prints(Projector *p, IdArray *prints, const Table *table,
+                             uint64_t (*print)(const Projector *p, uint32_t id)) {
+    size_t known = prints->size / sizeof(uint64_t), count = table->count;
+    prints->size = count * sizeof(uint64_t);
+    if (prints->size > prints->capacity &&
+        array_grow(&prints->items, &prints->capacity, prints->size, 1) < 0)
+        return -ENOMEM;
+    for (size_t id = known; id < count; id++)
+        ((uint64_t *)prints->items)[id] = print(p, id);
+    return 0;
+}
+
 int projector_bind(Projector *p, const Query *query, const Profile *from, Profile *to) {
-    bool is_new =
-        p->copier.from_generation != from->generation || p->copier.to_generation != to->generation;
-    if (is_new)
-        p->functions.size = p->frames.size = p->nodes.size = 0;
+    if (p->copier.to_generation != to->generation) {
+        projector_done(p);
+        p->known = TABLE_KEYED(KnownStack, projection);
+    }
+    bool is_new = p->copier.from_generation != from->generation;
+    if (is_new) {
+        p->functions.size = p->frames.size = 0;
+        p->object_prints.size = p->function_prints.size = p->frame_prints.size =
+            p->node_prints.size = 0;
+    }
     p->query = query;
     copier_bind(&p->copier, from, to);
     if (id_array_fit(&p->functions, from->functions.count, sizeof(Projection)) < 0 ||
         id_array_fit(&p->frames, from->frames.count, sizeof(Projection)) < 0 ||
-        id_array_fit(&p->nodes, from->nodes.count, sizeof(Projection)) < 0)
+        add_prints(p, &p->object_prints, &from->objects, print_object) < 0 ||
+        add_prints(p, &p->function_prints, &from->functions, print_function) < 0 ||
+        add_prints(p, &p->frame_prints, &from->frames, print_frame) < 0 ||
+        add_prints(p, &p->node_prints, &from->nodes, print_node) < 0)
         return -ENOMEM;
     return is_new;
 }
@@ -69,35 +134,43 @@ static int project_frame(Projector *p, FrameId id, Projection *frame) {
     return r;
 }
 
-int projector_stack(Projector *p, StackId stack, StackId *ret) {
-    const Profile *from = p->copier.from;
-    const StackFilter *filter = &p->query->filter;
-    Projection *nodes = p->nodes.items, *frames = p->frames.items;
-    StackId missing[PROFILE_DEPTH_MAX];
-    size_t count = 0;
-    for (; stack >= STACK_ROOTS && !nodes[stack].verdict;
-         stack = profile_node(from, stack)->parent) {
-        if (count == PROFILE_DEPTH_MAX)
-            return -E2BIG;
-        missing[count++] = stack;
-    }
-    Projection result = nodes[stack];
-    if (stack < STACK_ROOTS)
-        result = (Projection){filter->ends_complete ? STACK_COMPLETE : stack, KNOWN};
+static bool passes(const Projector *p, Projection stack) {
+    unsigned required = p->query->filter.required;
+    return (stack.verdict & (required | FUNCTION_REJECTED)) == required;
+}
 
-    while (count > 0) {
-        stack = missing[--count];
-        FrameId id = profile_node(from, stack)->frame;
+static int project_stack(Projector *p, StackId stack, Projection *ret) {
+    const Profile *from = p->copier.from;
+    Projection *frames = p->frames.items;
+    Stack whole;
+    profile_stack(from, stack, &whole);
+    Projection result = {p->query->filter.ends_complete ? STACK_COMPLETE : whole.end, KNOWN};
+    for (uint32_t i = 0; i < whole.depth; i++) {
+        FrameId id = whole.frames[i];
         int r = frames[id].verdict ? 0 : project_frame(p, id, &frames[id]);
-        result.verdict |= frames[id].verdict;
-        if (r >= 0 && !(frames[id].verdict & FUNCTION_HIDDEN))
-            r = profile_intern_node(p->copier.to, result.id, frames[id].id, &result.id);
         if (r < 0)
             return r;
-        nodes[stack] = result;
+        result.verdict |= frames[id].verdict;
     }
-    *ret = result.id;
-    return (result.verdict & (filter->required | FUNCTION_REJECTED)) == filter->required;
+    for (uint32_t i = whole.depth; passes(p, result) && i-- > 0;) {
+        Projection frame = frames[whole.frames[i]];
+        if (!(frame.verdict & FUNCTION_HIDDEN) &&
+            profile_intern_node(p->copier.to, result.id, frame.id, &result.id) < 0)
+            return -ENOMEM;
+    }
+    *ret = result;
+    return 0;
+}
+
+int projector_stack(Projector *p, StackId stack, StackId *ret) {
+    uint32_t index;
+    int r = table_intern(&p->known, &(KnownStack){.print = projector_print(p, stack)}, &index);
+    if (r < 0)
+        return r;
+    Projection *known = &((KnownStack *)table_row(&p->known, index))->projection;
+    r = known->verdict ? 0 : project_stack(p, stack, known);
+    *ret = known->id;
+    return r < 0 ? r : passes(p, *known);
 }
 
 int projector_task(Projector *p, TaskId task, unsigned detail, TaskId *ret) {

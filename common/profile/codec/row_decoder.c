@@ -2,6 +2,17 @@
 
 /* The mirror of row_encoder.c. A fault sets `error`, and then no ID that was read may be used. */
 
+/* Lists only grow, so two ranks from one caller always lead to one frame. Remembering that makes a
+ * step one load, where following the lists is four that wait for each other. */
+typedef struct KnownStep {
+    uint32_t key; /* the caller and the ranks; 0 if unused */
+    FrameId frame;
+} KnownStep;
+
+#define KNOWN_STEP_BITS 16
+#define KNOWN_CALLER_BITS 20
+#define KNOWN_RANK_BITS 6
+
 void row_decoder_done(RowDecoder *d) {
     profile_free(d->profile);
     free(d->strings);
@@ -10,6 +21,7 @@ void row_decoder_done(RowDecoder *d) {
     free(d->sites);
     free(d->callees);
     free(d->arena.ids);
+    free(d->steps);
     *d = (RowDecoder){0};
 }
 
@@ -21,6 +33,10 @@ int row_decoder_start_segment(RowDecoder *d, const Origin *origin) {
         ARRAY_RESERVE(d->stacks, d->stack_capacity, STACK_ROOTS) < 0 ||
         ARRAY_RESERVE(d->depths, d->depth_capacity, STACK_ROOTS) < 0 ||
         ARRAY_RESERVE(d->callees, d->callee_capacity, 1) < 0)
+        return -ENOMEM;
+    free(d->steps);
+    d->steps = calloc((size_t)1 << KNOWN_STEP_BITS, sizeof *d->steps);
+    if (!d->steps)
         return -ENOMEM;
     d->strings[0] = 0;
     d->string_count = 1;
@@ -161,10 +177,21 @@ static inline FrameId get_site(RowDecoder *d, FunctionId function, uint64_t code
     return id;
 }
 
-static inline FrameId get_step(RowDecoder *d, RowColumn column, FrameId caller) {
-    Pair step = get_pair(d, column, STEP_SITE_BITS);
+static FrameId follow_step(RowDecoder *d, FrameId caller, Pair step) {
     FunctionId function = get_callee(d, caller, step.first);
     return d->error ? 0 : get_site(d, function, step.second);
+}
+
+static inline FrameId get_step(RowDecoder *d, RowColumn column, FrameId caller) {
+    Pair step = get_pair(d, column, STEP_SITE_BITS);
+    if (step.first < CALLEE_BY_RANK || step.second < SITE_BY_RANK || caller >> KNOWN_CALLER_BITS ||
+        (step.first | step.second) >> KNOWN_RANK_BITS)
+        return follow_step(d, caller, step);
+    uint32_t key = (caller << KNOWN_RANK_BITS | step.first) << KNOWN_RANK_BITS | step.second;
+    KnownStep *known = &d->steps[key * 0x9e3779b1U >> (32 - KNOWN_STEP_BITS)];
+    if (known->key != key)
+        *known = (KnownStep){key, follow_step(d, caller, step)};
+    return known->frame;
 }
 
 static void get_stack(RowDecoder *d) {

@@ -20,6 +20,7 @@ typedef struct RowDecoder {
     IdList *callees; /* by frame + 1; the first list is the roots' */
     size_t callee_capacity;
     IdArena arena;
+    struct KnownStep *steps;
     Cursor columns[ROW_COLUMN_COUNT];
     BitReader bits;
     int error;
