@@ -8,7 +8,7 @@
 /* Raise it when the worker would compile a binary differently, too: it outdates cached indexes. */
 #define INDEX_VERSION 4
 #define INDEX_PAGE_BITS 12
-#define INDEX_BYTES_MAX GIB
+#define INDEX_BYTES_MAX (256 * MIB)
 
 typedef enum IndexPart {
     INDEX_RULES,          /* UnwindRule, the first of which is RULE_NONE */

@@ -14,6 +14,7 @@
 /* One worker at a time keeps memory low, but a huge binary must not hold up the others. */
 #define PATIENCE_NS (250 * NS_PER_MS)
 #define DEBUG_FILES_MAX 3
+#define IN_MEMORY_BYTES_MAX (32 * MIB)
 
 struct Indexer {
     JobPool *pool;
@@ -62,10 +63,14 @@ static int load_or_build(IndexRequest *q, int debug_fd, Index **ret) {
     if (r < 0)
         return r;
     /* The copy on disk is the better one to map: the kernel can drop its pages. */
-    if (!has_key || index_cache_key(q->cache, q->fd, debug_fd, &key_after) < 0 ||
-        !text_equal(key.name, key_after.name) ||
-        index_cache_store(q->cache, &key, in_memory, ret) < 0)
-        *ret = TAKE(in_memory);
+    if (has_key && index_cache_key(q->cache, q->fd, debug_fd, &key_after) >= 0 &&
+        text_equal(key.name, key_after.name) &&
+        index_cache_store(q->cache, &key, in_memory, ret) >= 0)
+        return 0;
+    if (q->cache && (size_t)lseek(index_fd(in_memory), 0, SEEK_END) > IN_MEMORY_BYTES_MAX)
+        return problem_set(&q->problem, -EFBIG,
+                           "its index is too large for memory, and cannot be put in the cache");
+    *ret = TAKE(in_memory);
     return 0;
 }
 

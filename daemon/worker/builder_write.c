@@ -30,6 +30,8 @@ static void flush(Writer *w) {
 
 static void put(Writer *w, const void *data, size_t size) {
     w->size += size;
+    if (w->size > INDEX_BYTES_MAX)
+        w->error = -EFBIG;
     w->header.parts[w->part].size += size;
     if (size < FLUSH_BYTES)
         buffer_append(&w->pending, data, size);
@@ -173,6 +175,9 @@ static void put_functions(Writer *w) {
     for (size_t i = 0; i < b->function_count; i++) {
         const BuilderFunction *f = &b->functions[i];
         OpenFunction opened = {f->position + f->size, f->length ? names_size : 0};
+        /* Many symbols can share one long name. Refuse that before any name is written. */
+        if (names_size > INDEX_BYTES_MAX)
+            w->error = -EFBIG;
         if (f->length)
             names_size += f->length + (f->is_stub ? sizeof "@plt" : 1);
         /* One symbol can span several FDEs, as clone's does. */
@@ -256,7 +261,7 @@ int builder_write(Builder *b, int fd) {
     buffer_done(&w.pending);
 
     fill_header(&w.header, b);
-    if (w.error < 0 || w.size > INDEX_BYTES_MAX)
-        return w.error ?: -EFBIG;
+    if (w.error < 0)
+        return w.error;
     return pwrite(fd, &w.header, sizeof w.header, 0) < 0 ? -errno : 0;
 }

@@ -77,6 +77,8 @@ int compile_index(const Binary *binary, const Binary *debug, int output_fd, Prob
         add_everything(&b, files);
         r = builder_write(&b, output_fd);
     }
+    if (r == -EFBIG)
+        return problem_set(problem, r, "it is too large to index");
     if (r == -ENOMEM)
         return problem_set(problem, r, "it needs more memory than Limits.WorkerMemory allows");
     return r < 0 ? problem_set(problem, r, "cannot write its index: %s", strerror(-r)) : 0;

@@ -7,6 +7,8 @@
 #define GAP_BYTES_MAX (16 * MIB)
 #define INSTRUCTIONS_MAX 6000000 /* about a second's work */
 #define ALIGNMENT 16
+#define TINY_BINARY_BYTES                                                                          \
+    (32 * KIB) /* such as a vDSO, whose signal trampoline is as small as padding */
 #define BUILT_IN_BYTES_MIN (512 * KIB)
 
 #define NO_RETURN_ROUNDS 4
@@ -29,8 +31,9 @@ typedef struct Survey {
 static void add_gap(Survey *s, uint64_t start, uint64_t end, uint32_t rule_before) {
     uint64_t size = end - start;
     /* Reading the padding after every function would be most of the work. */
-    bool is_padding = rule_before && s->flow.arch != ARCH_I386 && size < ALIGNMENT &&
-                      end % ALIGNMENT == 0 && size != CLONE_TAIL_BYTES;
+    bool is_padding = rule_before && s->builder->extent > TINY_BINARY_BYTES &&
+                      s->flow.arch != ARCH_I386 && size < ALIGNMENT && end % ALIGNMENT == 0 &&
+                      size != CLONE_TAIL_BYTES;
     if (!is_padding && size <= GAP_BYTES_MAX &&
         table_append(&s->gaps, &(Gap){start, end, rule_before}) < 0)
         s->builder->failed = true;

@@ -68,8 +68,9 @@ static int access_mem(unw_addr_space_t space, unw_word_t address, unw_word_t *va
         }
         return 0;
     }
-    /* It also follows the pointer to the personality routine, which is of no use here. */
-    if (t->is_searching)
+    /* It also follows the pointer to the personality routine, and on arm64 looks whether the code
+     * is a signal trampoline. Neither is of use here. */
+    if (t->is_searching || address - (t->registers.pc - 8) <= 16)
         return 0;
     t->copy_ended |= address >= t->stack.address;
     return -UNW_EINVAL;

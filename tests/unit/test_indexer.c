@@ -306,6 +306,23 @@ static void a_huge_sparse_file_costs_only_what_is_in_it(void **state) {
     assert_string_equal(name_in("stripped", "exported"), "exported");
 }
 
+static void a_name_that_many_symbols_share_is_refused(void **state) {
+    (void)state;
+    shell("{ echo .text; seq -f 'f%%.0f' 80000 | sed 's/.*/.type &,@function; &: nop; .size &,1/'; "
+          "echo \".globl $(printf 'n%%.0s' $(seq 4000))\"; } | gcc -x assembler -shared -nostdlib "
+          "-o bomb -");
+    AUTO_CLOSE int fd = open("bomb", O_RDWR | O_CLOEXEC);
+    AUTO(binary_done) Binary binary = {0};
+    assert_ok(binary_open(&binary, fd, NULL));
+    Cursor symbols = binary_section(&binary, ".symtab").bytes;
+    Cursor names = binary_section(&binary, ".strtab").bytes;
+    uint32_t name = (const uint8_t *)memmem(names.data, names.size, "nnnn", 4) - names.data;
+    for (size_t at = 0; at < symbols.size; at += sizeof(Elf64_Sym))
+        assert_ok(pwrite(fd, &name, sizeof name, symbols.data - binary.file.data + at));
+    assert_null(index_of("bomb"));
+    assert_string_equal(problem, "it is too large to index");
+}
+
 #define TEST(name) cmocka_unit_test_setup(name, enter_fresh_directory)
 
 int main(void) {
@@ -326,6 +343,7 @@ int main(void) {
         TEST(the_cache_keeps_to_its_size),
         TEST(an_index_needs_no_disk),
         TEST(a_failure_says_why),
+        TEST(a_name_that_many_symbols_share_is_refused),
         TEST(a_huge_sparse_file_costs_only_what_is_in_it),
     };
     return cmocka_run_group_tests(tests, build_programs, remove_programs);
