@@ -29,6 +29,8 @@ int format_choose(const Options *o, const Format **ret);
 int format_text(FILE *out, Report *report);
 int format_folded(FILE *out, Report *report);
 int format_json(FILE *out, Report *report);
+int format_html(FILE *out, Report *report);
+int format_svg(FILE *out, Report *report);
 int format_pprof(FILE *out, Report *report);
 int format_speedscope(FILE *out, Report *report);
 int format_firefox(FILE *out, Report *report);

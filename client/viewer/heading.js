@@ -1,0 +1,109 @@
+// The text around the graphs: title, figures, legend and notes.
+/** @import { Palette } from './palette.js' */
+/** @import { Tally } from './tally.js' */
+import { AFTER, BEFORE, Kind } from './data.js';
+import { byId, element, swatch } from './dom.js';
+import { countAt, valueAt } from './tally.js';
+import { formatCount, formatRate, formatShare, formatValue, formatWindow } from './units.js';
+
+const SIDE_NAMES = ['After', 'Before'];
+
+/** @param {string} value @param {string} label */
+function figure(value, label, className = '') {
+  return element('div', className, element('b', '', value), element('span', 'faint', label));
+}
+
+/** @param {Tally} tally */
+function mainFigures(tally) {
+  const { measure, all, profile } = tally;
+  const unit = profile.shares ? 'share' : measure.isCpu ? 'cores' : 'rate';
+  if (tally.isDiff) {
+    const change = tally.change(all);
+    const trend = change.isNoise ? '' : change.after > change.before ? 'grew' : 'shrank';
+    return profile.shares ? [] : [
+      figure(tally.formatLevel(change.before, ''), `${unit} before`),
+      figure(tally.formatLevel(change.after, ''), `${unit} after`),
+      figure(tally.formatChange(change, ''), change.isNoise ? 'within noise' : 'change', trend),
+    ];
+  }
+  const { cpus } = profile.sides[AFTER];
+  const value = all[valueAt(AFTER)];
+  return [
+    figure(formatRate(value / (tally.seconds[AFTER] || Infinity), measure, ''),
+      measure.isCpu && cpus ? `of ${cpus} cores` : unit),
+    figure(formatValue(value, measure.unit), measure.isCpu ? 'CPU time' : 'in all'),
+  ];
+}
+
+/** @param {Tally} tally @param {[number, number][]} ranges */
+function showFigures(tally, ranges) {
+  const count = tally.all[countAt(AFTER)] + tally.all[countAt(BEFORE)];
+  const lost = tally.measure.series.flatMap((series, side) => series.steps.slice(...ranges[side]))
+    .reduce((sum, step) => sum + step[1], 0);
+  const figures = [...mainFigures(tally), figure(formatCount(count), 'samples')];
+  if (lost) figures.push(figure(formatCount(lost), 'lost', 'danger'));
+  for (const [mark, label] of [['[truncated]', 'stacks cut'], ['[joined]', 'joined']]) {
+    const marked = tally.marked(mark);
+    if (marked) figures.push(figure(formatShare(marked, count), label));
+  }
+  byId('figures').replaceChildren(...figures);
+}
+
+/** @param {Tally} tally */
+function showNotes({ profile, measure, isDiff }) {
+  const notes = profile.sides.flatMap((side, i) =>
+    side.notes.map((note) => (isDiff ? `${SIDE_NAMES[i]}: ${note}` : note)));
+  if (profile.empty) notes.unshift(profile.empty);
+  if (profile.mergedShare) {
+    const percent = (100 * profile.mergedShare).toLocaleString('en-US', { maximumSignificantDigits: 2 });
+    notes.push(`To keep the page small, call paths under ${percent}% have their middle frames `
+      + 'replaced by [merged]. Self figures are exact; totals leave those frames out.');
+  }
+  for (const { stepMs } of measure.series.filter((series) => series.coarsened)) {
+    const step = formatValue(stepMs * 1e6, 'nanoseconds');
+    notes.push(`To keep the page small, the timeline is merged into steps of ${step}.`);
+  }
+  byId('notes').replaceChildren(...notes.map((note) => element('li', '', note)));
+}
+
+/** @param {Tally} tally @param {[number, number][]} ranges @param {number} process */
+export function showHeading(tally, ranges, process) {
+  const { profile, measure, isDiff } = tally;
+  const hosts = [...new Set(profile.sides.map((side) => side.hosts))].filter(Boolean).reverse();
+  const title = [
+    isDiff ? `Change in ${measure.name}` : measure.name,
+    process >= 0 && `of ${profile.names[process]}`,
+    hosts.length && `on ${hosts.join(' and ')}`,
+  ].filter(Boolean).join(' ');
+  document.title = `${title} · perfd`;
+  byId('title').textContent = title;
+  byId('windows').replaceChildren(...profile.sides.map((side, i) => element('div', '', [
+    (isDiff ? `${SIDE_NAMES[i]}: ` : '') + formatWindow(side, measure.series[i], ranges[i]),
+    side.selection,
+    side.scope && `cgroup ${side.scope}`,
+  ].filter(Boolean).join(' · '))).reverse());
+  showFigures(tally, ranges);
+  showNotes(tally);
+}
+
+/** @param {Tally} tally @param {Palette} palette */
+export function showLegend({ profile, isDiff }, palette) {
+  /** @param {number} before @param {number} after */
+  const ofChange = (before, after) => palette.ofChange({ before, after, isNoise: false });
+  /** @type {[number, string][]} */
+  const kinds = [[Kind.NATIVE, 'native'], [Kind.KERNEL, 'kernel'], [Kind.JIT, 'JIT'],
+    [Kind.INTERPRETED, 'interpreted']];
+  const entries = isDiff
+    ? [[ofChange(0, 1), 'grew'], [ofChange(1, 0), 'shrank'], [palette.quiet, 'noise']]
+    : kinds.filter(([kind]) => profile.kinds.includes(kind))
+      .map(([kind, name]) => [palette.ofKind(kind), name]);
+  const marks = new Set(profile.names.filter((_, symbol) => profile.kinds[symbol] === Kind.MARK));
+  if (marks.size) {
+    const [ground, lines] = palette.markColors;
+    entries.push([`repeating-linear-gradient(135deg, ${ground} 0 2px, ${lines} 2px 4px)`,
+      [...marks].map((name) => name.slice(1, -1)).join(', ')]);
+  }
+  byId('legend').replaceChildren(
+    ...entries.map(([color, name]) => element('span', '', swatch(color), name)),
+    isDiff ? 'width: both sides together' : '');
+}

@@ -1,0 +1,83 @@
+// Colours: warm for native code, with a hue for each object; blue for the kernel; green for JIT and
+// interpreted code; stripes for what is not a frame.
+/** @import { Profile } from './data.js' */
+/** @import { Change } from './tally.js' */
+import { Kind } from './data.js';
+
+const OBJECT_HUES = [32, 8, 48, 20, 350, 40, 58, 0];
+const PROCESS_HUES = [222, 172, 268, 196, 318, 96];
+const KIND_HUES = { [Kind.KERNEL]: 205, [Kind.JIT]: 150, [Kind.INTERPRETED]: 112 };
+
+export const COLORED_PROCESSES = PROCESS_HUES.length;
+
+export class Palette {
+  /**
+   * @param {Profile} profile
+   * @param {number[]} processes  symbols, the busiest first
+   * @param {number[]} objects  the busiest first
+   * @param {boolean} isDark
+   */
+  constructor(profile, processes, objects, isDark) {
+    this.profile = profile;
+    this.processes = processes;
+    this.isDark = isDark;
+    this.objectHues = new Map(objects.map((id, i) => [id, OBJECT_HUES[i % OBJECT_HUES.length]]));
+    const style = getComputedStyle(document.documentElement);
+    this.text = style.getPropertyValue('--text');
+    this.faint = style.getPropertyValue('--faint');
+    this.line = style.getPropertyValue('--line');
+    this.panel = style.getPropertyValue('--panel');
+    this.quiet = style.getPropertyValue('--quiet');
+    this.accent = style.getPropertyValue('--accent');
+    this.danger = style.getPropertyValue('--danger');
+    this.match = isDark ? 'hsl(292 55% 46%)' : 'hsl(292 85% 78%)';
+    this.markColors = isDark ? ['#3a2f45', '#6b4d80'] : ['#f6ecfa', '#d5aee4'];
+  }
+
+  /** @param {number} hue @param {number} lift  towards the background */
+  tone(hue, lift = 0) {
+    return this.isDark ? `hsl(${hue} 52% ${37 - lift}%)` : `hsl(${hue} 86% ${70 + lift}%)`;
+  }
+
+  /** @param {number} kind */
+  ofKind(kind) {
+    return this.tone(KIND_HUES[kind] ?? OBJECT_HUES[0], 3);
+  }
+
+  /** @param {number} symbol */
+  ofProcess(symbol) {
+    const hue = PROCESS_HUES[this.processes.indexOf(symbol)];
+    if (hue === undefined) return this.isDark ? '#4a5160' : '#c5cad4';
+    return this.isDark ? `hsl(${hue} 42% 44%)` : `hsl(${hue} 58% 70%)`;
+  }
+
+  /** @param {number} symbol */
+  ofSymbol(symbol) {
+    const kind = this.profile.kinds[symbol];
+    if (symbol < 0 || kind === Kind.PROCESS) return this.ofProcess(symbol);
+    if (kind === Kind.MARK) return this.markColors[1];
+    const hue = KIND_HUES[kind] ?? this.objectHues.get(this.profile.objectOf[symbol]) ?? 0;
+    return this.tone(hue, (kind === Kind.INLINED ? 10 : 0) + ((symbol * 5) % 8));
+  }
+
+  /** @param {Change} change */
+  ofChange({ before, after, isNoise }) {
+    if (isNoise) return this.quiet;
+    const strength = Math.abs(after - before) / Math.max(after, before);
+    const hue = after > before ? 6 : 212;
+    return this.isDark ? `hsl(${hue} ${30 + 32 * strength}% ${27 + 17 * strength}%)`
+      : `hsl(${hue} 88% ${91 - 21 * strength}%)`;
+  }
+}
+
+/** @param {CanvasRenderingContext2D} context @param {string[]} colors  the ground and the lines */
+export function stripes(context, [ground, lines]) {
+  const tile = new OffscreenCanvas(8, 8);
+  const pen = /** @type {OffscreenCanvasRenderingContext2D} */ (tile.getContext('2d'));
+  pen.fillStyle = ground;
+  pen.fillRect(0, 0, 8, 8);
+  pen.strokeStyle = lines;
+  pen.lineWidth = 2;
+  pen.stroke(new Path2D('M-2 2L2-2M-2 10L10-2M6 10L10 6'));
+  return context.createPattern(tile, 'repeat') ?? ground;
+}

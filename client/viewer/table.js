@@ -1,0 +1,107 @@
+// The table of functions.
+/** @import { Palette } from './palette.js' */
+/** @import { Tally } from './tally.js' */
+import { AFTER, Kind } from './data.js';
+import { describeAmount } from './describe.js';
+import { byId, element, swatch } from './dom.js';
+import { hasSamples, rowOf, valueAt } from './tally.js';
+import { formatCount, formatShare, plural } from './units.js';
+
+const ROWS_MAX = 200;
+
+/** @typedef {'self' | 'total'} Order */
+
+/**
+ * @typedef {object} Listing
+ * @property {Tally} tally
+ * @property {Record<Order, Float64Array>} functions  the tally's
+ * @property {Palette} palette
+ * @property {Order} order
+ * @property {Uint8Array | null} found  by symbol: what the search leaves
+ * @property {number} pinned
+ */
+
+/** In a diff, by the size of the change, with noise last.
+ * @param {Tally} tally @param {Float64Array} amount */
+function importance(tally, amount) {
+  if (!tally.isDiff) return amount[valueAt(AFTER)];
+  const { before, after, isNoise } = tally.change(amount);
+  return isNoise ? -1 / Math.abs(after - before) : Math.abs(after - before);
+}
+
+/** @param {Tally} tally @param {Float64Array} amount */
+function figureCell(tally, amount) {
+  const cell = element('td', 'figure');
+  cell.title = describeAmount(tally, amount);
+  if (tally.isDiff) {
+    const change = tally.change(amount);
+    cell.append((change.isNoise ? '~' : '') + tally.formatChange(change, ''));
+    cell.classList.add(change.isNoise ? 'faint' : change.after > change.before ? 'grew' : 'shrank');
+  } else {
+    const [value, all] = [amount[valueAt(AFTER)], tally.all[valueAt(AFTER)]];
+    cell.append(formatShare(value, all));
+    cell.style.setProperty('--share', `${(100 * value) / all}%`);
+  }
+  return cell;
+}
+
+/** @param {Listing} listing @param {number} symbol */
+function functionRow({ tally, functions, palette, pinned }, symbol) {
+  const { names, objects, objectOf } = tally.profile;
+  const button = element('button', '', names[symbol]);
+  button.title = `${names[symbol]}\n${objects[objectOf[symbol]]}`;
+  button.ariaPressed = String(symbol === pinned);
+  button.tabIndex = -1;
+  if (!tally.isDiff) button.prepend(swatch(palette.ofSymbol(symbol)));
+  button.append(element('span', 'faint', objects[objectOf[symbol]]));
+  const row = element('tr', '', figureCell(tally, rowOf(functions.self, symbol)),
+    figureCell(tally, rowOf(functions.total, symbol)), element('td', 'function', button));
+  row.dataset.symbol = String(symbol);
+  return row;
+}
+
+/** @param {Listing} listing */
+export function showTable(listing) {
+  const { tally, functions, order, found, pinned } = listing;
+  const listed = [];
+  for (const [symbol, kind] of tally.profile.kinds.entries()) {
+    if (kind < Kind.PROCESS && hasSamples(functions.total, symbol) && (found?.[symbol] ?? true)) {
+      listed.push({ symbol, rank: importance(tally, rowOf(functions[order], symbol)) });
+    }
+  }
+  listed.sort((a, b) => b.rank - a.rank || a.symbol - b.symbol);
+
+  const body = byId('rows');
+  const focused = body.querySelector('tr:focus-within');
+  const focusedSymbol = focused instanceof HTMLElement ? focused.dataset.symbol : undefined;
+  body.replaceChildren(...listed.slice(0, ROWS_MAX).map(({ symbol }) => functionRow(listing, symbol)));
+  // One row is a stop for Tab; the arrow keys reach the others.
+  const stop = body.querySelector(`[data-symbol="${focusedSymbol ?? pinned}"] button`)
+    ?? body.querySelector('button');
+  if (stop instanceof HTMLElement) {
+    stop.tabIndex = 0;
+    if (focused) stop.focus();
+  }
+  for (const name of ['self', 'total']) {
+    byId(`by-${name}`).closest('th')?.setAttribute('aria-sort', name === order ? 'descending' : 'none');
+  }
+  byId('listed').textContent = listed.length > ROWS_MAX
+    ? `The first ${ROWS_MAX} of ${formatCount(listed.length)} functions; search finds the rest.`
+    : plural(listed.length, 'function');
+}
+
+/** @param {(symbol: number) => void} onPin @param {(order: Order) => void} onOrder */
+export function watchTable(onPin, onOrder) {
+  /** @param {Event} event */
+  const rowAt = (event) => /** @type {HTMLElement} */ (event.target).closest('tr');
+  byId('by-self').addEventListener('click', () => onOrder('self'));
+  byId('by-total').addEventListener('click', () => onOrder('total'));
+  byId('rows').addEventListener('click', (event) => onPin(Number(rowAt(event)?.dataset.symbol ?? -1)));
+  byId('rows').addEventListener('keydown', (event) => {
+    const row = rowAt(event);
+    const next = { ArrowUp: row?.previousElementSibling, ArrowDown: row?.nextElementSibling }[event.key];
+    if (!next) return;
+    event.preventDefault();
+    next.querySelector('button')?.focus();
+  });
+}

@@ -1,0 +1,43 @@
+// driver.js CHROMIUM: lets Python drive playwright-core. Each line of input is [method, ...arguments]
+// for the page, such as ["keyboard.press", "i"]; each line of output is {value} or {error}.
+import { createInterface } from 'node:readline';
+import { chromium } from 'playwright-core';
+
+const browser = await chromium.launch({ executablePath: process.argv[2] });
+let page = null;
+let problems = [];
+
+const own = {
+  // The page is offline, and any request besides its own files counts as a problem.
+  async open(url, options) {
+    await page?.context().close();
+    const context = await browser.newContext({ offline: true, ...options });
+    page = await context.newPage();
+    page.setDefaultTimeout(90_000);
+    problems = [];
+    page.on('pageerror', (error) => problems.push(`${error.stack}`));
+    page.on('console', (message) => message.type() === 'error' && problems.push(message.text()));
+    page.on('request', (request) => request.url() !== url.split('#')[0] && problems.push(request.url()));
+    page.on('dialog', (dialog) => problems.push(dialog.message()) && dialog.dismiss());
+    await page.goto(url);
+  },
+  problems: () => problems,
+  async download(key, path) {
+    const [download] = await Promise.all([page.waitForEvent('download'), page.keyboard.press(key)]);
+    await download.saveAs(path);
+  },
+};
+
+async function call(method, ...values) {
+  if (method in own) return own[method](...values);
+  const [name, part] = method.split('.').reverse();
+  const value = await (part ? page[part] : page)[name](...values);
+  return Buffer.isBuffer(value) ? null : value;
+}
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const reply = await call(...JSON.parse(line))
+    .then((value) => ({ value }), (error) => ({ error: error.message }));
+  console.log(JSON.stringify(reply));
+}
+await browser.close();
