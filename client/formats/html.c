@@ -13,6 +13,9 @@
 #define NODES_MAX 250000
 #define CELLS_MAX 1500000
 
+#define STEP_SAMPLES_MIN 9
+#define STEPS_MIN 20
+
 static const char viewer[] =
 #include "viewer.html.h"
     ;
@@ -115,6 +118,13 @@ static int add_steps(json_object *series, const Result *result, uint64_t step_ns
     return 0;
 }
 
+/* In a step that holds a sample or two, a steady load would look like spikes. */
+static unsigned least_slices(const View *v) {
+    uint64_t period_ns = view_has_cores(v) ? result_total(v->result, v->event)->least_weight : 0;
+    uint64_t slices = howmany(MIN(period_ns, NS_PER_SEC) * STEP_SAMPLES_MIN, v->result->slice_ns);
+    return MAX(MIN(slices, v->result->slice_count / STEPS_MIN), 1);
+}
+
 static int add_series(Page *p, json_object *series, const View *v, size_t side) {
     const Result *result = v->result;
     AUTO_FREE Cell *cells = calloc(view_total(v).count ? result->sums.count : 1, sizeof *cells);
@@ -130,15 +140,15 @@ static int add_series(Page *p, json_object *series, const View *v, size_t side) 
         cells[count++] = (Cell){(sum->wall_ns - result->slices_since) / result->slice_ns,
                                 p->tree.leaves[side][i], view_amount(v, sum)};
     }
-    unsigned slices = 1;
-    for (count = sum_cells(cells, count, 1); count > CELLS_MAX && slices < result->slice_count;
-         slices *= 2)
+    unsigned least = least_slices(v), slices = least;
+    count = sum_cells(cells, count, slices);
+    for (; count > CELLS_MAX && slices < result->slice_count; slices *= 2)
         count = sum_cells(cells, count, 2);
     write_cells(p, cells, count, usual);
     json_set_uint(series, "cells", count);
     json_set_uint(series, "usual", count ? usual : 0);
     json_set_uint(series, "stepMs", slices * result->slice_ns / NS_PER_MS);
-    json_set(series, "coarsened", json_object_new_boolean(slices > 1));
+    json_set(series, "coarsened", json_object_new_boolean(slices > least));
     return add_steps(series, result, slices * result->slice_ns);
 }
 

@@ -1,4 +1,5 @@
-/* A flame graph with no script, so that it shows wherever an image does. */
+/* A flame graph with no script, so that it shows wherever an image does. Its root is at the top,
+ * or one deep stack would push all the rest off the first screen. */
 #include <math.h>
 #include <zlib.h>
 
@@ -13,7 +14,7 @@
 #define MARGIN 10
 #define ROW_HEIGHT 16
 #define CHARACTER_WIDTH 6.7 /* of the monospace font, at 11 px */
-#define FRAME_WIDTH_MIN 0.1
+#define FRAME_WIDTH_MIN 0.3
 #define CAPTION_CHARACTERS 175
 
 typedef struct Box {
@@ -136,11 +137,11 @@ static void print_figures(Picture *p, const TreeNode *node) {
             c.after * (shares ? 100 : 1), unit, c.is_noise ? ", within noise" : "");
 }
 
-static void print_frame(Picture *p, uint32_t id, unsigned bottom) {
+static void print_frame(Picture *p, uint32_t id, unsigned top) {
     const TreeNode *node = tree_node(&p->tree, id);
     const Box *box = &p->boxes[id];
     const char *name = id ? symbol_name(&p->report->symbols, node->symbol) : "all";
-    unsigned y = bottom - (box->depth + 1) * ROW_HEIGHT;
+    unsigned y = top + box->depth * ROW_HEIGHT;
     fputs("<g><title>", p->out);
     print_text(p, name, SIZE_MAX);
     print_figures(p, node);
@@ -222,7 +223,7 @@ int format_svg(FILE *out, Report *report) {
     }
     for (uint32_t id = 0; id < p.tree.nodes.count; id++)
         if (p.boxes[id].width > 0)
-            print_frame(&p, id, bottom);
+            print_frame(&p, id, y + ROW_HEIGHT);
     fputs("</svg>\n", out);
     return p.escaped.failed ? -ENOMEM : 0;
 }

@@ -7,6 +7,7 @@ export const Kind = { NATIVE: 0, KERNEL: 1, JIT: 2, INTERPRETED: 3, INLINED: 4, 
 /** A diff has both sides; any other page only the first. */
 export const AFTER = 0;
 export const BEFORE = 1;
+export const SIDE_NAMES = ['After', 'Before'];
 
 /**
  * @typedef {object} Side

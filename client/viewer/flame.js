@@ -51,7 +51,7 @@ function shorten(context, name, room) {
     text = text.slice(0, Math.min(text.length - 1, (text.length * room) / width));
     ({ width } = context.measureText(`${text}…`));
   } while (text && width > room);
-  return `${text}…`;
+  return text.length > 1 ? `${text}…` : '';
 }
 
 export class Flame {
@@ -69,9 +69,14 @@ export class Flame {
     this.onZoom = onZoom;
     this.view.addEventListener('scroll', () => this.draw());
     this.view.addEventListener('keydown', (event) => this.press(event));
-    this.view.addEventListener('focus', () => this.point(this.cursor));
+    this.view.addEventListener('focus', (event) =>
+      this.view.classList.toggle('pointing', Boolean(event.relatedTarget)));
+    this.view.addEventListener('blur', () => this.view.classList.remove('pointing'));
     this.canvas.addEventListener('pointermove', (event) => this.hover(event));
-    this.canvas.addEventListener('pointerleave', hideTip);
+    this.canvas.addEventListener('pointerleave', () => {
+      hideTip();
+      this.view.classList.remove('pointing');
+    });
     this.canvas.addEventListener('click', (event) => {
       const frame = this.frameAt(event);
       hideTip();
@@ -163,6 +168,7 @@ export class Flame {
   hover(event) {
     const frame = this.frameAt(event);
     this.canvas.style.cursor = frame ? 'pointer' : '';
+    this.view.classList.toggle('pointing', Boolean(frame));
     this.point(frame);
     if (!frame) return hideTip();
     const { name, place, figures } = describeFrame(frame);
@@ -193,6 +199,7 @@ export class Flame {
   /** @param {Frame} frame */
   reveal(frame) {
     if (!this.boxOf(frame)) return;
+    this.view.classList.add('pointing');
     this.point(frame);
     hideTip();
     byId('cursor').scrollIntoView({ block: 'nearest' });

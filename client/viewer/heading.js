@@ -1,12 +1,10 @@
 // The text around the graphs: title, figures, legend and notes.
 /** @import { Palette } from './palette.js' */
 /** @import { Tally } from './tally.js' */
-import { AFTER, BEFORE, Kind } from './data.js';
+import { AFTER, BEFORE, Kind, SIDE_NAMES } from './data.js';
 import { byId, element, swatch } from './dom.js';
 import { countAt, valueAt } from './tally.js';
 import { formatCount, formatRate, formatShare, formatValue, formatWindow } from './units.js';
-
-const SIDE_NAMES = ['After', 'Before'];
 
 /** @param {string} value @param {string} label */
 function figure(value, label, className = '') {
@@ -94,7 +92,7 @@ export function showLegend({ profile, isDiff }, palette) {
   const kinds = [[Kind.NATIVE, 'native'], [Kind.KERNEL, 'kernel'], [Kind.JIT, 'JIT'],
     [Kind.INTERPRETED, 'interpreted']];
   const entries = isDiff
-    ? [[ofChange(0, 1), 'grew'], [ofChange(1, 0), 'shrank'], [palette.quiet, 'noise']]
+    ? [[ofChange(0, 1), 'grew'], [ofChange(1, 0), 'shrank'], [palette.quiet, '(noise)']]
     : kinds.filter(([kind]) => profile.kinds.includes(kind))
       .map(([kind, name]) => [palette.ofKind(kind), name]);
   const marks = new Set(profile.names.filter((_, symbol) => profile.kinds[symbol] === Kind.MARK));

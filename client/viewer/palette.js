@@ -4,7 +4,7 @@
 /** @import { Change } from './tally.js' */
 import { Kind } from './data.js';
 
-const OBJECT_HUES = [32, 8, 48, 20, 350, 40, 58, 0];
+const OBJECT_HUES = [30, 16, 47, 4, 39, 23, 53, 352];
 const PROCESS_HUES = [222, 172, 268, 196, 318, 96];
 const KIND_HUES = { [Kind.KERNEL]: 205, [Kind.JIT]: 150, [Kind.INTERPRETED]: 112 };
 
@@ -36,7 +36,7 @@ export class Palette {
 
   /** @param {number} hue @param {number} lift  towards the background */
   tone(hue, lift = 0) {
-    return this.isDark ? `hsl(${hue} 52% ${37 - lift}%)` : `hsl(${hue} 86% ${70 + lift}%)`;
+    return this.isDark ? `hsl(${hue} 54% ${36 - lift}%)` : `hsl(${hue} 84% ${71 + lift}%)`;
   }
 
   /** @param {number} kind */
@@ -48,7 +48,7 @@ export class Palette {
   ofProcess(symbol) {
     const hue = PROCESS_HUES[this.processes.indexOf(symbol)];
     if (hue === undefined) return this.isDark ? '#4a5160' : '#c5cad4';
-    return this.isDark ? `hsl(${hue} 42% 44%)` : `hsl(${hue} 58% 70%)`;
+    return this.isDark ? `hsl(${hue} 42% 44%)` : `hsl(${hue} 50% 70%)`;
   }
 
   /** @param {number} symbol */

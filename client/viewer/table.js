@@ -35,7 +35,8 @@ function figureCell(tally, amount) {
   cell.title = describeAmount(tally, amount);
   if (tally.isDiff) {
     const change = tally.change(amount);
-    cell.append((change.isNoise ? '~' : '') + tally.formatChange(change, ''));
+    const text = tally.formatChange(change, '');
+    cell.append(change.isNoise ? `(${text})` : text);
     cell.classList.add(change.isNoise ? 'faint' : change.after > change.before ? 'grew' : 'shrank');
   } else {
     const [value, all] = [amount[valueAt(AFTER)], tally.all[valueAt(AFTER)]];
@@ -49,11 +50,12 @@ function figureCell(tally, amount) {
 function functionRow({ tally, functions, palette, pinned }, symbol) {
   const { names, objects, objectOf } = tally.profile;
   const button = element('button', '', names[symbol]);
-  button.title = `${names[symbol]}\n${objects[objectOf[symbol]]}`;
+  const object = objects[objectOf[symbol]];
+  button.title = `${names[symbol]}\n${object}`;
   button.ariaPressed = String(symbol === pinned);
   button.tabIndex = -1;
   if (!tally.isDiff) button.prepend(swatch(palette.ofSymbol(symbol)));
-  button.append(element('span', 'faint', objects[objectOf[symbol]]));
+  if (!names[symbol].startsWith(`${object}+`)) button.append(element('span', 'faint', object));
   const row = element('tr', '', figureCell(tally, rowOf(functions.self, symbol)),
     figureCell(tally, rowOf(functions.total, symbol)), element('td', 'function', button));
   row.dataset.symbol = String(symbol);

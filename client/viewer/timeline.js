@@ -1,6 +1,7 @@
 // The measure over time, stacked by process. Dragging, or the arrow keys, select a window.
 /** @import { Measure, Profile } from './data.js' */
 /** @import { Palette } from './palette.js' */
+import { SIDE_NAMES } from './data.js';
 import { clamp, element, hideTip, prepareCanvas, showTip, swatch } from './dom.js';
 import { COLORED_PROCESSES, stripes } from './palette.js';
 import { formatRate, formatValue, formatWindow, localTime, plural } from './units.js';
@@ -42,13 +43,14 @@ export class Timeline {
     this.measure = measure;
     this.side = profile.sides[side];
     this.series = measure.series[side];
+    this.name = profile.sides.length > 1 ? SIDE_NAMES[side] : '';
     this.palette = palette;
     this.onSelect = onSelect;
     this.stack(-1);
 
     const { canvas } = this;
     canvas.tabIndex = 0;
-    canvas.ariaLabel = 'Timeline. The arrow keys move the window; with Shift they resize it.';
+    canvas.ariaLabel = `Timeline ${this.name}: the arrow keys move the window, with Shift its end.`;
     canvas.addEventListener('pointerdown', (event) => this.startDrag(event));
     canvas.addEventListener('pointermove', (event) => this.move(event));
     canvas.addEventListener('lostpointercapture', () => this.endDrag());
@@ -114,6 +116,8 @@ export class Timeline {
     context.font = '11px system-ui, sans-serif';
     this.drawScale(context, bottom);
     this.drawTicks(context, bottom);
+    context.textAlign = 'left';
+    context.fillText(this.name, 0, bottom + 13);
     const gap = stripes(context, ['transparent', this.palette.line]);
     this.series.steps.forEach((_, step) => this.drawStep(context, step, bottom, gap));
 
