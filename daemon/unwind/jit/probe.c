@@ -8,7 +8,7 @@
 #define PUSHES_MAX 24
 #define WINDOW_BYTES 1024
 #define WORD 8
-#define PROLOGUE_BYTES_MAX 40
+#define WIDE_LOAD_BYTES 10ULL
 #define FRAME_BYTES_MAX (1 << 20)
 
 /* Where a value was at the probed instruction. */
@@ -216,11 +216,19 @@ static Outcome branch(Search *s, const Path *p, int64_t distance) {
     return GOES_ON;
 }
 
-static Outcome call(const Search *s, Path *p, bool follows_call) {
-    /* In V8's baseline code a call among the first instructions builds the frame, so the frame
-     * pointer after it says nothing about before. */
+/* V8's baseline code has its frame built by a call, which follows the loading of r12 and maybe of
+ * the callee's address. The frame pointer after that call says nothing about before. */
+static bool builds_frame(Search *s, uint64_t call_pc) {
+    X86Instruction load;
+    for (uint64_t back = WIDE_LOAD_BYTES; back <= 2 * WIDE_LOAD_BYTES; back += WIDE_LOAD_BYTES)
+        if (fetch(s, call_pc - back, &load) && load.opcode == 0xbc && load.size == WIDE_LOAD_BYTES)
+            return true;
+    return false;
+}
+
+static Outcome call(Search *s, Path *p, const X86Instruction *i, bool follows_call) {
     p->may_have_new_frame |= s->probe.is_generated && !p->has_called && !p->uses_frame &&
-                             p->sp == 0 && p->pc - s->probe.pc <= PROLOGUE_BYTES_MAX;
+                             p->sp == 0 && builds_frame(s, p->pc - i->size);
     p->called_in_place |= p->sp >= 0;
     p->has_called = p->just_called = true;
     return follows_call ? DEAD_END : GOES_ON;
@@ -234,7 +242,7 @@ static Outcome jump_or_call(Search *s, Path *p, const X86Instruction *i, bool fo
     };
     switch (i->reg & 7) {
     case CALL:
-        return call(s, p, follows_call);
+        return call(s, p, i, follows_call);
     case PUSH:
         return push(p, (Source){0});
     case JUMP: /* through a table it is a switch; through a register, a tail call */
@@ -306,7 +314,7 @@ static Outcome execute(Search *s, Path *p, const X86Instruction *i) {
         p->pc += i->immediate;
         return is_new_target(s, p->pc) ? GOES_ON : DEAD_END;
     case 0xe8:
-        return call(s, p, follows_call);
+        return call(s, p, i, follows_call);
     case 0xff:
         return jump_or_call(s, p, i, follows_call);
     case 0x00: /* zeros, and traps */
