@@ -53,7 +53,8 @@ def one_host(directory, nodes, server):
         for store, cost in costs.items():
             yield Row(f"push to {store}: CPU for a minute", 1000 * cost.cpu_seconds,
                       1000 * (spent - earlier_spent), "ms", at_most=1 / 10, of_peer=True)
-        yield Row("  Pyroscope: bytes sent per sample", sent / (samples - earlier_samples), unit="B")
+        yield Row("  Pyroscope: bytes sent per sample", sent / (samples - earlier_samples),
+                  unit="B")
         push_cost(perfd.state, "clickhouse", server.url, directory / "sized")
         sent = sum(len(request.body) for request in server.requests) - sent
         yield Row("  ClickHouse: bytes sent per sample", sent / samples, unit="B")
