@@ -216,7 +216,7 @@ static int flush(Sink *sink) {
         const Series *series = table_row(&all, sums[start].cpu);
         r = put_profile(s, series,
                         (PprofInput){result.profile, sums + start, end - start, s->slice,
-                                     series->event, .only_column = true});
+                                     series->event, .only_column = true, .is_brief = true});
     }
     s->slice = WINDOW_NONE;
     return r < 0 ? r : post(s);

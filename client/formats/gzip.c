@@ -1,12 +1,11 @@
 #include "client/formats/gzip.h"
 
 #define STEP (64 * KIB)
-#define LEVEL 4
 #define WINDOW_WITH_GZIP_HEADER (MAX_WBITS + 16)
 
-int gzip_init(Gzip *g, Buffer *out) {
+int gzip_init(Gzip *g, Buffer *out, int level) {
     *g = (Gzip){.out = out};
-    int r = deflateInit2(&g->stream, LEVEL, Z_DEFLATED, WINDOW_WITH_GZIP_HEADER, MAX_MEM_LEVEL,
+    int r = deflateInit2(&g->stream, level, Z_DEFLATED, WINDOW_WITH_GZIP_HEADER, MAX_MEM_LEVEL,
                          Z_DEFAULT_STRATEGY);
     return r == Z_OK ? 0 : -ENOMEM;
 }

@@ -12,8 +12,8 @@ typedef struct Gzip {
     z_stream stream;
 } Gzip;
 
-/* It appends to `out`, and must not move. */
-int gzip_init(Gzip *g, Buffer *out);
+/* It appends to `out`, and must not move. `level` is zlib's. */
+int gzip_init(Gzip *g, Buffer *out, int level);
 void gzip_done(Gzip *g);
 
 /* Compresses what is pending, if that is much. A failure shows in gzip_finish. */

@@ -8,6 +8,7 @@
 #include "pprof.pb-c.h"
 
 #define LABELS_MAX 128
+#define GZIP_LEVEL 4
 
 /* A frame, with the frames that it was inlined into. */
 typedef struct Place {
@@ -41,6 +42,7 @@ typedef struct Encoder {
     uint32_t *first_values; /* by event: where its count of samples stands, + 1; 0 if nowhere */
     int64_t *values;
     size_t value_count;
+    int64_t end_names[STACK_END_COUNT];
     TaskId labelled_task;
     Labels labels; /* the first is `end`; the others are that task's */
 } Encoder;
@@ -99,7 +101,7 @@ static uint64_t function_id(Encoder *e, FunctionId id) {
     function.name = text_index(e, function_name(e->profile, id, &e->name));
     function.filename = string_index(e, source->file);
     /* Where the two are equal pprof takes the name for raw C++, and cuts "<module>" to nothing. */
-    int64_t system_name = string_index(e, source->name);
+    int64_t system_name = e->input->is_brief ? 0 : string_index(e, source->name);
     function.system_name = system_name == function.name ? 0 : system_name;
     emit(e, (Pprof__Profile){.n_function = 1, .function = &pointer});
     return function.id;
@@ -232,7 +234,9 @@ static void write_sample(Encoder *e, const Sum *sum) {
     uint64_t ids[PROFILE_DEPTH_MAX];
     profile_stack(e->profile, sum->stack, &stack);
     label_task(e, sum->task);
-    e->labels.items[0].str = text_index(e, stack_end_names[stack.end]);
+    if (!e->end_names[stack.end])
+        e->end_names[stack.end] = text_index(e, stack_end_names[stack.end]);
+    e->labels.items[0].str = e->end_names[stack.end];
 
     Pprof__Sample sample = PPROF__SAMPLE__INIT, *pointer = &sample;
     sample.n_location_id = find_locations(e, &stack, ids + stack.depth);
@@ -362,7 +366,8 @@ int pprof_encode(const PprofInput *input, Buffer *out) {
         .first_values = calloc(input->profile->events.count, sizeof(uint32_t)),
         .values = calloc(input->profile->events.count, (PROFILE_VALUES_MAX + 1) * sizeof(int64_t)),
     };
-    if (!e.first_values || !e.values || gzip_init(&e.gzip, out) < 0)
+    if (!e.first_values || !e.values ||
+        gzip_init(&e.gzip, out, input->is_brief ? 1 : GZIP_LEVEL) < 0)
         return -ENOMEM;
     text_index(&e, "");
     write_sample_types(&e);

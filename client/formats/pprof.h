@@ -12,6 +12,7 @@ typedef struct PprofInput {
     unsigned column;    /* and this column of it the default sample type */
     uint64_t period;    /* the weight of one sample, or 0 for the average */
     bool only_column;   /* else every column of every event, and their counts of samples */
+    bool is_brief;      /* for a store: no mangled names, and the quickest gzip */
     const char *remark; /* lines for the comments, or NULL */
 } PprofInput;
 
