@@ -1,6 +1,7 @@
 """Fixtures for tests that run on the host and drive one guest, and leave it as they found it."""
 
 import os
+import subprocess
 
 import pytest
 
@@ -9,10 +10,15 @@ from machine import Guest
 
 
 @pytest.fixture(scope="session")
-def image():
+def image(pytestconfig):
+    capture = pytestconfig.pluginmanager.getplugin("capturemanager")
     built = Image(os.environ.get("ARCH"))
-    built.update_root()
-    built.build_checkout()
+    with capture.global_and_fixture_disabled():
+        try:
+            built.update_root()
+            built.build_checkout()
+        except subprocess.CalledProcessError:
+            pytest.exit("could not build the guest", returncode=1)
     return built
 
 
