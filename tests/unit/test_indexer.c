@@ -1,5 +1,6 @@
 /* The indexer with a real worker: names, debug files, the cache, and files that are no good. */
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -283,6 +284,18 @@ static void an_index_needs_no_disk(void **state) {
     assert_true(pwrite(index_fd(index), "x", 1, 0) < 0 && ftruncate(index_fd(index), 0) < 0);
 }
 
+static void a_full_or_read_only_disk_costs_no_names(void **state) {
+    (void)state;
+    if (geteuid() != 0)
+        skip();
+    assert_ok(unshare(CLONE_NEWNS));
+    shell("mount --make-rprivate / && mkdir cache && mount -t tmpfs -o size=4k none cache");
+    assert_string_equal(name_in("stripped", "exported"), "exported");
+    shell("mount -o remount,size=1g,ro cache");
+    assert_string_equal(name_in("stripped", "exported"), "exported");
+    assert_string_equal(shell("ls cache | grep -v key; umount -l cache"), "");
+}
+
 static void a_failure_says_why(void **state) {
     (void)state;
     assert_null(index_of("../program.c"));
@@ -342,6 +355,7 @@ int main(void) {
         TEST(a_damaged_entry_is_built_again),
         TEST(the_cache_keeps_to_its_size),
         TEST(an_index_needs_no_disk),
+        TEST(a_full_or_read_only_disk_costs_no_names),
         TEST(a_failure_says_why),
         TEST(a_name_that_many_symbols_share_is_refused),
         TEST(a_huge_sparse_file_costs_only_what_is_in_it),
