@@ -44,6 +44,7 @@ typedef struct Options {
     CaptureRequest capture; /* without its selector and event */
     const char *event;
     uint64_t before_ns;
+    const char *keep_failed;
     bool no_wait;
 
     uint64_t peak_ns;

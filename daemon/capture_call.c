@@ -47,6 +47,11 @@ static void format_reply(CaptureCall *c, const char *ended, Buffer *out) {
         buffer_printf(out, ",\"origin\":%s", json_text(origin));
     }
     batch_encoder_finish(&c->encoder, out);
+    if (capture_failures(c->capture)) {
+        buffer_puts(out, ",\"failed\":\"");
+        failures_take_hex(capture_failures(c->capture), out);
+        buffer_puts(out, "\"");
+    }
     if (ended)
         buffer_printf(out, ",\"ended\":\"%s\"", ended);
     buffer_puts(out, "}");

@@ -85,6 +85,7 @@ static const Parameter capture_parameters[] = {
     {"frequency", json_type_int, false},
     {"period", json_type_int, false},
     {"event", json_type_string, false},
+    {"keep_failed", json_type_boolean, false},
     {"off_cpu", json_type_boolean, false},
     {"wall", json_type_boolean, false},
     {0},

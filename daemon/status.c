@@ -95,6 +95,7 @@ static void add_binaries(json_object *status, const StreamStats *stream) {
         json_set_name(json, "problem", worst[i]->problem[0] ? worst[i]->problem : NULL);
         add_truncated(json, worst[i]->cut);
         json_set_uint(json, "nameless", worst[i]->nameless);
+        json_set_uint(json, "nameless_generated", worst[i]->nameless_generated);
     }
 }
 

@@ -52,6 +52,12 @@ character is written as *\\x*_NN_.
 	Show what *perfd* samples, keeps, loses and costs, and the binaries in which
 	stacks were cut.
 
+*doctor*
+	Check the kernel's settings and perfd's rights, also with no daemon running.
+	Name the binaries with the most cut stacks or nameless frames, and say what
+	to install or change. The exit status is 0 whatever it finds; with *--json*
+	each finding has the severity _ok_, _advice_ or _problem_.
+
 *list* [_FILE_|_DIR_]...
 	List snapshots, by default the daemon's, with those that triggers kept.
 
@@ -84,6 +90,11 @@ character is written as *\\x*_NN_.
 
 *--before* _DURATION_
 	Include so much history from before the request.
+
+*--keep-failed* _FILE_
+	For root: also write the samples whose stacks were cut to _FILE_, raw, as a
+	perf.data stream that *perfd --replay* reads. It holds up to 63 KiB of each
+	stack's bytes, which may be secret, and at most 64 MiB in all.
 
 *-F*, *--frequency* _HZ_
 	Sample at this rate, and not the always-on one. This and the next two

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 #include <signal.h>
+#include <sys/stat.h>
 
 #include "client/command.h"
 #include "client/report/pipeline.h"
@@ -40,6 +41,16 @@ static void show_progress(const Options *o, const Recording *recording) {
         progress_show("Capturing: %.1fs of %s, %" PRIu64 " samples. Ctrl-C ends it early.",
                       (double)window_length_ns(recording->window) / NS_PER_SEC,
                       format_duration(duration_ns).text, recording->sample_count);
+}
+
+/* They hold the bytes of stacks, so the file is for its owner alone. */
+static int open_failed_samples(const char *path, AtomicFile *ret) {
+    mode_t mask = umask(0077);
+    int r = atomic_file_open(ret, path);
+    umask(mask);
+    if (r >= 0 && ret->temporary && fchmod(fileno(ret->stream), 0600) < 0)
+        r = -errno;
+    return r < 0 ? log_errno(r, "Cannot write %s", path) : 0;
 }
 
 /* Writes the batches to `spool` until the capture ends, or breaks off with something to show. */
@@ -90,6 +101,7 @@ static int start(Options *o, pid_t follow_pid, CaptureClient **ret) {
     CaptureRequest request = o->capture;
     request.selector = o->sides[0].selector;
     request.follow_pid = follow_pid;
+    request.keep_failed = o->keep_failed;
     if (o->event && strlen(o->event) >= sizeof request.event)
         return usage_error("--event: The name is too long");
     snprintf(request.event, sizeof request.event, "%s", o->event ? o->event : "");
@@ -114,15 +126,20 @@ static int capture(Options *o, const Pipeline *pipeline, Input *input) {
     AUTO(command_done) Command command = {0};
     AUTO(capture_client_free_at) CaptureClient *client = NULL;
     AUTO_FCLOSE FILE *spool = NULL;
+    AUTO(atomic_file_done) AtomicFile failed = {0};
     Recording recording = {.window = WINDOW_NONE};
     bool is_for_a_program =
         pipeline->output.stream == stdout && pipeline->format->print != format_text;
 
     int r = input_spool_new(&spool);
+    if (r >= 0 && o->keep_failed)
+        r = open_failed_samples(o->keep_failed, &failed);
     if (r >= 0 && o->command)
         r = command_hold(&command, o->command, is_for_a_program);
     if (r >= 0)
         r = start(o, command.pid, &client);
+    if (r >= 0)
+        capture_client_keep_failed(client, failed.stream);
     catch_interrupts(0);
     if (r >= 0 && o->command)
         r = command_release(&command);
@@ -131,6 +148,8 @@ static int capture(Options *o, const Pipeline *pipeline, Input *input) {
     if (r < 0)
         return r;
     catch_interrupts(SA_RESTART);
+    if (failed.stream && (r = atomic_file_commit(&failed)) < 0)
+        return log_errno(r, "Cannot write %s", o->keep_failed);
 
     const char *ended = capture_client_ended(client);
     explain_end(o, ended, &recording);

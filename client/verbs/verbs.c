@@ -22,6 +22,8 @@ const Verb verbs[] = {
      .examples = "perfctl top\nperfctl top --unit nginx --user --interval 5"},
     {"status", verb_status, "", "Show what perfd samples, keeps, loses and costs",
      .examples = NULL},
+    {"doctor", verb_doctor, "", "Check the machine, and say what would give better stacks",
+     .examples = NULL},
     {"list", verb_list, "[FILE|DIR]...", "List snapshots", .most_arguments = ARGUMENTS_ANY},
     {"events", verb_events, "[PATTERN]...", "List the events that this machine can sample",
      .most_arguments = ARGUMENTS_ANY,

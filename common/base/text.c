@@ -68,9 +68,11 @@ void text_unescape(Buffer *out, const char *text) {
 }
 
 void text_hex(char *out, const void *data, size_t size) {
+    for (const uint8_t *byte = data; size > 0; size--, byte++) {
+        *out++ = "0123456789abcdef"[*byte >> 4];
+        *out++ = "0123456789abcdef"[*byte & 15];
+    }
     *out = '\0';
-    for (size_t i = 0; i < size; i++)
-        snprintf(out + 2 * i, 3, "%02x", ((const uint8_t *)data)[i]);
 }
 
 bool path_is_within(const char *path, const char *directory) {

@@ -12,6 +12,8 @@ struct CaptureClient {
     BatchDecoder decoder;
     Profile *profile;
     Batch batch;
+    Buffer failed; /* of the last reply */
+    FILE *failed_stream;
     bool batch_is_new;
     bool continues;
     char ended[16];
@@ -24,6 +26,7 @@ void capture_client_free(CaptureClient *c) {
     batch_decoder_done(&c->decoder);
     profile_free(c->profile);
     batch_done(&c->batch);
+    buffer_done(&c->failed);
     free(c->socket_path);
     free(c);
 }
@@ -39,7 +42,11 @@ static int receive(CaptureClient *c, Problem *problem) {
         origin_from_json(json_get(reply, "origin"), &c->origin);
     snprintf(c->ended, sizeof c->ended, "%s", json_get_string(reply, "ended"));
 
-    r = batch_decoder_add(&c->decoder, reply, c->profile, &c->batch);
+    buffer_clear(&c->failed);
+    for (const char *hex = json_get_string(reply, "failed"); hex[0] && hex[1]; hex += 2)
+        buffer_uint(&c->failed, strtoul((char[]){hex[0], hex[1], '\0'}, NULL, 16), 1);
+
+    r = c->failed.failed ? -ENOMEM : batch_decoder_add(&c->decoder, reply, c->profile, &c->batch);
     if (r < 0)
         return problem_set(problem, r,
                            "Cannot read perfd's reply: %s. If it was upgraded, restart it",
@@ -84,9 +91,15 @@ int capture_client_next(CaptureClient *c, const Profile **ret_profile, const Bat
             return r;
     }
     c->batch_is_new = false;
+    if (c->failed_stream && c->failed.size)
+        fwrite(c->failed.data, 1, c->failed.size, c->failed_stream);
     *ret_profile = c->profile;
     *ret_batch = &c->batch;
     return 1;
+}
+
+void capture_client_keep_failed(CaptureClient *c, FILE *stream) {
+    c->failed_stream = stream;
 }
 
 int capture_client_stop(CaptureClient *c, Problem *problem) {

@@ -20,6 +20,9 @@ const Origin *capture_client_origin(const CaptureClient *c);
 int capture_client_next(CaptureClient *c, const Profile **ret_profile, const Batch **ret_batch,
                         Problem *problem);
 
+/* Where the bytes that the request's `keep_failed` asks for go. The stream stays the caller's. */
+void capture_client_keep_failed(CaptureClient *c, FILE *stream);
+
 /* Asks perfd to end the capture now. Keep calling capture_client_next for the rest. */
 int capture_client_stop(CaptureClient *c, Problem *problem);
 

@@ -34,6 +34,8 @@ json_object *capture_request_to_json(const CaptureRequest *request) {
         json_set_name(json, "event", request->event);
     if (request->off_cpu)
         json_set(json, "off_cpu", json_object_new_boolean(true));
+    if (request->keep_failed)
+        json_set(json, "keep_failed", json_object_new_boolean(true));
     if (request->wall)
         json_set(json, "wall", json_object_new_boolean(true));
     return TAKE(json);
@@ -101,6 +103,7 @@ int capture_request_from_json(json_object *json, CaptureRequest *ret, Problem *p
         .frequency_hz = json_get_uint(json, "frequency"),
         .period = json_get_uint(json, "period"),
         .off_cpu = json_get_bool(json, "off_cpu"),
+        .keep_failed = json_get_bool(json, "keep_failed"),
         .wall = json_get_bool(json, "wall"),
     };
     snprintf(request.event, sizeof request.event, "%s", json_get_string(json, "event"));

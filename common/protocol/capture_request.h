@@ -12,6 +12,7 @@ typedef struct CaptureRequest {
     uint32_t frequency_hz; /* 0: the always-on rate, or the event's default */
     uint64_t period;       /* events per sample, in place of a frequency */
     char event[128];       /* "": the always-on event */
+    bool keep_failed;      /* the samples with cut stacks come raw as well */
     bool off_cpu;
     bool wall; /* off-CPU time and CPU time */
 } CaptureRequest;

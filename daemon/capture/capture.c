@@ -33,6 +33,7 @@ struct Capture {
     const char *reason;
     uint64_t start_ns, end_ns;
     Collection collection;
+    Failures *failures;
 
     Preparation *preparation;
     sd_event_source *timer;
@@ -88,6 +89,13 @@ static void add_from_probe(void *userdata, const Profile *profile, const Sample 
     Capture *c = userdata;
     if (selects(c, profile, sample, lineage))
         collection_add(&c->collection, profile, sample);
+}
+
+static void cut_from_probe(void *userdata, const Profile *profile, const Sample *sample,
+                           const RawSample *raw, const SampleContext *context) {
+    Capture *c = userdata;
+    if (c->failures && selects(c, profile, sample, context->lineage))
+        failures_add(c->failures, raw, context);
 }
 
 static void count_from_probe(void *userdata, CounterKind kind, uint64_t value) {
@@ -290,6 +298,10 @@ static void on_prepared(void *userdata, int result, Probe *probes[PROBES_MAX],
 static int check_limits(const Captures *all, const CaptureRequest *request,
                         const CaptureOwner *owner, Problem *problem) {
     const Config *config = all->stages.config;
+    if (request->keep_failed && !owner->is_root)
+        return problem_set(problem, -EACCES,
+                           "Permission denied: raw samples hold the bytes of stacks, so only root "
+                           "may keep them");
     if (request_needs_probes(request, config) && !owner->may_open_events)
         return problem_set(problem, -EACCES,
                            "Permission denied: UID %u may tap the always-on samples, but not open "
@@ -345,10 +357,13 @@ int capture_start(Captures *all, CaptureRequest *request, const CaptureOwner *ow
         .taps = !request_needs_probes(request, config),
     };
     all->first = c;
-    c->probe_host = (ProbeHost){&all->stages, &c->request, c, add_from_probe, count_from_probe};
+    c->probe_host =
+        (ProbeHost){&all->stages, &c->request, c, add_from_probe, count_from_probe, cut_from_probe};
     *request = (CaptureRequest){0};
 
     r = collection_init(&c->collection, config->capture_memory_bytes);
+    if (r >= 0 && c->request.keep_failed)
+        r = failures_new(&c->failures);
     if (r >= 0)
         r = preparation_start(all->jobs, &c->probe_host, on_prepared, &c->preparation);
     if (r < 0)
@@ -369,6 +384,7 @@ void capture_free(Capture *c) {
     preparation_cancel(c->preparation);
     stop_sampling(c);
     collection_done(&c->collection);
+    failures_free(c->failures);
     capture_request_done(&c->request);
     free(c);
 }
@@ -387,6 +403,10 @@ const Profile *capture_profile(const Capture *c) {
 
 const Batch *capture_batch(const Capture *c) {
     return &c->collection.batch;
+}
+
+Failures *capture_failures(const Capture *c) {
+    return c->failures;
 }
 
 void capture_next_batch(Capture *c) {

@@ -4,6 +4,7 @@
 #include "common/protocol/capture_request.h"
 #include "daemon/capture/captures.h"
 #include "daemon/capture/collection.h"
+#include "daemon/capture/failures.h"
 
 typedef struct Capture Capture;
 
@@ -41,6 +42,9 @@ const char *capture_ended(const Capture *c);
 const Profile *capture_profile(const Capture *c);
 const Batch *capture_batch(const Capture *c);
 void capture_next_batch(Capture *c);
+
+/* NULL unless the request has `keep_failed`. */
+Failures *capture_failures(const Capture *c);
 
 /* Hands over all that an ended capture has gathered. Only capture_free may follow. */
 void capture_take_collection(Capture *c, Collection *ret);

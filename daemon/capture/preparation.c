@@ -109,7 +109,7 @@ static int copy_targets(Preparation *p, const CaptureRequest *request) {
 }
 
 bool request_needs_probes(const CaptureRequest *request, const Config *config) {
-    return request->off_cpu || request->wall || request->period ||
+    return request->off_cpu || request->wall || request->period || request->keep_failed ||
            (request->event[0] && strcasecmp(request->event, config->event) != 0) ||
            (request->frequency_hz && request->frequency_hz != config->frequency_hz);
 }

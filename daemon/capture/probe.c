@@ -19,11 +19,21 @@ static void on_lost(void *userdata) {
     probe_count(userdata, COUNTER_LOST_MEMORY, 1);
 }
 
+static void on_cut(void *userdata, const Sample *sample, const RawSample *raw,
+                   const SampleContext *context) {
+    const Probe *p = userdata;
+    p->host->cut(p->host->userdata, p->profile, sample, raw, context);
+}
+
 int probe_open_unwinding(Probe *p, void (*unwound)(void *, const Sample *, uint64_t lineage),
                          Problem *problem) {
     int r = profile_new(&p->profile);
-    UnwindSink sink = {
-        .profile = p->profile, .userdata = p, .sample = unwound, .lost = on_lost, .is_guest = true};
+    UnwindSink sink = {.profile = p->profile,
+                       .userdata = p,
+                       .sample = unwound,
+                       .lost = on_lost,
+                       .cut = on_cut,
+                       .is_guest = true};
     if (r >= 0)
         r = unwinder_stream_new(p->host->stages->unwinder, &sink, &p->unwinding);
     return r < 0 ? problem_set(problem, r, "perfd is out of memory") : 0;

@@ -14,6 +14,9 @@ typedef struct ProbeHost {
     /* Takes a sample, if the request selects it. */
     void (*add)(void *userdata, const Profile *profile, const Sample *sample, uint64_t lineage);
     void (*count)(void *userdata, CounterKind kind, uint64_t value);
+    /* Sees a sample whose stack is cut, as it was before unwinding. */
+    void (*cut)(void *userdata, const Profile *profile, const Sample *sample, const RawSample *raw,
+                const SampleContext *context);
 } ProbeHost;
 
 typedef struct Probe Probe;

@@ -74,3 +74,11 @@ void registers_from_perf(Arch kernel, uint64_t abi, uint64_t mask, const uint64_
     if (has_pc && registers_know(ret, arch_info(arch)->sp))
         ret->arch = arch;
 }
+
+uint64_t registers_to_perf(const Registers *r, uint64_t *values) {
+    for (uint64_t mask = registers_perf_mask(ARCH_NATIVE); mask; mask &= mask - 1) {
+        unsigned number = dwarf_number(r->arch, __builtin_ctzll(mask));
+        *values++ = number == PC ? r->pc : registers_know(r, number) ? r->value[number] : 0;
+    }
+    return r->arch == ARCH_I386 ? PERF_SAMPLE_REGS_ABI_32 : PERF_SAMPLE_REGS_ABI_64;
+}

@@ -62,7 +62,7 @@ void unwind_stream_emit(UnwindStream *s, const RawSample *raw, const SampleConte
     s->stats.ends[end]++;
     count_trouble(s, context->process, walk, end);
     if (end > STACK_JOINED && s->sink.cut)
-        s->sink.cut(s->sink.userdata, raw, context);
+        s->sink.cut(s->sink.userdata, &sample, raw, context);
     s->sink.sample(s->sink.userdata, &sample, context->lineage);
 }
 

@@ -64,6 +64,8 @@ void troubles_count_cut(Troubles *t, const Mapping *mapping, const char *program
 
 void troubles_count_nameless(Troubles *t, const Mapping *mapping, const char *program) {
     BinaryTrouble *trouble = find(t, mapping, program);
-    if (trouble)
-        trouble->nameless++;
+    if (!trouble)
+        return;
+    trouble->nameless++;
+    trouble->nameless_generated += mapping && !mapping->binary;
 }

@@ -9,6 +9,7 @@ typedef struct BinaryTrouble {
     char problem[128];             /* why it has no index, or "" */
     uint64_t cut[STACK_END_COUNT]; /* stacks whose outermost frame is in it, by reason */
     uint64_t nameless;             /* samples whose innermost user frame is in it, with no name */
+    uint64_t nameless_generated;   /* those of them in code that it generated */
     uint64_t total;
 } BinaryTrouble;
 

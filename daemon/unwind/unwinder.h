@@ -26,7 +26,8 @@ typedef struct UnwindSink {
     /* There was no memory to name a sample. */
     void (*lost)(void *userdata);
     /* Optional: sees each sample whose stack is cut, with its process's mappings. */
-    void (*cut)(void *userdata, const RawSample *sample, const SampleContext *context);
+    void (*cut)(void *userdata, const Sample *sample, const RawSample *raw,
+                const SampleContext *context);
     /* It leaves a quarter of the queue to the others, so that it cannot cut their stacks. */
     bool is_guest;
 } UnwindSink;

@@ -6,9 +6,8 @@
 
 #define RULE_CACHE_SIZE 8192
 #define KEY_OFFSET_BITS 34
-#define KERNEL_CHAIN_MAX                                                                           \
-    127 /* kernel.perf_event_max_stack: a chain this long may have been cut                        \
-         */
+/* kernel.perf_event_max_stack: a chain this long may have been cut. */
+#define KERNEL_CHAIN_MAX 127
 #define X86_64_RCX 2
 #define JIT_KEYS (5ULL << 61) /* apart from those of files and of the kernel */
 
@@ -207,13 +206,10 @@ static bool recover_sp(Trail *t, const UnwindRule *rule) {
     return true;
 }
 
-/* A runtime's built-in code is generated too, though when it was built. It has no unwind rules, and
- * conventions of its own, under which rules inferred as for C do not hold. */
+/* A runtime's built-in code is generated too, though when it was built, and has no unwind rules. */
 static bool may_be_built_in(const Trail *t, const UnwindRule *rule) {
-    bool is_inferred = rule->kind == RULE_PLAIN && rule->flags == RULE_INFERRED &&
-                       t->registers.arch == ARCH_X86_64;
-    return (rule->kind == RULE_NONE || is_inferred) &&
-           (t->jit || mappings_have_generated_code(t->context->mappings));
+    return rule->kind == RULE_NONE && ((rule->flags & RULE_BUILT_IN) || t->jit ||
+                                       mappings_have_generated_code(t->context->mappings));
 }
 
 /* Moves from the last frame to its caller. */

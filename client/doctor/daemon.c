@@ -1,0 +1,125 @@
+/* What the daemon's status says is wrong, with it or with the programs that it samples. */
+#include "client/doctor/findings.h"
+
+#include <inttypes.h>
+
+#include "common/base/text.h"
+
+#define BINARIES_SHOWN 10
+
+typedef struct Remedy {
+    const char *key, *text;
+} Remedy;
+
+static const Remedy loss_remedies[] = {
+    {"lost_ring", "Lower Sampling.Frequency, or give perfd more CPU time (CPUWeight, Nice)"},
+    {"lost_memory", "Raise the unit's MemoryMax, or lower Limits.StackTable"},
+    {"lost_store", "Free space in the state directory, and check its disk"},
+    {"lost_records", "Give perfd more CPU time. Stacks are cut until it has read /proc again"},
+    {"throttles", "Lower Sampling.Frequency, or raise kernel.perf_event_max_sample_rate"},
+    {NULL, NULL},
+};
+
+/* A process has no user stack during exec and exit, and nothing changes that. */
+static const Remedy cut_remedies[] = {
+    {"copy-ended", "Raise Sampling.LiveStackMax. Code on an alternate signal stack or on a "
+                   "coroutine's stack is cut where that stack ends"},
+    {"too-deep", "Raise Sampling.MaxFrames"},
+    {"no-rule", "Install its debug package, or build it with -fasynchronous-unwind-tables"},
+    {"no-binary", "Keep the file in place while it runs; a damaged one must be replaced"},
+    {"not-indexed", "This passes once it is indexed. If it stays, raise Limits.WaitingSamples"},
+    {"no-mapping", "Its unwind information may be wrong. 'perfctl capture --keep-failed FILE' "
+                   "saves such samples for a report"},
+    {"bad-frame", "It switches stacks, or its unwind information is wrong. 'perfctl capture "
+                  "--keep-failed FILE' saves such samples for a report"},
+    {"hard-rule", "'perfctl capture --keep-failed FILE' saves such samples for a report"},
+    {"jit-frame", "Have its runtime keep frame pointers in generated code"},
+    {NULL, NULL},
+};
+
+#define JVM_REMEDY                                                                                 \
+    "Start it with -XX:+PreserveFramePointer, and have it write its names with 'jcmd PID "         \
+    "Compiler.perfmap' (or -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit)"
+
+/* By the start of the executable's name. */
+static const Remedy runtime_remedies[] = {
+    {"java", JVM_REMEDY},
+    {"node", "Start it with --perf-basic-prof --interpreted-frames-native-stack"},
+    {"python", "Start it with -X perf"},
+    {"dotnet", "Start it with DOTNET_PerfMapEnabled=1 DOTNET_EnableWriteXorExecute=0"},
+    {"beam", "Start it with +JPperf true"},
+    {"", "Have its runtime write /tmp/perf-PID.map"},
+};
+
+static const char *runtime_remedy(const char *path) {
+    const Remedy *remedy = runtime_remedies;
+    while (!text_after(path_basename(path), remedy->key))
+        remedy++;
+    return remedy->text;
+}
+
+void doctor_check_daemon(json_object *findings, json_object *status) {
+    AUTO(buffer_done) Buffer text = {0};
+    finding_add(findings, SEVERITY_OK, "perfd", NULL, "Running as process %" PRIu64 ", at %.0f Hz",
+                json_get_uint(status, "pid"),
+                json_get_double(json_get(status, "sampling"), "frequency_hz"));
+    json_object *copy = json_get(status, "stack_copy");
+    if (!text_equal(json_get_string(copy, "path"), "live"))
+        finding_add(findings, SEVERITY_ADVICE, "stack copy", NULL,
+                    "Stacks are cut at a fixed size, and Python has no frames: %s",
+                    json_get_name(copy, "reason", &text));
+    if (*json_get_name(json_get(status, "history"), "error", &text))
+        finding_add(findings, SEVERITY_PROBLEM, "history", loss_remedies[2].text,
+                    "It is not being written: %s", buffer_string(&text));
+    for (const Remedy *loss = loss_remedies; loss->key; loss++) {
+        uint64_t count = json_get_uint(json_get(status, "counters"), loss->key);
+        if (count)
+            finding_add(findings, SEVERITY_ADVICE, "losses", loss->text, "%s is %" PRIu64,
+                        loss->key, count);
+    }
+}
+
+static void check_cuts(json_object *findings, json_object *binary, const char *path) {
+    const Remedy *worst = NULL;
+    uint64_t most = 0;
+    for (const Remedy *cut = cut_remedies; cut->key; cut++) {
+        uint64_t count = json_get_uint(json_get(binary, "reasons"), cut->key);
+        if (count > most) {
+            most = count;
+            worst = cut;
+        }
+    }
+    if (!worst)
+        return;
+    AUTO(buffer_done) Buffer problem = {0};
+    json_get_name(binary, "problem", &problem);
+    bool is_jvm = text_equal(worst->key, "jit-frame") && text_after(path_basename(path), "java");
+    finding_add(findings, SEVERITY_ADVICE, path, is_jvm ? JVM_REMEDY : worst->text,
+                "%" PRIu64 " stacks were cut here (%s)%s%s", most, worst->key,
+                problem.size ? ": " : "", buffer_string(&problem));
+}
+
+static void check_names(json_object *findings, json_object *binary, const char *path) {
+    uint64_t generated = json_get_uint(binary, "nameless_generated");
+    uint64_t compiled = json_get_uint(binary, "nameless") - generated;
+    if (generated)
+        finding_add(findings, SEVERITY_ADVICE, path, runtime_remedy(path),
+                    "%" PRIu64 " samples were in generated code that has no name", generated);
+    if (compiled && !json_get(binary, "problem") && path[0] == '/')
+        finding_add(findings, SEVERITY_ADVICE, path,
+                    "Install its debug package (-dbgsym or -debuginfo), or set DEBUGINFOD_URLS and "
+                    "use 'perfctl report --lines'",
+                    "%" PRIu64 " samples were in functions that have no name", compiled);
+}
+
+void doctor_check_binaries(json_object *findings, json_object *status) {
+    json_object *binaries = json_get(status, "binaries");
+    AUTO(buffer_done) Buffer path = {0};
+    for (size_t i = 0, shown = 0; i < json_length(binaries) && shown < BINARIES_SHOWN; i++) {
+        json_object *binary = json_object_array_get_idx(binaries, i);
+        size_t before = json_length(findings);
+        check_cuts(findings, binary, json_get_name(binary, "path", &path));
+        check_names(findings, binary, buffer_string(&path));
+        shown += json_length(findings) > before;
+    }
+}

@@ -1,0 +1,19 @@
+/* What `perfctl doctor` has found, and what to do about it. */
+#pragma once
+
+#include "common/protocol/json.h"
+
+typedef enum Severity {
+    SEVERITY_OK,
+    SEVERITY_ADVICE,  /* profiles are poorer than they could be */
+    SEVERITY_PROBLEM, /* perfd cannot work, or loses data */
+} Severity;
+
+/* Appends {severity, subject, finding, remedy} to a JSON array. `remedy` may be NULL. */
+void finding_add(json_object *findings, Severity severity, const char *subject, const char *remedy,
+                 const char *format, ...) PRINTF_LIKE(5, 6);
+
+/* Each looks at one thing. `root` is put before the kernel's paths; `status` is the daemon's. */
+void doctor_check_kernel(json_object *findings, const char *root, uint32_t daemon_pid);
+void doctor_check_daemon(json_object *findings, json_object *status);
+void doctor_check_binaries(json_object *findings, json_object *status);

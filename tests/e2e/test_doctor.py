@@ -1,0 +1,88 @@
+"""Why a stack was cut, what doctor says about it, and keeping such samples raw."""
+
+import json
+import shutil
+import stat
+
+import pytest
+
+from harness import BUILD, NOBODY, ROOT, parse_folded, perfctl, run, total
+
+
+def findings(result):
+    return json.loads(result.stdout)["findings"]
+
+
+def about(found, subject):
+    return [finding for finding in found if finding["subject"].endswith(subject)]
+
+
+@pytest.fixture
+def deep_program(build_program):
+    return build_program("frames", ROOT / "tests/truth/programs/frames.c", "-D_GNU_SOURCE")
+
+
+def test_doctor_checks_the_machine_without_a_daemon():
+    found = findings(perfctl("doctor", "--json"))
+    assert about(found, "kernel")[0]["severity"] == "ok"
+    assert "perf_event_paranoid" in about(found, "perf events")[0]["finding"]
+    assert about(found, "perfd")[0]["severity"] == "problem"
+    assert "systemctl" in perfctl("doctor").stdout
+
+
+@pytest.mark.privileged
+def test_doctor_names_the_capability_that_a_user_lacks(public_directory):
+    program = shutil.copy(BUILD / "perfctl", public_directory / "perfctl-for-doctor")
+    found = findings(run(program, "doctor", "--json", "--socket", "/nonexistent", user=NOBODY))
+    assert about(found, "rights")[0]["severity"] == "problem"
+    assert "lacks CAP_" in about(found, "rights")[0]["finding"]
+
+
+def test_cut_and_nameless_binaries_get_a_remedy(start_perfd, cgroup, deep_program, spinner):
+    perfd = start_perfd("Sampling.MaxFrames=100", frequency=499)
+    stripped = deep_program.parent / "stripped\x1b[2J"
+    run("strip", "-o", stripped, spinner)
+    cgroup.start(deep_program, "recursion")
+    cgroup.start(stripped)
+    cgroup.wait_for_cpu(0.6)
+    assert "too-deep" in perfd.ctl("report").stdout
+    assert perfd.status()["stacks"]["reasons"]["too-deep"] > 20
+
+    found = findings(perfd.ctl("doctor", "--json"))
+    assert "Sampling.MaxFrames" in about(found, "/frames")[0]["remedy"]
+    assert "debug package" in about(found, "/stripped\\x1b[2J")[0]["remedy"]
+    assert about(found, "rights")[0]["severity"] == "ok"
+    assert "\x1b" not in perfd.ctl("doctor").stdout
+
+
+def test_doctor_names_the_flags_for_a_stock_jvm(perfd, cgroup, tool, tmp_path):
+    run(tool("javac"), "-d", tmp_path, ROOT / "tests/truth/programs/Chain.java")
+    cgroup.start(tool("java"), "-cp", tmp_path, "Chain")
+    cgroup.wait_for_cpu(1.5)
+    perfd.report()
+    remedies = [f["remedy"] for f in about(findings(perfd.ctl("doctor", "--json")), "/java")]
+    assert any("-XX:+PreserveFramePointer" in remedy for remedy in remedies)
+
+
+def test_failed_samples_replay_to_their_whole_stacks(start_perfd, cgroup, deep_program, spinner,
+                                                     tmp_path):
+    perfd = start_perfd("Sampling.MaxFrames=100")
+    cgroup.start(deep_program, "recursion")
+    cgroup.start(spinner)
+    cgroup.wait_for_cpu(0.1)
+    raw, replayed = tmp_path / "failed.data", tmp_path / "failed.perfd.zst"
+    live = perfd.capture("--secs", 1, "--keep-failed", raw)
+    assert stat.S_IMODE(raw.stat().st_mode) == 0o600
+
+    run(BUILD / "perfd", "--replay", raw, "-o", replayed)
+    stacks = parse_folded(perfctl("report", replayed, "--format", "folded").stdout)
+    assert total(stacks) == total(live, lambda stack: stack.mark == "truncated") > 0
+    assert all(s.frames[0] == "_start" and s.frames.count("recurse") == 1000 for s in stacks)
+
+
+def test_only_root_keeps_failed_samples(start_perfd, public_directory):
+    perfd = start_perfd("Access.Group=nogroup", "Access.EventsGroup=nogroup")
+    program = shutil.copy(BUILD / "perfctl", public_directory / "perfctl-for-raw")
+    result = run(program, "capture", "--socket", perfd.socket, "--keep-failed", "/dev/null",
+                 user=NOBODY, group=NOBODY, check=False)
+    assert result.returncode == 1 and "only root" in result.stderr
