@@ -56,7 +56,14 @@ int fleet_push(const Options *o, const char *directory) {
     add_text(&call, "cursor", o->store.cursor);
     add_text(&call, "anonymize", o->anonymize);
     int r = call_finish(&call, o->store.clickhouse ? "clickhouse" : "pyroscope", &o->store);
-    return r < 0 ? r : program_run(call.argv, NULL);
+    AUTO(buffer_done) Buffer path = {0};
+    if (r >= 0)
+        r = program_find(call.argv[0], &path);
+    if (r < 0)
+        return r;
+    /* A child would outlive a perfctl that is killed, and keep the cursor locked. */
+    execv(buffer_string(&path), (char *const *)call.argv);
+    return log_errno(-errno, "Cannot run %s", buffer_string(&path));
 }
 
 int fleet_query(Input *in, Side *side) {

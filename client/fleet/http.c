@@ -160,6 +160,12 @@ static int explain_failure(const Http *h, CURLcode code, Problem *problem) {
 
 static int explain_status(Http *h, Problem *problem) {
     long status = h->status;
+    const char *type = NULL;
+    curl_easy_getinfo(h->curl, CURLINFO_CONTENT_TYPE, &type);
+    /* A web page's 200, such as a login form's, must not pass for a receipt. */
+    if (status / 100 == 2 && type && text_after(type, "text/html"))
+        return problem_set(problem, -EPROTO, "%s answered with a web page. Is the URL right?",
+                           h->shown_url);
     if (status / 100 == 2)
         return 0;
     /* Its reply might repeat them. */

@@ -1,7 +1,6 @@
 """`perfctl push` against a stand-in for Pyroscope: what is sent, the cursor, and faults."""
 
 import base64
-import os
 import signal
 import subprocess
 import time
@@ -106,7 +105,8 @@ def test_passing_faults_are_retried(store, push, minute):
     assert store.requests[1].time - store.requests[0].time >= 2
 
 
-@pytest.mark.parametrize("status", [401, 404, 302, 500, (503, {"Retry-After": 3600})])
+@pytest.mark.parametrize("status", [401, 404, 302, 500, (503, {"Retry-After": 3600}),
+                                    (200, {"Content-Type": "text/html"})])
 def test_a_failure_stops_the_run_and_loses_nothing(store, push, minute, status):
     store.faults = [None, status]
     result = push(*(["--tries", "1"] if status == 500 else []), check=False)
@@ -121,11 +121,10 @@ def test_a_kill_loses_nothing_and_a_second_push_is_refused(store, push, minute, 
 
     def interrupt(request):
         rivals.append(push(check=False))
-        os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
     store.faults = [None, None, interrupt]
     process = subprocess.Popen([BUILD / "perfctl", "push", minute.parent, "--pyroscope", store.url,
-                                "--cursor", tmp_path / "cursor"], start_new_session=True,
-                               env=NO_PROXY)
+                                "--cursor", tmp_path / "cursor"], env=NO_PROXY)
     assert process.wait(60) == -signal.SIGKILL
     assert "Another push" in rivals[0].stderr
     run("flock", tmp_path / "cursor", "sh", "-c", 'printf "mark 12" >> "$0"', tmp_path / "cursor")

@@ -39,40 +39,54 @@ static int get_task_list(Decoding *d) {
     return 0;
 }
 
-/* The loop that a report spends its time in. It works on copies, which the compiler can keep in
+/* A report spends its time in the next three loops. Each is small enough for its state to stay in
  * registers, and has no branch that depends on which task or stack a sample has. */
-static int fill_run(Decoding *d, const Sample *common, Sample *samples, size_t count) {
-    const uint8_t *task_low = cursor_take(&d->columns[SAMPLES_TASK_LOW], count);
-    const uint8_t *task_high = cursor_take(&d->columns[SAMPLES_TASK_HIGH], count);
-    const uint8_t *scales = cursor_take(&d->columns[SAMPLES_STACK], count);
-    if (!task_low || !task_high || !scales)
-        return -EBADMSG;
 
-    const Sample pattern = *common;
-    const TaskId *tasks = d->tasks;
-    const StackId *stacks = d->rows->stacks;
-    const size_t task_count = d->task_count, stack_count = d->rows->stack_count;
+static int get_times(Decoding *d, const Sample *common, Sample *samples, size_t count) {
     Cursor times = d->columns[SAMPLES_TIME];
-    BitReader bits = d->bits;
-    uint64_t next_new = d->next_new_stack, time_ns = pattern.time_ns;
+    uint64_t time_ns = common->time_ns;
     uint64_t left_ms = d->header->last_wall_ms - d->header->first_wall_ms;
-    for (size_t i = 0; i < count; i++) {
+    for (Sample *sample = samples; sample < samples + count; sample++) {
         uint64_t step_ms = cursor_varint(&times);
-        uint32_t task = task_low[i] | task_high[i] << 8;
-        uint64_t code = scaled_get(&bits, scales[i]);
-        uint64_t is_new = code == 0;
-        uint64_t stack = code - 1 + (-is_new & (next_new + 1));
-        if (step_ms > left_ms || task >= task_count || stack >= stack_count)
+        if (step_ms > left_ms)
             return -EBADMSG;
-        next_new += is_new;
         left_ms -= step_ms;
         time_ns += step_ms * NS_PER_MS;
-        samples[i] = pattern;
-        samples[i].time_ns = time_ns;
-        samples[i].task = tasks[task];
-        samples[i].stack = stacks[stack];
+        *sample = *common;
+        sample->time_ns = time_ns;
     }
     d->columns[SAMPLES_TIME] = times;
+    return 0;
+}
+
+static int get_tasks(Decoding *d, Sample *samples, size_t count) {
+    const uint8_t *low = cursor_take(&d->columns[SAMPLES_TASK_LOW], count);
+    const uint8_t *high = cursor_take(&d->columns[SAMPLES_TASK_HIGH], count);
+    if (!low || !high)
+        return -EBADMSG;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t place = low[i] | high[i] << 8;
+        if (place >= d->task_count)
+            return -EBADMSG;
+        samples[i].task = d->tasks[place];
+    }
+    return 0;
+}
+
+static int get_stacks(Decoding *d, Sample *samples, size_t count) {
+    const uint8_t *scales = cursor_take(&d->columns[SAMPLES_STACK], count);
+    if (!scales)
+        return -EBADMSG;
+    BitReader bits = d->bits;
+    uint64_t next_new = d->next_new_stack;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t code = scaled_get(&bits, scales[i]), is_new = code == 0;
+        next_new += is_new;
+        uint64_t number = code - 1 + (-is_new & next_new);
+        if (number >= d->rows->stack_count)
+            return -EBADMSG;
+        samples[i].stack = d->rows->stacks[number];
+    }
     d->bits = bits;
     d->next_new_stack = next_new;
     return bits_overran(&bits) ? -EBADMSG : 0;
@@ -105,9 +119,9 @@ static int get_run(Decoding *d, Batch *out) {
         if (!(varying >> field & 1))
             get_field(d, field, &common);
     Sample *samples = out->samples + out->sample_count;
-    int r = fill_run(d, &common, samples, count);
-    if (r < 0)
-        return r;
+    if (get_times(d, &common, samples, count) < 0 || get_tasks(d, samples, count) < 0 ||
+        get_stacks(d, samples, count) < 0)
+        return -EBADMSG;
     for (size_t field = 0; field < field_count; field++)
         for (size_t i = 0; varying >> field & 1 && i < count; i++)
             get_field(d, field, &samples[i]);

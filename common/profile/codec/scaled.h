@@ -53,9 +53,12 @@ static inline bool bits_overran(const BitReader *r) {
 
 /* At most 56 bits. */
 static inline uint64_t bits_get(BitReader *r, unsigned width) {
-    Cursor c = r->column;
-    c.position = MIN(r->position / 8, c.size);
-    uint64_t word = cursor_left(&c) >= 8 ? cursor_u64(&c) : cursor_uint(&c, cursor_left(&c));
+    uint64_t word = 0, byte = r->position / 8;
+    if (__builtin_expect(byte + sizeof word <= r->column.size, 1))
+        memcpy(&word, r->column.data + byte, sizeof word);
+    else
+        for (uint64_t i = byte; i < r->column.size; i++)
+            word |= (uint64_t)r->column.data[i] << 8 * (i - byte);
     word >>= r->position % 8;
     r->position += width;
     return word & ((1ULL << width) - 1);
