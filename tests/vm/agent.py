@@ -2,18 +2,23 @@
 
 import base64
 import json
+import os
 import subprocess
 
 
+def memory_file():
+    return open(os.memfd_create("output"), errors="replace")
+
+
 def answer(request):
-    try:
+    # Not pipes, which a command's background children would hold open.
+    with memory_file() as stdout, memory_file() as stderr:
         result = subprocess.run(
             ["timeout", "-k", "5", str(request["timeout"]), "bash", "-e", "-c", request["command"]],
-            input=base64.b64decode(request["input"]), capture_output=True)
-    except OSError as error:
-        return {"returncode": 126, "stdout": "", "stderr": str(error)}
-    return {"returncode": result.returncode, "stdout": result.stdout.decode(errors="replace"),
-            "stderr": result.stderr.decode(errors="replace")}
+            input=base64.b64decode(request["input"]), stdout=stdout, stderr=stderr)
+        stdout.seek(0)
+        stderr.seek(0)
+        return {"returncode": result.returncode, "stdout": stdout.read(), "stderr": stderr.read()}
 
 
 def main():

@@ -39,9 +39,10 @@ def call(*argv, **options):
     subprocess.run([str(arg) for arg in argv], check=True, stdin=subprocess.DEVNULL, **options)
 
 
-def read_packages(path):
-    lines = (line.partition("#")[0].split() for line in path.read_text().splitlines())
-    return {words[0] for words in lines if words}
+def read_packages(arch, *paths):
+    lines = (line.partition("#")[0].split() for path in paths
+             for line in path.read_text().splitlines())
+    return {words[0] for words in lines if words and words[1:] in ([], [f"[{arch}]"])}
 
 
 def make_filesystem(directory, image, size):
@@ -73,12 +74,12 @@ class Image:
         """Does nothing while the cached root has every listed package."""
         lists = [ROOT / ".ci/packages-build", ROOT / "tests/vm/packages"]
         lists += [ROOT / "tests/vm/packages-native"] if self.native else []
-        wanted = {f"linux-image-cloud-{self.arch}"}.union(*map(read_packages, lists))
+        wanted = {f"linux-image-cloud-{self.arch}"} | read_packages(self.arch, *lists)
         self.cache.mkdir(parents=True, exist_ok=True)
         stamp = self.cache / "packages"
         with open(self.cache / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            present = read_packages(stamp) if stamp.exists() else set()
+            present = read_packages(self.arch, stamp) if stamp.exists() else set()
             if wanted <= present:
                 return
             if present and self.native:
