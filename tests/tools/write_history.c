@@ -35,10 +35,12 @@ static StackId stack_of(json_object *sample) {
         ProfileObject object = {.path = text_of(json, "object"),
                                 .build_id = text_of(json, "build_id")};
         ProfileFunction function = {.start = json_get_uint(json, "start"),
+                                    .file = text_of(json, "file"),
                                     .name = text_of(json, "name"),
                                     .kind =
                                         index_of(json, "kind", frame_kind_names, FRAME_KIND_COUNT)};
-        ProfileFrame frame = {.offset = function.start + json_get_uint(json, "offset")};
+        ProfileFrame frame = {.offset = function.start + json_get_uint(json, "offset"),
+                              .line = json_get_uint(json, "line")};
         FrameId id = 0;
         must(profile_intern_object(profile, &object, &function.object));
         must(profile_intern_function(profile, &function, &frame.function));
