@@ -6,7 +6,9 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
+#include "daemon/worker/cfi.h"
 #include "daemon/worker/gaps.h"
+#include "daemon/worker/go.h"
 #include "daemon/worker/plt.h"
 #include "daemon/worker/symbols.h"
 #include "tests/unit/indexes.h"
@@ -161,13 +163,22 @@ static void check_against_libdw(const char *path) {
     assert_true(rows > 10000 && other < rows / 200);
 }
 
-static Index *index_without_cfi(const Binary *binary) {
+static void add_inferred(Builder *b) {
+    symbols_add_dynamic(b);
+    plt_add(b);
+    gaps_fill(b);
+}
+
+static void add_debug_frame(Builder *b) {
+    cfi_add_debug_frame(b, b->binary);
+}
+
+/* An index from only some of a binary's sources. */
+static Index *index_by(const Binary *binary, void (*add)(Builder *b)) {
     AUTO(builder_done) Builder b = {0};
     AUTO_CLOSE int output = memfd_create("index", MFD_CLOEXEC);
     assert_ok(builder_init(&b, binary));
-    symbols_add_dynamic(&b);
-    plt_add(&b);
-    gaps_fill(&b);
+    add(&b);
     assert_ok(builder_write(&b, output));
     Index *index = NULL;
     assert_ok(index_open(output, &index));
@@ -180,7 +191,7 @@ static void check_inference(const char *path, unsigned percent_found) {
     AUTO(binary_done) Binary binary = {0};
     assert_ok(binary_open(&binary, fd, NULL));
     AUTO(index_unref_at) Index *truth = index_of_binary(&binary);
-    AUTO(index_unref_at) Index *inferred = index_without_cfi(&binary);
+    AUTO(index_unref_at) Index *inferred = index_by(&binary, add_inferred);
     size_t total = 0, found = 0, wrong = 0;
     const Segment *s = &binary.segments[0];
     for (uint64_t at = s->offset, last_wrong = 0; at < s->offset + s->size; at++) {
@@ -242,6 +253,42 @@ static void inferred_rules_are_the_compilers(void **state) {
 #endif
 }
 
+/* The linker writes .debug_frame from the same sizes, but stripping removes that. */
+static void go_frames_are_those_of_its_debug_frame(void **state) {
+    (void)state;
+    char directory[] = "/tmp/perfd-test-XXXXXX";
+    assert_non_null(mkdtemp(directory));
+    assert_ok(chdir(directory));
+    shell("echo 'package main; func main() { println() }' > main.go && "
+          "GOCACHE=$PWD/cache GOFLAGS= go build -o whole main.go");
+    AUTO_CLOSE int fd = open("whole", O_RDONLY | O_CLOEXEC);
+    shell("rm -r %s", directory);
+    assert_ok(chdir("/"));
+    AUTO(binary_done) Binary binary = {0};
+    assert_ok(binary_open(&binary, fd, NULL));
+    AUTO(index_unref_at) Index *from_table = index_by(&binary, go_add);
+    AUTO(index_unref_at) Index *from_dwarf = index_by(&binary, add_debug_frame);
+
+    size_t counts[RULE_SWITCH + 1] = {0};
+    const Segment *s = &binary.segments[0];
+    for (uint64_t at = s->offset; at < s->offset + s->size; at++) {
+        UnwindRule rule = index_find_rule(from_table, at), right = index_find_rule(from_dwarf, at);
+        IndexFunction function;
+        if (right.kind == RULE_NONE)
+            continue;
+        counts[rule.kind]++;
+        assert_true(index_find_function(from_table, at, &function));
+        if (rule.kind == RULE_PLAIN && right.kind == RULE_PLAIN)
+            assert_int_equal(rule.cfa_offset, right.cfa_offset);
+        if (strcmp(function.name, "runtime.systemstack") == 0)
+            assert_int_equal(rule.kind, RULE_SWITCH);
+        if (strcmp(function.name, "runtime.goexit") == 0)
+            assert_int_equal(rule.kind, RULE_OUTERMOST);
+    }
+    assert_true(counts[RULE_PLAIN] > 100000 && counts[RULE_OUTERMOST] && counts[RULE_SWITCH]);
+    assert_int_equal(counts[RULE_NONE], 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rules_of_libc_are_libdws),
@@ -252,6 +299,7 @@ int main(void) {
         cmocka_unit_test(rules_of_other_architectures_are_libdws),
 #endif
         cmocka_unit_test(inferred_rules_are_the_compilers),
+        cmocka_unit_test(go_frames_are_those_of_its_debug_frame),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
