@@ -39,10 +39,13 @@ static int get_task_list(Decoding *d) {
     return 0;
 }
 
+#define OWN_REGISTERS __attribute__((noinline))
+
 /* A report spends its time in the next three loops. Each is small enough for its state to stay in
  * registers, and has no branch that depends on which task or stack a sample has. */
 
-static int get_times(Decoding *d, const Sample *common, Sample *samples, size_t count) {
+OWN_REGISTERS static int get_times(Decoding *d, const Sample *common, Sample *samples,
+                                   size_t count) {
     Cursor times = d->columns[SAMPLES_TIME];
     uint64_t time_ns = common->time_ns;
     uint64_t left_ms = d->header->last_wall_ms - d->header->first_wall_ms;
@@ -59,7 +62,7 @@ static int get_times(Decoding *d, const Sample *common, Sample *samples, size_t 
     return 0;
 }
 
-static int get_tasks(Decoding *d, Sample *samples, size_t count) {
+OWN_REGISTERS static int get_tasks(Decoding *d, Sample *samples, size_t count) {
     const uint8_t *low = cursor_take(&d->columns[SAMPLES_TASK_LOW], count);
     const uint8_t *high = cursor_take(&d->columns[SAMPLES_TASK_HIGH], count);
     if (!low || !high)
@@ -73,7 +76,7 @@ static int get_tasks(Decoding *d, Sample *samples, size_t count) {
     return 0;
 }
 
-static int get_stacks(Decoding *d, Sample *samples, size_t count) {
+OWN_REGISTERS static int get_stacks(Decoding *d, Sample *samples, size_t count) {
     const uint8_t *scales = cursor_take(&d->columns[SAMPLES_STACK], count);
     if (!scales)
         return -EBADMSG;
