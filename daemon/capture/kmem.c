@@ -150,8 +150,17 @@ static void add_remainders(Kmem *k, uint64_t call_site, const SlabSite *sites, i
     }
 }
 
+/* The kernel skips a program while another is running, or was preempted, on the same CPU. */
+static uint64_t count_skipped_allocations(const Kmem *k) {
+    struct bpf_prog_info info = {0};
+    uint32_t size = sizeof info;
+    int fd = bpf_program__fd(bpf_object__find_program_by_name(k->program.object, "perfd_allocate"));
+    return bpf_obj_get_info_by_fd(fd, &info, &size) == 0 ? info.recursion_misses : 0;
+}
+
 static void kmem_stop(Probe *p) {
     Kmem *k = (Kmem *)p;
+    probe_count(p, COUNTER_LOST_RING, count_skipped_allocations(k));
     int cpus = libbpf_num_possible_cpus(), map = program_map_fd(&k->program, "sites");
     AUTO_FREE SlabSite *sites = calloc(MAX(cpus, 1), sizeof *sites);
     uint64_t key;

@@ -138,7 +138,14 @@ static void on_record(void *userdata, const PerfRecord *record) {
 
 static int sampler_prepare(Probe *p, Problem *problem) {
     Sampler *s = (Sampler *)p;
-    return catalog_find(s->name, &s->choice, problem);
+    int r = catalog_find(s->name, &s->choice, problem);
+    if (r >= 0 && s->choice.type != PERF_TYPE_SOFTWARE && s->choice.type != PERF_TYPE_TRACEPOINT &&
+        !event_choice_is_available(&s->choice))
+        return problem_set(problem, -EINVAL,
+                           "This machine has no counter for %s; virtual machines often have no "
+                           "hardware counters at all. perfctl events lists what it has",
+                           s->name);
+    return r;
 }
 
 static void plan_clock(Sampler *s, StreamSettings *settings) {

@@ -167,7 +167,7 @@ int catalog_find(const char *name, EventChoice *ret, Problem *problem) {
 }
 
 /* Opens it on the calling thread, and never enables it. */
-static bool can_sample(const EventChoice *choice) {
+bool event_choice_is_available(const EventChoice *choice) {
     struct perf_event_attr attr = {
         .size = sizeof attr,
         .type = choice->type,
@@ -187,7 +187,7 @@ int catalog_list(CatalogVisitor *visit, void *userdata, Problem *problem) {
     };
     EventChoice choice;
     for (size_t i = 0; make_standard_event(i, &choice); i++)
-        if (can_sample(&choice))
+        if (event_choice_is_available(&choice))
             visit(userdata, choice.name, kinds[choice.type]);
 
     AUTO(buffer_done) Buffer tracepoints = {0};

@@ -20,6 +20,9 @@ typedef void CatalogVisitor(void *userdata, const char *name, const char *kind);
 /* Visits the events that this machine can sample. Fails if it had to leave out the tracepoints. */
 int catalog_list(CatalogVisitor *visit, void *userdata, Problem *problem);
 
+/* Whether this machine can sample it. That can take a while to find out. */
+bool event_choice_is_available(const EventChoice *choice);
+
 /* Whether its period is CPU time, in nanoseconds. */
 bool event_choice_is_clock(const EventChoice *choice);
 

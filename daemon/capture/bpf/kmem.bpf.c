@@ -57,6 +57,7 @@ int perfd_allocate(void *context) {
     __u64 call_site = read_field(context, SLAB_CALL_SITE);
     if (pointer <= ZERO_SIZE_POINTER)
         return 1;
+    release(pointer); /* if its last free was missed */
     SlabSite *site = find_site(call_site);
     if (!site) {
         __sync_fetch_and_add(&controls.lost, 1);
@@ -74,7 +75,7 @@ int perfd_allocate(void *context) {
     if (!take_stack(context, now_ns, is_needed, &report, sizeof report))
         return 1;
     site->hits = site->requested = site->allocated = 0;
-    release(pointer); /* if its last free was missed */
+
     if (bpf_map_update_elem(&table, &pointer, &report.id, BPF_ANY) < 0)
         __sync_fetch_and_add(&controls.lost, 1);
     return 1;

@@ -109,6 +109,13 @@ static __always_inline __u64 enter_site(void *context, Waiter *w, __u64 place, _
     return index;
 }
 
+/* The kernel can skip a program. If the switch to this running task was missed, its own CPU time
+ * says when that was. */
+static __always_inline void end_missed_wait(Waiter *w, struct task_struct *task, __u64 now_ns) {
+    if (w->left_ns)
+        waiter_end_wait(w, controls.start_ns, now_ns - (task->se.sum_exec_runtime - w->cpu_ns));
+}
+
 static __always_inline void switch_out(void *context, struct task_struct *task, bool preempted,
                                        __u64 now_ns) {
     Identity who;
@@ -120,7 +127,9 @@ static __always_inline void switch_out(void *context, struct task_struct *task, 
     __u64 state = preempted ? 0 : task->__state;
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
     __u64 place = (USER_PC(regs) * 0x9e3779b97f4a7c15 + regs->sp) * 0x9e3779b97f4a7c15 + state + 1;
+    end_missed_wait(w, task, now_ns);
     w->who = who;
+    w->cpu_ns = task->se.sum_exec_runtime;
     w->site = enter_site(context, w, place, now_ns);
     w->left_ns = now_ns;
     w->woken_ns = state ? 0 : now_ns;
@@ -154,6 +163,7 @@ static __always_inline void add_unseen(struct task_struct *task, bool is_runnabl
     Waiter *w = add_waiter(task);
     if (w && !w->who.tid) {
         w->who = who;
+        w->cpu_ns = task->se.sum_exec_runtime;
         w->left_ns = bpf_ktime_get_ns();
         w->woken_ns = is_runnable ? w->left_ns : 0;
     }
@@ -168,10 +178,11 @@ int perfd_new(__u64 *arguments) {
 
 SEC("tp_btf/sched_process_exit")
 int perfd_exit(__u64 *arguments) {
-    __u64 key = arguments[0];
+    __u64 key = arguments[0], now_ns = bpf_ktime_get_ns();
     Waiter *w = bpf_map_lookup_elem(&table, &key);
-    if (!w || has_ended(bpf_ktime_get_ns()))
+    if (!w || has_ended(now_ns))
         return 0;
+    end_missed_wait(w, bpf_get_current_task_btf(), now_ns);
     for (unsigned i = 0; i < WAITER_SITES; i++)
         report(w, &w->sites[i]);
     bpf_map_delete_elem(&table, &key);

@@ -50,7 +50,12 @@ struct pid {
     struct upid numbers[1];
 } KERNEL_STRUCT;
 
+struct sched_entity {
+    __u64 sum_exec_runtime;
+} KERNEL_STRUCT;
+
 struct task_struct {
+    struct sched_entity se;
     unsigned __state, flags;
     int pid, tgid;
     struct task_struct *group_leader;

@@ -47,6 +47,7 @@ typedef struct Waiter {
     Identity who;
     __u64 left_ns;  /* 0 while it runs */
     __u64 woken_ns; /* 0 while it sleeps */
+    __u64 cpu_ns;   /* that it had used when it left */
     __u64 site;     /* of this wait */
     WaitSite sites[WAITER_SITES];
 } Waiter;
