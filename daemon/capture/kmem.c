@@ -18,6 +18,7 @@ typedef struct Kmem {
     Program program;
     SlabLedger ledger;
     size_t objects_max;
+    uint64_t skipped_earlier;
     Buffer releases; /* of SlabRelease, until their allocations have been drained */
     bool is_scaled;  /* since the last tick */
 } Kmem;
@@ -40,7 +41,7 @@ static void add_allocation(Kmem *k, const SlabAllocation *allocation, RawSample 
         slab_ledger_allocate(&k->ledger, allocation, sample) < 0)
         probe_count(p, COUNTER_LOST_MEMORY, allocation->hits);
     else
-        probe_unwind(p, sample);
+        program_unwind(&k->program, sample);
 }
 
 static void on_stack(void *userdata, RawSample *sample, const PerfRecord *record) {
@@ -114,6 +115,14 @@ static int kmem_prepare(Probe *p, Problem *problem) {
     return r;
 }
 
+/* The kernel skips a program while another is running, or was preempted, on the same CPU. */
+static uint64_t count_skipped_allocations(const Kmem *k) {
+    struct bpf_prog_info info = {0};
+    uint32_t size = sizeof info;
+    int fd = bpf_program__fd(bpf_object__find_program_by_name(k->program.object, "perfd_allocate"));
+    return bpf_obj_get_info_by_fd(fd, &info, &size) == 0 ? info.recursion_misses : 0;
+}
+
 static int kmem_start(Probe *p, Problem *problem) {
     if (!probe_config(p)->kernel_frames)
         return problem_set(problem, -EINVAL,
@@ -121,6 +130,13 @@ static int kmem_start(Probe *p, Problem *problem) {
                            "forbids. Change that in perfd.conf and reload");
     int r = probe_open_unwinding(p, on_unwound, problem);
     return r < 0 ? r : program_start((Program *)p, &event_type_kmem, on_stack, problem);
+}
+
+static void kmem_set_window(Probe *p, uint64_t start_ns, uint64_t end_ns) {
+    Kmem *k = (Kmem *)p;
+    if (k->program.controls->start_ns != start_ns)
+        k->skipped_earlier = count_skipped_allocations(k);
+    program_set_window(p, start_ns, end_ns);
 }
 
 static void kmem_tick(Probe *p, uint64_t now_ns) {
@@ -137,7 +153,7 @@ static void kmem_tick(Probe *p, uint64_t now_ns) {
     buffer_clear(&k->releases);
     probe_count(p, COUNTER_RATE_LOWERED, k->is_scaled);
     k->is_scaled = false;
-    k->program.controls->is_frugal = k->ledger.entries.count > k->objects_max / 4;
+    k->program.is_short_of_memory = k->ledger.entries.count > k->objects_max / 4;
 }
 
 /* The allocations since each site's last stack have only their call site. */
@@ -150,17 +166,9 @@ static void add_remainders(Kmem *k, uint64_t call_site, const SlabSite *sites, i
     }
 }
 
-/* The kernel skips a program while another is running, or was preempted, on the same CPU. */
-static uint64_t count_skipped_allocations(const Kmem *k) {
-    struct bpf_prog_info info = {0};
-    uint32_t size = sizeof info;
-    int fd = bpf_program__fd(bpf_object__find_program_by_name(k->program.object, "perfd_allocate"));
-    return bpf_obj_get_info_by_fd(fd, &info, &size) == 0 ? info.recursion_misses : 0;
-}
-
 static void kmem_stop(Probe *p) {
     Kmem *k = (Kmem *)p;
-    probe_count(p, COUNTER_LOST_RING, count_skipped_allocations(k));
+    probe_count(p, COUNTER_LOST_RING, count_skipped_allocations(k) - k->skipped_earlier);
     int cpus = libbpf_num_possible_cpus(), map = program_map_fd(&k->program, "sites");
     AUTO_FREE SlabSite *sites = calloc(MAX(cpus, 1), sizeof *sites);
     uint64_t key;
@@ -187,7 +195,7 @@ Probe *kmem_new(const ProbeHost *host) {
     static const ProbeKind kind = {
         .prepare = kmem_prepare,
         .start = kmem_start,
-        .set_window = program_set_window,
+        .set_window = kmem_set_window,
         .tick = kmem_tick,
         .stop = kmem_stop,
         .finish = kmem_finish,

@@ -157,7 +157,7 @@ static void on_stack(void *userdata, RawSample *sample, const PerfRecord *record
     /* The table cannot be cleared while halves refer to it. */
     if (probe_table_is_full(&o->program.probe))
         sample->stack.size = 0;
-    probe_unwind(&o->program.probe, sample);
+    program_unwind(&o->program, sample);
 }
 
 static void add_report(OffCpu *o, const WaitReport *report) {

@@ -70,6 +70,11 @@ uint64_t probe_affordable_hz(const Probe *p) {
     return MAX(probe_config(p)->capture_cpu_percent * NS_PER_SEC / 100 / MAX(p->cost_ns, 1), 1);
 }
 
+bool probe_queue_exceeds(const Probe *p, unsigned parts) {
+    return unwinder_stats(p->host->stages->unwinder).waiting_bytes >
+           probe_config(p)->queue_bytes / parts;
+}
+
 bool probe_table_is_full(const Probe *p) {
     return profile_bytes(p->profile) > probe_config(p)->capture_memory_bytes / 4;
 }

@@ -8,6 +8,7 @@
 
 #define FIRST_PID_NAMESPACE_INODE 0xeffffffc
 #define STACK_RECORD_EXTRA_BYTES 512
+#define HELD_UP_PAUSE_NS (5 * NS_PER_MS)
 
 static void select_pids(Controls *controls, const Selector *s) {
     for (size_t i = 0; i < s->term_count; i++) {
@@ -115,6 +116,7 @@ static int on_opened(void *userdata, unsigned cpu, int fd) {
 static void set_budget(Program *p) {
     uint64_t hz =
         MIN(probe_config(&p->probe)->capture_frequency_hz, probe_affordable_hz(&p->probe));
+    p->controls->is_frugal = p->is_short_of_memory || probe_queue_exceeds(&p->probe, 8);
     p->controls->interval_ns = NS_PER_SEC / hz;
     p->controls->burst_ns = p->burst_stacks * NS_PER_SEC / hz;
 }
@@ -146,6 +148,14 @@ void program_set_window(Probe *probe, uint64_t start_ns, uint64_t end_ns) {
     Program *p = (Program *)probe;
     p->controls->start_ns = start_ns;
     p->controls->end_ns = end_ns;
+}
+
+void program_unwind(Program *p, const RawSample *sample) {
+    probe_unwind(&p->probe, sample);
+    if (probe_queue_exceeds(&p->probe, 8))
+        p->controls->is_frugal = true;
+    if (probe_queue_exceeds(&p->probe, 2))
+        p->controls->paid_ns = clock_now_ns() + p->controls->burst_ns + HELD_UP_PAUSE_NS;
 }
 
 void program_poll(Program *p) {

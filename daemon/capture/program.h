@@ -24,6 +24,7 @@ typedef struct Program {
     volatile Controls *controls;
     uint64_t burst_stacks;
     uint64_t lost_counted;
+    bool is_short_of_memory; /* set by the kind */
 } Program;
 
 /* Copies from the host what loading needs. */
@@ -45,6 +46,9 @@ int program_start(Program *p, const EventType *event,
 
 /* A ProbeKind's set_window. */
 void program_set_window(Probe *probe, uint64_t start_ns, uint64_t end_ns);
+
+/* Unwinds one of its stacks. While binaries are being indexed, it takes fewer. */
+void program_unwind(Program *p, const RawSample *sample);
 
 /* Delivers its messages, counts its losses, and fits its budget to the limits. */
 void program_poll(Program *p);

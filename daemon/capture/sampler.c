@@ -8,6 +8,7 @@
 
 #define COUNTER_DEFAULT_HZ 999
 #define WALL_DEFAULT_HZ 999
+#define HELD_UP_HZ 500                       /* while binaries are being indexed */
 #define CLOCK_PERIOD_MIN_NS (10 * NS_PER_US) /* the kernel's */
 
 /* The value that carries a sample's serial number through the unwinder. */
@@ -92,7 +93,8 @@ static void on_unwound(void *userdata, const Sample *sample, uint64_t lineage) {
 }
 
 static uint64_t allowed_hz(const Sampler *s) {
-    return MIN(s->most_hz, probe_affordable_hz(&s->probe));
+    bool is_held_up = is_counted(&s->choice) && probe_queue_exceeds(&s->probe, 4);
+    return MIN(is_held_up ? HELD_UP_HZ : s->most_hz, probe_affordable_hz(&s->probe));
 }
 
 /* The pacer aims at half of the rate that it is given. */
