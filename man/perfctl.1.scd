@@ -61,6 +61,15 @@ character is written as *\\x*_NN_.
 *list* [_FILE_|_DIR_]...
 	List snapshots, by default the daemon's, with those that triggers kept.
 
+*events* [_PATTERN_]...
+	List the events that this machine can sample. A pattern is a part of a
+	name, a glob such as _sched:\*_, or a kind such as _hardware_.
+
+*trigger* [*--no-wait*] [_NAME_]
+	Fire a trigger of *perfd.conf*(5), wait until its snapshot is written, and
+	print the path. With *--no-wait*, print it at once. Without a name, list the
+	triggers and their state.
+
 *rotate*
 	Close the open snapshot, and print its path.
 
@@ -101,10 +110,19 @@ character is written as *\\x*_NN_.
 	options open extra events, which by default only root may do.
 
 *-e*, *--event* _NAME_
-	Sample this event. For *report* and *diff*, show only this one of several.
+	Sample this event, by a name that *events* lists. _kmem_ is the kernel's slab
+	allocations, by call site. For *report* and *diff*, show only this one of several.
 
 *--off-cpu*
-	Measure the time that threads spend waiting, and not running.
+	Measure the time that threads spend waiting, and not running: sleeping, or
+	runnable and waiting for a CPU.
+
+*--wall*
+	Measure both waiting and running, so that each thread sums to the length of
+	the capture.
+
+*-c*, *--period* _N_
+	Sample every Nth event, and not at a rate.
 
 ## Window
 
