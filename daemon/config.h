@@ -22,6 +22,7 @@ typedef struct Config {
     uint64_t stack_bytes;      /* StackCopy: by the kernel, at most 65528 and a multiple of 8 */
     bool live_stack;           /* LiveStack */
     uint64_t live_stack_bytes; /* LiveStackMax */
+    bool interpreters;         /* Interpreters */
     uint64_t frames_max;       /* MaxFrames: 2048, and at most 3072 */
     bool join;                 /* Join */
     bool command_lines;        /* CommandLines */

@@ -19,6 +19,7 @@ const ConfigKey config_keys[] = {
     KEY("Sampling", "StackCopy", SIZE, stack_bytes, "64K", 512, 64 * KIB),
     KEY("Sampling", "LiveStack", BOOL, live_stack, "yes"),
     KEY("Sampling", "LiveStackMax", SIZE, live_stack_bytes, "256K", 4 * KIB, MIB),
+    KEY("Sampling", "Interpreters", BOOL, interpreters, "yes"),
     KEY("Sampling", "MaxFrames", NUMBER, frames_max, "2048", 1, 3072),
     KEY("Sampling", "Join", BOOL, join, "yes"),
     KEY("Sampling", "CommandLines", BOOL, command_lines, "no"),

@@ -20,6 +20,7 @@ static void on_tracking_record(void *userdata, const PerfRecord *record) {
     if (record->type == PERF_RECORD_LOST && m->recorder)
         recorder_count(m->recorder, COUNTER_LOST_RECORDS, NULL, record->lost.count);
     tracker_add(m->tracker, record);
+    interpreters_add_record(m->interpreters, record);
 }
 
 static void on_drained(void *userdata, uint64_t time_ns) {
@@ -50,6 +51,7 @@ static void apply_config(Manager *m) {
     const Config *c = &m->config;
     UnwinderSettings unwinder = settings_unwinder(c);
     unwinder_configure(m->unwinder, &unwinder);
+    interpreters_enable(m->interpreters, c->interpreters);
     tracker_configure(m->tracker, c->command_lines, c->exclude_cgroups.items,
                       c->exclude_cgroups.count);
     m->excluded_cpus = settings_excluded_cpus(c);
@@ -193,8 +195,11 @@ static int start_stages(Manager *m) {
         r = tracker_new(m->loop, &tracker, &m->tracker);
     if (r >= 0)
         r = unwinder_new(m->loop, m->tracker, m->indexer, &unwinder, &m->unwinder);
+    if (r >= 0)
+        r = interpreters_new(m->live, m->tracker, &m->interpreters);
     if (r < 0)
         return r;
+    unwinder_use_interpreters(m->unwinder, m->interpreters);
     apply_config(m);
     CapturesSettings captures = {&m->config, &m->origin, m->live, m->tracker, m->unwinder};
     return captures_new(m->loop, &captures, &m->captures);
@@ -239,6 +244,7 @@ static void manager_done(Manager *m) {
     captures_free(m->captures);
     recorder_free(m->recorder);
     unwinder_free(m->unwinder);
+    interpreters_free(m->interpreters);
     indexer_free(m->indexer);
     tracker_free(m->tracker);
     store_free(m->store);

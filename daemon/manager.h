@@ -33,6 +33,7 @@ typedef struct Manager {
     LiveStream *sampling;
     Tracker *tracker;
     Indexer *indexer;
+    Interpreters *interpreters;
     Unwinder *unwinder;
     UnwindStream *history;
     Store *store;

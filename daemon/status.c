@@ -99,6 +99,20 @@ static void add_binaries(json_object *status, const StreamStats *stream) {
     }
 }
 
+static void add_interpreters(json_object *status, const Manager *m) {
+    json_object *list = json_set(status, "interpreters", json_object_new_array());
+    const InterpreterBuild *build;
+    for (size_t i = 0; (build = interpreters_build(m->interpreters, i)); i++) {
+        json_object *json = json_append(list, json_object_new_object());
+        json_set_name(json, "name", build->interpreter->name);
+        json_set_name(json, "version", build->version);
+        json_set_name(json, "path", build->path);
+        json_set_name(json, "problem", *build->problem.text ? build->problem.text : NULL);
+        json_set_uint(json, "samples", build->samples);
+        json_set_uint(json, "with_frames", build->with_frames);
+    }
+}
+
 static void add_history(json_object *status, const Manager *m, const StoreStats *store) {
     json_object *json = add_section(status, "history");
     json_set_uint(json, "files", store->files);
@@ -179,6 +193,7 @@ json_object *status_build(const Manager *m) {
     add_samples(status, m, &store);
     add_stacks(status, m, &stream);
     add_binaries(status, &stream);
+    add_interpreters(status, m);
     add_history(status, m, &store);
     add_tracking(status, m, &store);
     add_usage(status, m, &store);

@@ -46,6 +46,10 @@ Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, o
 	What the kernel copies for a sample that the BPF program does not take, from
 	512 bytes to 64K.
 
+*Interpreters=*yes
+	Show the functions of CPython 3.9 to 3.13 in place of the native frames that
+	run them. It needs *LiveStack=*.
+
 *MaxFrames=*2048
 	A deeper stack is cut, and marked so. At most 3072.
 

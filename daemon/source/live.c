@@ -396,6 +396,10 @@ const char *live_stream_fixed_copy_reason(const LiveStream *s) {
     return *s->fixed_copy_reason.text ? s->fixed_copy_reason.text : NULL;
 }
 
+int live_read_interpreter(Live *l, uint32_t pid, const InterpreterProcess *how) {
+    return l->program ? stack_program_read_interpreter(l->program, pid, how) : -EOPNOTSUPP;
+}
+
 void live_update_cpus(Live *l, const cpu_set_t *excluded_cpus) {
     cpu_set_t online;
     if (cpus_read("online", &online) < 0 || (!l->lacks_events && CPU_EQUAL(&online, &l->online) &&

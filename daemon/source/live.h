@@ -5,6 +5,7 @@
 #include <systemd/sd-event.h>
 
 #include "common/base/log.h"
+#include "daemon/source/bpf/format.h"
 #include "daemon/source/source.h"
 
 typedef struct Live Live;
@@ -62,6 +63,10 @@ uint64_t live_stream_count(const LiveStream *s, unsigned cpu);
 
 /* Why the stream has only the kernel's fixed-size copies; NULL if it copies live stacks. */
 const char *live_stream_fixed_copy_reason(const LiveStream *s);
+
+/* Has the live copies of a process's stacks carry its interpreter's frames, or with NULL no longer.
+ * -EOPNOTSUPP if the BPF program is not loaded. */
+int live_read_interpreter(Live *l, uint32_t pid, const InterpreterProcess *how);
 
 /* Delivers all that happened up to now, and returns that time. Not from within a sink. */
 uint64_t live_drain(Live *l);

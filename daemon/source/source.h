@@ -10,7 +10,7 @@
 #define STACK_ABSENT_BYTE 0xd9
 #define STACK_ABSENT_WORD (STACK_ABSENT_BYTE * 0x0101010101010101ULL)
 
-/* A copy of a thread's stack, from its stack pointer up. */
+/* A copy of a thread's stack, from its stack pointer, or just below it, up. */
 typedef struct StackCopy {
     uint64_t address;
     const uint8_t *data;

@@ -337,6 +337,16 @@ int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret) {
     return 0;
 }
 
+bool tracker_peek(Tracker *t, uint32_t pid, SampleContext *ret) {
+    Thread *thread = tasks_thread(&t->tasks, pid);
+    if (!thread || thread->exited_ns)
+        return false;
+    thread->references++;
+    Process *p = thread->process;
+    *ret = (SampleContext){.thread = thread, .process = p, .mappings = mappings_ref(p->mappings)};
+    return true;
+}
+
 bool tracker_context_is_ready(Tracker *t, const SampleContext *context) {
     loader_hurry(&t->loader, context->process);
     return !context->process->load && !mappings_are_pending(context->mappings) &&

@@ -38,6 +38,8 @@ static int read_header(Index *index) {
     if (file.failed || info->build_id[strspn(info->build_id, "0123456789abcdef")])
         return -EBADMSG;
     info->arch = header.arch;
+    info->interpreter = header.interpreter;
+    memcpy(info->marks, header.marks, sizeof info->marks);
     info->segment_count = header.segment_count;
     memcpy(info->segments, header.segments, header.segment_count * sizeof(Segment));
     index->base = header.base;

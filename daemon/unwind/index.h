@@ -7,12 +7,22 @@
 
 typedef struct Index Index;
 
+#define INDEX_MARKS_MAX 12
+
+/* A symbol that an interpreter has asked for, and a word of what the file has there. */
+typedef struct IndexMark {
+    uint64_t address; /* ELF address; 0 if there is no such symbol */
+    uint64_t size, word;
+} IndexMark;
+
 typedef struct IndexInfo {
     Arch arch;            /* ARCH_UNKNOWN: it has symbols, but no rules that perfd can follow */
     char build_id[129];   /* hex, or "" */
     char debug_link[256]; /* the name in .gnu_debuglink, or "" */
     size_t segment_count;
     Segment segments[PROFILE_SEGMENTS_MAX];
+    uint32_t interpreter; /* the InterpreterKind that the binary contains */
+    IndexMark marks[INDEX_MARKS_MAX];
 } IndexInfo;
 
 typedef struct IndexFunction {

@@ -2,11 +2,11 @@
  * minus the header's `base`. */
 #pragma once
 
-#include "daemon/unwind/rule.h"
+#include "daemon/unwind/index.h"
 
 #define INDEX_MAGIC 0x7864696466726570ULL /* "perfdidx" */
 /* Raise it when the worker would compile a binary differently, too: it outdates cached indexes. */
-#define INDEX_VERSION 4
+#define INDEX_VERSION 5
 #define INDEX_PAGE_BITS 12
 #define INDEX_BYTES_MAX (256 * MIB)
 
@@ -35,6 +35,8 @@ typedef struct IndexHeader {
     } parts[INDEX_PART_COUNT];
     char build_id[136];
     char debug_link[256];
+    uint64_t interpreter;
+    IndexMark marks[INDEX_MARKS_MAX];
 } IndexHeader;
 
 typedef struct IndexRow {

@@ -1,6 +1,7 @@
 #include "daemon/unwind/namer.h"
 
 #include "common/base/hash.h"
+#include "daemon/unwind/interpreters/interpreter.h"
 
 #define FRAME_CACHE_SIZE 8192
 #define RECENT_STACKS 64
@@ -32,9 +33,10 @@ struct Namer {
 /* A frame in words, before it has IDs. */
 typedef struct Description {
     FrameKind kind;
-    const char *path, *build_id, *name;
+    const char *path, *build_id, *name, *file;
     const IndexInfo *info;
     uint64_t start, offset;
+    uint32_t line;
 } Description;
 
 int namer_new(Profile *profile, Tracker *tracker, Namer **ret) {
@@ -65,7 +67,7 @@ static int intern_description(Profile *p, const Description *d, FrameId *ret) {
         memcpy(object.segments, d->info->segments, object.segment_count * sizeof(Segment));
     }
     ProfileFunction function = {.start = d->start, .kind = d->kind};
-    ProfileFrame frame = {.offset = d->offset};
+    ProfileFrame frame = {.offset = d->offset, .line = d->line};
     int r = profile_intern_string(p, d->path, &object.path);
     if (r >= 0)
         r = profile_intern_string(p, d->build_id, &object.build_id);
@@ -73,6 +75,8 @@ static int intern_description(Profile *p, const Description *d, FrameId *ret) {
         r = profile_intern_object(p, &object, &function.object);
     if (r >= 0)
         r = profile_intern_string(p, d->name, &function.name);
+    if (r >= 0)
+        r = profile_intern_string(p, d->file, &function.file);
     if (r >= 0)
         r = profile_intern_function(p, &function, &frame.function);
     return r < 0 ? r : profile_intern_frame(p, &frame, ret);
@@ -115,6 +119,13 @@ static void describe_native(const Namer *n, const WalkFrame *frame, Description 
     }
 }
 
+static void describe_interpreted(const WalkFrame *frame, Description *d) {
+    d->path = d->file = frame->code->file;
+    d->name = frame->code->name;
+    d->start = d->offset = (uint32_t)frame->code->first_line;
+    d->line = frame->line;
+}
+
 static int name_frame(Namer *n, const WalkFrame *frame, bool is_caller, NamedFrame *ret) {
     NamedFrame *cached = &n->cache[hash_u64(frame->key) % FRAME_CACHE_SIZE];
     if (frame->key && cached->key == frame->key) {
@@ -128,6 +139,8 @@ static int name_frame(Namer *n, const WalkFrame *frame, bool is_caller, NamedFra
         describe_kernel(n, frame, is_caller, &symbol, &d);
     else if (frame->kind == FRAME_JIT)
         d = (Description){.kind = FRAME_JIT, .path = "[jit]", .name = frame->name ?: d.name};
+    else if (frame->kind == FRAME_INTERPRETED)
+        describe_interpreted(frame, &d);
     else if (frame->mapping)
         describe_native(n, frame, &d);
 

@@ -33,6 +33,7 @@ struct Unwinder {
     UnwinderSettings settings;
     Modules modules;
     Walker *walker;
+    Interpreters *interpreters; /* or NULL */
     HardUnwinder *hard;
     Waiting *first, **tail;
     uint64_t last_serial;
@@ -71,6 +72,10 @@ void unwinder_configure(Unwinder *u, const UnwinderSettings *settings) {
     u->settings = *settings;
     u->walker->frames_max = MIN(settings->frames_max, PROFILE_DEPTH_MAX);
     u->walker->kernel_frames = settings->kernel_frames;
+}
+
+void unwinder_use_interpreters(Unwinder *u, Interpreters *interpreters) {
+    u->interpreters = interpreters;
 }
 
 static void waiting_free(Waiting *w) {
@@ -152,6 +157,8 @@ static void emit(UnwindStream *s, const RawSample *sample, const SampleContext *
     const Unwinder *u = s->unwinder;
     if (walk->end == STACK_NO_MAPPING && mappings_are_pending(context->mappings))
         walk->end = STACK_NOT_INDEXED;
+    if (u->interpreters)
+        interpreters_weave(u->interpreters, sample, u->walker->frames_max, walk);
     if (tracker_context_is_excluded(u->tracker, context))
         s->stats.excluded++;
     else
@@ -231,6 +238,8 @@ static Waiting *enqueue(UnwindStream *s, const RawSample *sample, SampleContext 
 
 void unwinder_add(UnwindStream *s, const RawSample *sample) {
     Unwinder *u = s->unwinder;
+    if (u->interpreters)
+        interpreters_learn(u->interpreters, sample);
     AUTO(sample_context_done) SampleContext context = {0};
     if (tracker_context(u->tracker, sample, &context) < 0) {
         s->sink.lost(s->sink.userdata);
@@ -265,6 +274,8 @@ static bool try_finish(Unwinder *u, Waiting *w) {
 }
 
 void unwinder_retry(Unwinder *u) {
+    if (u->interpreters)
+        interpreters_retry(u->interpreters);
     for (Waiting **link = &u->first; *link;) {
         if (try_finish(u, *link))
             dequeue(u, link);
@@ -318,6 +329,8 @@ void unwinder_cancel_flush(Unwinder *u, void *userdata) {
 }
 
 void unwinder_trim(Unwinder *u) {
+    if (u->interpreters)
+        interpreters_sweep(u->interpreters);
     modules_release_pages(&u->modules);
 }
 

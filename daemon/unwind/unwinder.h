@@ -4,6 +4,7 @@
 
 #include "daemon/track/tracker.h"
 #include "daemon/unwind/indexer.h"
+#include "daemon/unwind/interpreters/interpreters.h"
 #include "daemon/unwind/trouble.h"
 
 typedef struct Unwinder Unwinder;
@@ -38,6 +39,9 @@ int unwinder_new(sd_event *loop, Tracker *tracker, Indexer *indexer,
 /* Before the tracker and the indexer are freed, with no turn of the event loop in between. */
 void unwinder_free(Unwinder *u);
 void unwinder_configure(Unwinder *u, const UnwinderSettings *settings);
+
+/* Only for a live source. They must outlive the unwinder. */
+void unwinder_use_interpreters(Unwinder *u, Interpreters *interpreters);
 
 int unwinder_stream_new(Unwinder *u, const UnwindSink *sink, UnwindStream **ret);
 

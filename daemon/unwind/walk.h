@@ -12,8 +12,10 @@ typedef struct WalkFrame {
     uint64_t key;     /* the same for frames with the same name and offset; 0 if there is none */
     uint64_t address; /* in a caller, within the call instruction */
     uint64_t sp;      /* 0 if unknown */
-    const Mapping *mapping; /* NULL in the kernel, and outside all mappings */
-    const char *name;       /* of generated code, or NULL */
+    const Mapping *mapping;  /* NULL in the kernel, and outside all mappings */
+    const char *name;        /* of generated code, or NULL */
+    const struct Code *code; /* of an interpreted frame, as is `line` */
+    uint32_t line;
     FrameKind kind;
 } WalkFrame;
 

@@ -64,6 +64,8 @@ typedef struct Builder {
     IndexFrameRow *entries;
     size_t entry_count, entry_capacity;
     Region eh_frame;
+    uint32_t interpreter; /* InterpreterKind */
+    IndexMark marks[INDEX_MARKS_MAX];
 
     bool in_span;
     uint64_t span_address;

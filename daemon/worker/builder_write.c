@@ -229,6 +229,8 @@ static void fill_header(IndexHeader *header, const Builder *b) {
     header->version = INDEX_VERSION;
     header->arch = binary->arch;
     header->base = b->base;
+    header->interpreter = b->interpreter;
+    memcpy(header->marks, b->marks, sizeof header->marks);
     header->segment_count = binary->segment_count;
     memcpy(header->segments, binary->segments, sizeof header->segments);
     snprintf(header->build_id, sizeof header->build_id, "%s", binary->build_id);

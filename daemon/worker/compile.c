@@ -7,6 +7,7 @@
 #include "daemon/worker/cfi.h"
 #include "daemon/worker/gaps.h"
 #include "daemon/worker/go.h"
+#include "daemon/worker/marks.h"
 #include "daemon/worker/plt.h"
 #include "daemon/worker/repair.h"
 #include "daemon/worker/symbols.h"
@@ -45,6 +46,7 @@ static void add_everything(Builder *b, const Binary *const *files) {
     binary_release_pages(b->binary);
     go_add(b);
     symbols_add_dynamic(b);
+    marks_add(b, files);
     for (; *files; files++) {
         if (has_rules)
             cfi_add_debug_frame(b, *files);

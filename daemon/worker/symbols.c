@@ -33,6 +33,18 @@ const char *symbols_name(const SymbolTable *table, uint64_t number) {
     return read_symbol(table, number, &symbol) ? name_at(table, symbol.st_name) : "";
 }
 
+bool symbols_find(const SymbolTable *table, const char *name, GElf_Sym *ret) {
+    for (uint64_t i = 0; read_symbol(table, i, ret); i++)
+        if (ret->st_shndx != SHN_UNDEF && strcmp(name_at(table, ret->st_name), name) == 0)
+            return true;
+    return false;
+}
+
+SymbolTable symbols_static(const Binary *file) {
+    return (SymbolTable){binary_section(file, ".symtab").bytes,
+                         binary_section(file, ".strtab").bytes, file->word_size};
+}
+
 /* Only the hash tables tell how many dynamic symbols there are. */
 static uint64_t count_dynamic(const Binary *binary) {
     uint64_t address = binary_dynamic(binary, DT_HASH);
@@ -120,8 +132,7 @@ void symbols_add_dynamic(Builder *b) {
 }
 
 void symbols_add_static(Builder *b, const Binary *file) {
-    SymbolTable table = {binary_section(file, ".symtab").bytes,
-                         binary_section(file, ".strtab").bytes, file->word_size};
+    SymbolTable table = symbols_static(file);
     GElf_Sym symbol;
     bool has_locals = false; /* they come first, unless `strip -x` has removed them */
     for (uint64_t i = 0; !b->failed && read_symbol(&table, i, &symbol); i++) {

@@ -11,6 +11,11 @@ typedef struct SymbolTable {
 /* The dynamic symbols, found by their section or else by PT_DYNAMIC. */
 SymbolTable symbols_dynamic(const Binary *binary);
 
+SymbolTable symbols_static(const Binary *file);
+
+/* Finds a symbol that the file defines. */
+bool symbols_find(const SymbolTable *table, const char *name, GElf_Sym *ret);
+
 /* "" if there is no such symbol. */
 const char *symbols_name(const SymbolTable *table, uint64_t number);
 

@@ -33,3 +33,63 @@ typedef struct PieceHeader {
     __u32 interpreter_size;
     __u32 index; /* within the sample */
 } PieceHeader;
+
+/* Interpreters. Their bytes in a sample are a list of items, innermost frame first. */
+
+#define INTERPRETER_PROCESSES_MAX 4096
+#define LINES_BYTES_MAX 16000 /* of one code */
+
+typedef enum InterpreterKind {
+    INTERPRETER_NONE,
+    INTERPRETER_PYTHON,
+    INTERPRETER_KIND_COUNT,
+} InterpreterKind;
+
+typedef enum ItemKind {
+    ITEM_FRAME,  /* value: its code's ID. number: the offset in the code's instructions */
+    ITEM_ANCHOR, /* value: an address in the native frame that runs the frames since the last one */
+    /* A code's description comes before the first frame that an event sees of it. value: its ID. */
+    ITEM_NAME,  /* number: the bytes per character, or 0 for UTF-8 */
+    ITEM_FILE,  /* likewise */
+    ITEM_LINES, /* a part of its table of lines, in the interpreter's own encoding */
+    ITEM_CODE,  /* ends the description. number: its first line */
+    /* The last item, if the chain made sense. */
+    ITEM_END,
+    ITEM_TOO_DEEP,
+} ItemKind;
+
+typedef struct Item {
+    __u16 kind;
+    __u16 size; /* of the bytes that follow */
+    __s32 number;
+    __u64 value;
+} Item;
+
+/* Offsets in CPython's structures. Where a member does not exist, its offset is 0. */
+typedef struct PythonLayout {
+    __u16 runtime_interpreters, interpreter_next, interpreter_threads;
+    __u8 thread_id;
+    __u8 thread_frame; /* or its C frame */
+    __u8 cframe_frame, cframe_previous;
+    __u8 frame_bytes; /* that hold the members below */
+    __u8 frame_previous, frame_code, frame_instruction, frame_owner;
+    __u8 instruction_bytes; /* where the frame has an index; 0 where it has a pointer */
+    __u8 code_bytes;        /* the members below are in these, which its instructions follow */
+    __u8 code_name, code_file, code_first_line, code_lines, code_first_traceable;
+    __u8 ascii_text, unicode_text;
+} PythonLayout;
+
+typedef struct PythonProcess {
+    __u64 runtime, code_type; /* addresses */
+    PythonLayout layout;
+} PythonProcess;
+
+/* How to read one process. */
+typedef struct InterpreterProcess {
+    __u64 secret; /* goes into its codes' IDs, so that another process cannot describe them */
+    __u32 epoch;  /* a change has its codes described again */
+    __u32 kind;   /* InterpreterKind */
+    union {
+        PythonProcess python;
+    };
+} InterpreterProcess;

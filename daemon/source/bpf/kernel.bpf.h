@@ -69,6 +69,13 @@ struct bpf_perf_event_data {
 
 #pragma clang attribute pop
 
+/* What a function may use below the stack pointer. */
+#if defined(__TARGET_ARCH_x86)
+#define RED_ZONE_BYTES 128
+#else
+#define RED_ZONE_BYTES 0
+#endif
+
 #define PF_KTHREAD 0x00200000
 #define ENOSPC 28
 

@@ -11,6 +11,8 @@
 typedef struct Output {
     EventCookie cookie;
     __s64 error;
+    __u32 losses;            /* samples that could not be sent */
+    __u32 interpreter_bytes; /* in all pieces of this sample */
     PieceHeader header;
     __u8 data[PIECE_FULL + APPEND_MAX];
 } Output;

@@ -20,7 +20,7 @@ static const uint8_t object_bytes[] __attribute__((aligned(8))) = {
 };
 
 struct StackProgram {
-    int fd, outputs_fd;
+    int fd, outputs_fd, processes_fd;
     uint64_t bytes;
     uint16_t last_serial;
     size_t tap_capacity;
@@ -70,6 +70,8 @@ static int load(struct bpf_object *object, StackProgram *p) {
         r = keep_fd(bpf_program__fd(bpf_object__next_program(object, NULL)), &p->fd);
     if (r >= 0)
         r = keep_fd(bpf_object__find_map_fd_by_name(object, "outputs"), &p->outputs_fd);
+    if (r >= 0)
+        r = keep_fd(bpf_object__find_map_fd_by_name(object, "processes"), &p->processes_fd);
     if (r < 0)
         return r;
     p->bytes = locked_bytes(p->fd);
@@ -102,7 +104,7 @@ int stack_program_load(StackProgram **ret, Problem *problem) {
     StackProgram *p = calloc(1, sizeof *p + taps * sizeof(bool));
     if (!p)
         return problem_set(problem, -ENOMEM, "Out of memory");
-    *p = (StackProgram){.fd = -1, .outputs_fd = -1, .tap_capacity = taps};
+    *p = (StackProgram){.fd = -1, .outputs_fd = -1, .processes_fd = -1, .tap_capacity = taps};
 
     libbpf_set_print(on_libbpf_message);
     LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "perfd");
@@ -125,11 +127,17 @@ void stack_program_free(StackProgram *p) {
         return;
     close_at(&p->fd);
     close_at(&p->outputs_fd);
+    close_at(&p->processes_fd);
     free(p);
 }
 
 uint64_t stack_program_bytes(const StackProgram *p) {
     return p->bytes;
+}
+
+int stack_program_read_interpreter(StackProgram *p, uint32_t pid, const InterpreterProcess *how) {
+    return how ? bpf_map_update_elem(p->processes_fd, &pid, how, BPF_ANY)
+               : bpf_map_delete_elem(p->processes_fd, &pid);
 }
 
 void stack_tap_plan(const struct perf_event_attr *event,

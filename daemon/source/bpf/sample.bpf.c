@@ -1,7 +1,7 @@
 /* Runs at each sample, and sends the live part of the thread's stack in place of the kernel's
- * fixed-size copy. It unwinds nothing. */
+ * fixed-size copy, with the frames of an interpreter if it runs one. It unwinds nothing. */
 #include "daemon/source/bpf/extent.bpf.h"
-#include "daemon/source/bpf/output.bpf.h"
+#include "daemon/source/bpf/python.bpf.h"
 
 #define BLOCK_BYTES APPEND_MAX /* no page is smaller */
 #define ABSENT_BLOCKS_MAX 64   /* each costs a fault */
@@ -58,6 +58,15 @@ static __always_inline bool has_user_stack(struct task_struct *task) {
     return task->mm && !(task->flags & PF_KTHREAD) && !BPF_CORE_READ_BITFIELD(task, in_execve);
 }
 
+static __always_inline void read_interpreter(void *context, Output *o, struct task_struct *task,
+                                             const UserThread *thread) {
+    __u32 pid = visible_pid(task, constants.pid_namespace);
+    const InterpreterProcess *process = bpf_map_lookup_elem(&processes, &pid);
+    o->interpreter_bytes = 0;
+    if (process && process->kind == INTERPRETER_PYTHON)
+        python_read(context, o, process, task->pid, thread->tls);
+}
+
 SEC("perf_event")
 int perfd_sample(struct bpf_perf_event_data *context) {
     struct task_struct *task = bpf_get_current_task_btf();
@@ -72,14 +81,17 @@ int perfd_sample(struct bpf_perf_event_data *context) {
     if (!top)
         return KEEP_ORDINARY_SAMPLE;
 
+    __u64 start = thread.sp - RED_ZONE_BYTES;
     o->error = 0;
-    o->header = (PieceHeader){.period = context->sample_period, .stack_address = thread.sp};
+    o->header = (PieceHeader){.period = context->sample_period, .stack_address = start};
+    read_interpreter(context, o, task, &thread);
     Copy copy = {.context = context,
                  .output = o,
-                 .next = thread.sp,
-                 .end = top - thread.sp > cap ? thread.sp + cap : top};
+                 .next = start,
+                 .end = top - start > cap ? start + cap : top};
     bpf_loop(STACK_CAP_MAX / BLOCK_BYTES + 1, copy_block, &copy, 0);
     output_send(context, o, true);
+    o->losses += o->error != 0;
 
     /* A full ring has counted the sample as lost, and must not get to count it again. */
     return o->error && o->error != -ENOSPC ? KEEP_ORDINARY_SAMPLE : DROP_ORDINARY_SAMPLE;

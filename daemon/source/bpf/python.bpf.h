@@ -1,0 +1,288 @@
+/* Reads the chain of a CPython thread's frames. The thread is interrupted, so its frames and their
+ * codes stand still whoever holds the GIL. Anything else may be garbage. */
+#pragma once
+
+#include "daemon/source/bpf/interpreter.bpf.h"
+
+#define PYTHON_STATES_MAX 2048 /* interpreters and threads looked at in a search */
+#define PYTHON_FRAMES_MAX 2048
+#define PYTHON_KNOWN_THREADS 512
+#define PYTHON_LINE_PARTS 4
+#define PYTHON_LINE_PART_BYTES (LINES_BYTES_MAX / PYTHON_LINE_PARTS)
+#define PYTHON_TEXT_MAX 1000 /* characters */
+
+/* The same in every version. */
+#define PYTHON_THREAD_NEXT 8
+#define PYTHON_OBJECT_TYPE 8
+#define PYTHON_OBJECT_SIZE 16
+#define PYTHON_TYPE_NAME 24
+#define PYTHON_BYTES_DATA 32
+#define PYTHON_OWNED_BY_C_STACK 3
+#define PYTHON_REFERENCES_MAX (1ULL << 33)
+
+/* On arm64 pthread_self() lies a little below the thread pointer. */
+#define PTHREAD_BYTES_MAX 4096
+
+typedef struct PythonText {
+    __u64 length;
+    __s64 hash; /* -1 until it has been needed */
+    __u8 interned : 2, width : 3, is_compact : 1, is_ascii : 1;
+} PythonText;
+
+/* Kept in a map, where the verifier does not follow the values around the loops. */
+typedef struct PythonState {
+    __u64 tls, interpreter, thread; /* of the search */
+    __u64 frame;                    /* the next to read */
+    __u64 cframe, outer_cframe, outer_frame;
+    __u64 code_type;                      /* that has been checked */
+    __u64 code, code_id, file, file_hash; /* of the last frame, which the next often shares */
+    __u64 end;                            /* ItemKind, or ITEM_FRAME if the chain makes no sense */
+    __u64 frame_words[32], code_words[32], text_words[8];
+    struct {
+        __u64 tag, thread;
+    } known[PYTHON_KNOWN_THREADS];
+} PythonState;
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, PythonState);
+} python_state SEC(".maps");
+
+typedef struct PythonReader {
+    void *context;
+    Output *output;
+    const InterpreterProcess *process;
+    PythonState *state;
+} PythonReader;
+
+/* The member at an offset, with whatever follows it in its word. */
+static __always_inline __u64 member(const __u64 words[32], __u8 offset) {
+    __u64 aligned = offset & 0xf8;
+    OPAQUE(aligned);
+    return *(const __u64 *)((const __u8 *)words + (aligned & 0xf8)) >> (offset % 8 * 8);
+}
+
+static __always_inline void python_enter_cframe(PythonState *s, const PythonLayout *l, __u64 at) {
+    s->cframe = at;
+    s->outer_cframe = at ? read_user_word(at + l->cframe_previous) : 0;
+    s->outer_frame = s->outer_cframe ? read_user_word(s->outer_cframe + l->cframe_frame) : 0;
+}
+
+/* Whether a thread state is the running thread's, and has frames. One that was made for a thread
+ * that has not started yet has its maker's ID, but no frame. */
+static __noinline bool python_try_thread(PythonState *s, const PythonLayout *l, __u64 thread) {
+    if (s->tls - read_user_word(thread + l->thread_id) >= PTHREAD_BYTES_MAX)
+        return false;
+    s->frame = read_user_word(thread + l->thread_frame);
+    if (l->cframe_previous && s->frame) {
+        if (!l->frame_owner)
+            python_enter_cframe(s, l, s->frame);
+        s->frame = read_user_word(s->frame + l->cframe_frame);
+    }
+    return s->frame;
+}
+
+static long python_search_step(__u32 index, PythonReader *r) {
+    (void)index;
+    PythonState *s = r->state;
+    const PythonLayout *l = &r->process->python.layout;
+    if (s->thread) {
+        if (python_try_thread(s, l, s->thread))
+            return 1;
+        s->thread = read_user_word(s->thread + PYTHON_THREAD_NEXT);
+        return 0;
+    }
+    if (!s->interpreter)
+        return 1;
+    s->thread = read_user_word(s->interpreter + l->interpreter_threads);
+    s->interpreter = read_user_word(s->interpreter + l->interpreter_next);
+    return 0;
+}
+
+/* Tells apart two strings that were at one address, at different times. 0 if it cannot be read. */
+static __noinline __u64 python_text_hash(PythonState *s, const PythonLayout *l, __u64 address) {
+    PythonText text;
+    if (!read_user(&text, sizeof text, address + PYTHON_OBJECT_SIZE))
+        return 0;
+    if (text.hash != -1 || !text.is_compact)
+        return mix(text.length, text.hash) | 1;
+
+    __u64 size = text.length * text.width, hash = size;
+    __u64 end = address + (text.is_ascii ? l->ascii_text : l->unicode_text) + size;
+    __builtin_memset(s->text_words, 0, sizeof s->text_words);
+    OPAQUE(size);
+    if (size > sizeof s->text_words)
+        size = sizeof s->text_words;
+    if (!read_user(s->text_words, size, end - size))
+        return 0;
+    for (unsigned i = 0; i < sizeof s->text_words / sizeof(__u64); i++)
+        hash = mix(hash, s->text_words[i]);
+    return hash | 1;
+}
+
+static __noinline bool python_add_text(const PythonReader *r, ItemKind kind, __u64 address) {
+    const PythonLayout *l = &r->process->python.layout;
+    PythonText text;
+    if (!read_user(&text, sizeof text, address + PYTHON_OBJECT_SIZE))
+        return false;
+    __u64 length = text.length < PYTHON_TEXT_MAX ? text.length : PYTHON_TEXT_MAX;
+    Item item = {.kind = kind,
+                 .size = text.is_compact ? length * text.width : 0,
+                 .number = text.width,
+                 .value = r->state->code_id};
+    return add_item(r->context, r->output, &item,
+                    address + (text.is_ascii ? l->ascii_text : l->unicode_text));
+}
+
+static __always_inline bool python_add_lines(const PythonReader *r, __u64 address) {
+    __u64 left = read_user_word(address + PYTHON_OBJECT_SIZE);
+    address += PYTHON_BYTES_DATA;
+    for (unsigned part = 0; part < PYTHON_LINE_PARTS && left; part++) {
+        Item item = {.kind = ITEM_LINES,
+                     .size = left < PYTHON_LINE_PART_BYTES ? left : PYTHON_LINE_PART_BYTES,
+                     .value = r->state->code_id};
+        if (!add_item(r->context, r->output, &item, address))
+            return false;
+        address += item.size;
+        left -= item.size;
+    }
+    return true;
+}
+
+static __always_inline bool python_describe_code(const PythonReader *r) {
+    const PythonLayout *l = &r->process->python.layout;
+    const PythonState *s = r->state;
+    __u64 tag = description_tag(r->output, r->process, s->code_id);
+    DescribedSet *set = described_set(tag);
+    if (!set || is_described(set, tag))
+        return true;
+    Item last = {.kind = ITEM_CODE,
+                 .number = member(s->code_words, l->code_first_line),
+                 .value = s->code_id};
+    if (!python_add_text(r, ITEM_NAME, member(s->code_words, l->code_name)) ||
+        !python_add_text(r, ITEM_FILE, s->file) ||
+        !python_add_lines(r, member(s->code_words, l->code_lines)) ||
+        !add_item(r->context, r->output, &last, 0))
+        return false;
+    note_described(set, tag);
+    return true;
+}
+
+/* A program that embeds Python may have a copy of the library's type, at another address. */
+static __always_inline bool python_is_code_type(PythonState *s, __u64 type) {
+    __u64 name = 0;
+    if (type == s->code_type)
+        return true;
+    if (!read_user(&name, sizeof "code", read_user_word(type + PYTHON_TYPE_NAME)) ||
+        name != ('c' | 'o' << 8 | 'd' << 16 | 'e' << 24))
+        return false;
+    s->code_type = type;
+    return true;
+}
+
+/* A freed code's address is soon used again, and so are those of its strings. So its ID is made of
+ * what they say, too. */
+static __always_inline bool python_read_code(const PythonReader *r, __u64 address) {
+    const PythonLayout *l = &r->process->python.layout;
+    PythonState *s = r->state;
+    const __u64 *code = s->code_words;
+    if (!read_user(s->code_words, l->code_bytes, address) || code[0] - 1 >= PYTHON_REFERENCES_MAX ||
+        !python_is_code_type(s, member(code, PYTHON_OBJECT_TYPE)))
+        return false;
+    if (s->file != member(code, l->code_file)) {
+        s->file = member(code, l->code_file);
+        s->file_hash = python_text_hash(s, l, s->file);
+    }
+    __u64 name_hash = python_text_hash(s, l, member(code, l->code_name));
+    __u64 id = mix(mix(mix(r->process->secret, address), name_hash), s->file_hash);
+    id = mix(mix(id, member(code, l->code_lines)), member(code, PYTHON_OBJECT_SIZE));
+    s->code_id = mix(id, (__u32)member(code, l->code_first_line));
+    s->code = address;
+    return name_hash && s->file_hash && python_describe_code(r);
+}
+
+static __always_inline bool python_add_frame(const PythonReader *r) {
+    const PythonLayout *l = &r->process->python.layout;
+    const PythonState *s = r->state;
+    __u64 code = member(s->frame_words, l->frame_code);
+    if (!code || (code != s->code && !python_read_code(r, code)))
+        return false;
+
+    __s64 offset = member(s->frame_words, l->frame_instruction);
+    if (l->instruction_bytes) {
+        offset = (__s64)(__s32)offset * l->instruction_bytes;
+    } else {
+        offset -= code + l->code_bytes;
+        if (offset < -2 || offset >= 2 * (__s64)member(s->code_words, PYTHON_OBJECT_SIZE))
+            return false;
+        /* Python itself hides a frame that has not reached its first RESUME. */
+        if (offset < 2 * (__s64)(__s32)member(s->code_words, l->code_first_traceable))
+            return true;
+    }
+    Item item = {.kind = ITEM_FRAME, .number = offset, .value = s->code_id};
+    return add_item(r->context, r->output, &item, 0);
+}
+
+static __always_inline bool python_add_anchor(const PythonReader *r, __u64 address) {
+    return add_item(r->context, r->output, &(Item){.kind = ITEM_ANCHOR, .value = address}, 0);
+}
+
+static __always_inline long python_stop(PythonState *s, ItemKind end) {
+    s->end = end;
+    return 1;
+}
+
+/* Each run of the evaluator keeps something on the C stack: in 3.11 a C frame, which names its
+ * innermost frame, and later a dummy frame below its outermost. */
+static long python_frame_step(__u32 index, PythonReader *r) {
+    (void)index;
+    PythonState *s = r->state;
+    const PythonLayout *l = &r->process->python.layout;
+    if (s->outer_cframe && s->frame == s->outer_frame) {
+        if (!python_add_anchor(r, s->cframe))
+            return python_stop(s, ITEM_FRAME);
+        python_enter_cframe(s, l, s->outer_cframe);
+        return 0;
+    }
+    if (!s->frame)
+        return python_stop(s, s->outer_cframe ? ITEM_FRAME : ITEM_END);
+    if (!read_user(s->frame_words, l->frame_bytes, s->frame))
+        return python_stop(s, ITEM_FRAME);
+    bool is_dummy =
+        l->frame_owner && (__u8)member(s->frame_words, l->frame_owner) == PYTHON_OWNED_BY_C_STACK;
+    if (!(is_dummy ? python_add_anchor(r, s->frame) : python_add_frame(r)))
+        return python_stop(s, ITEM_FRAME);
+    s->frame = member(s->frame_words, l->frame_previous);
+    return 0;
+}
+
+static __always_inline void python_read(void *context, Output *o, const InterpreterProcess *p,
+                                        __u32 tid, __u64 tls) {
+    PythonState *s = bpf_map_lookup_elem(&python_state, &(__u32){0});
+    if (!s || !tls)
+        return;
+    const PythonLayout *l = &p->python.layout;
+    PythonReader reader = {.context = context, .output = o, .process = p, .state = s};
+    __u64 tag = mix(p->secret, tid), slot = tag % PYTHON_KNOWN_THREADS;
+    s->tls = tls;
+    s->frame = s->outer_cframe = s->code = s->file = s->file_hash = 0;
+    s->thread = s->known[slot].thread;
+    if (s->known[slot].tag != tag || !python_try_thread(s, l, s->thread)) {
+        s->thread = 0;
+        s->interpreter = read_user_word(p->python.runtime + l->runtime_interpreters);
+        bpf_loop(PYTHON_STATES_MAX, python_search_step, &reader, 0);
+    }
+    s->known[slot].tag = 0;
+    if (!s->frame)
+        return;
+
+    s->code_type = p->python.code_type;
+    s->end = ITEM_TOO_DEEP;
+    bpf_loop(PYTHON_FRAMES_MAX, python_frame_step, &reader, 0);
+    if (s->end == ITEM_FRAME || !add_item(context, o, &(Item){.kind = s->end}, 0))
+        return;
+    s->known[slot].tag = tag;
+    s->known[slot].thread = s->thread;
+}
