@@ -2,7 +2,7 @@
 
 CLIENT_LIBS += -lncursesw -ltinfo
 
-TEST_PROGRAMS += $(BUILD)/tools/write_history
+TEST_PROGRAMS += $(BUILD)/tools/write_history $(BUILD)/tools/stretch_history
 BENCH_PROGRAMS += $(BUILD)/tools/stretch_history
 
 $(BUILD)/tools/%: $(BUILD)/obj/tests/tools/%.o $(BUILD)/libcommon.a

@@ -72,6 +72,8 @@ int text_stacks(const Look *look, const Report *report) {
     const Sum *hottest[STACKS_SHOWN] = {0};
     for (uint32_t i = 0; i < v->result->sums.count; i++) {
         const Sum *sum = result_sum(v->result, i);
+        if (sum->wall_ns == SUM_ABRIDGED)
+            continue;
         for (size_t place = 0; place < STACKS_SHOWN && sum && sum->event == v->event; place++) {
             if (hottest[place] && hottest[place]->values[v->column] >= sum->values[v->column])
                 continue;

@@ -86,7 +86,7 @@ static int measure_outflows(const View *v, Outflow *flows) {
         return -ENOMEM;
     for (uint32_t i = 0; i < v->result->sums.count; i++) {
         const Sum *sum = result_sum(v->result, i);
-        if (sum->event != v->event || sum->stack < STACK_ROOTS)
+        if (sum->event != v->event || sum->stack < STACK_ROOTS || sum->wall_ns == SUM_ABRIDGED)
             continue;
         below[sum->stack] += sum->values[v->column];
         flows[view_symbol(v, profile_node(profile, sum->stack)->frame)].all +=

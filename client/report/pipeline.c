@@ -1,10 +1,12 @@
 #include "client/report/pipeline.h"
 
+#include "client/report/abridge.h"
 #include "client/report/call_sites.h"
 #include "client/report/caveats.h"
 #include "client/report/tally.h"
 #include "client/report/transforms.h"
 #include "common/base/text.h"
+#include "common/query/scan.h"
 
 #define PIECE_ROWS 250000
 #define PEAK_STEPS 200 /* a peak is placed to this fraction of its length, or finer */
@@ -54,6 +56,7 @@ typedef struct Pass {
     Aggregator *aggregator;
     Result result;
     Report *pieces; /* if the format takes them */
+    bool may_abridge;
     bool has_samples;
 } Pass;
 
@@ -147,14 +150,32 @@ static int print_piece(Pass *pass) {
     return r;
 }
 
-static int visit_chunk(void *userdata, const Chunk *chunk) {
+static void show_progress(double done) {
+    progress_show("Reading history: %.0f%%", 100 * done);
+}
+
+static int add_to_piece(void *userdata, const Chunk *chunk) {
     Pass *pass = userdata;
-    progress_show("Reading history: %.0f%%", 100 * chunk->progress);
-    bool is_full = pass->pieces && aggregator_size(pass->aggregator) >= PIECE_ROWS;
-    int r = is_full ? print_piece(pass) : 0;
+    show_progress(chunk->progress);
+    int r = aggregator_size(pass->aggregator) >= PIECE_ROWS ? print_piece(pass) : 0;
     if (r < 0)
         return r;
     r = aggregator_add(pass->aggregator, chunk);
+    return r < 0 ? cannot_report(r) : 0;
+}
+
+/* Prints all but the last. */
+static int read_pieces(Pass *pass, const Query *query) {
+    if (aggregator_new(query, &pass->aggregator) < 0)
+        return cannot_report(-ENOMEM);
+    int r = history_read(&pass->input->history, query->window, query->selector, add_to_piece, pass);
+    return r < 0 ? r : take_result(pass);
+}
+
+static int read_whole(Pass *pass, const Query *query) {
+    Scan scan = {*query, show_progress, pass->may_abridge ? abridge : NULL};
+    int r = scan_history(&pass->input->history, &scan, &pass->result);
+    pass->has_samples = result_sample_count(&pass->result) > 0;
     return r < 0 ? cannot_report(r) : 0;
 }
 
@@ -167,12 +188,7 @@ static int run_pass(Pass *pass, Query query) {
             MIN(query.slice_limit, window_length_ns(query.window) / input->resolution_ns + 1);
     query.event = pass->pipeline->event;
     query.filter = pass->pipeline->filter.stacks;
-    if (aggregator_new(&query, &pass->aggregator) < 0)
-        return cannot_report(-ENOMEM);
-    int r = history_read(&input->history, query.window, query.selector, visit_chunk, pass);
-    if (r >= 0)
-        r = take_result(pass);
-    aggregator_free(TAKE(pass->aggregator));
+    int r = pass->pieces ? read_pieces(pass, &query) : read_whole(pass, &query);
     progress_clear();
     return r;
 }
@@ -307,6 +323,9 @@ int pipeline_run(Pipeline *p, Input *inputs, size_t count) {
                         .pieces = p->format->flags & FORMAT_IN_PIECES ? &report : NULL},
         [SIDE_BEFORE] = {p, &inputs[0], .pieces = NULL},
     };
+    passes[SIDE_AFTER].may_abridge = p->format->print == format_text && !is_diff &&
+                                     !p->options->tree && !p->options->sort.count &&
+                                     p->detail == p->format->detail;
     int r = run(p, passes, count, &report);
     for (size_t side = 0; side < SIDE_COUNT; side++)
         pass_done(&passes[side]);

@@ -199,24 +199,42 @@ static int find_item(Counting *c, FrameId id) {
     return table_intern(&c->tally->items, &item, &c->items[id]);
 }
 
-static int credit(Counting *c, uint32_t index, uint32_t group, uint32_t item_id, bool is_self) {
+static int credit(Counting *c, const Sum *sum, uint32_t group, uint32_t item_id, bool is_self) {
     Tally *t = c->tally;
     Item *item = table_row(&t->items, item_id);
     if ((item->last_row == NONE || tally_row(t, item->last_row)->group != group) &&
         table_intern(&t->rows, &(TallyRow){.group = group, .item = item_id}, &item->last_row) < 0)
         return -ENOMEM;
     TallyRow *row = tally_row(t, item->last_row);
-    uint32_t stamp = 2 * index + c->side + 1;
-    if (row->last_sum == stamp)
+    if (row->last_sum == sum)
         return 0;
-    row->last_sum = stamp;
-    const Sum *sum = result_sum(c->view->result, index);
+    row->last_sum = sum;
     amount_add(&row->total[c->side], view_amount(c->view, sum));
     if (is_self)
         amount_add(&row->self[c->side], view_amount(c->view, sum));
     for (size_t i = 0; is_self && c->side == SIDE_AFTER && i < PROFILE_VALUES_MAX; i++)
         row->values[i] += sum->values[i];
     return 0;
+}
+
+static int count_sums(Counting *c, const Table *sums, bool have_self) {
+    const Profile *profile = c->view->result->profile;
+    bool has_frames = sort_keys_have_frames(&c->tally->keys);
+    int r = 0;
+    for (uint32_t i = 0; r >= 0 && i < sums->count; i++) {
+        const Sum *sum = table_row(sums, i);
+        if (sum->event != c->view->event)
+            continue;
+        uint32_t group = 0;
+        r = find_group(c, sum, &group);
+        StackId stack = has_frames ? sum->stack : STACK_COMPLETE;
+        if (r >= 0 && stack < STACK_ROOTS)
+            r = credit(c, sum, group, 0, true);
+        for (; r >= 0 && stack >= STACK_ROOTS; stack = profile_node(profile, stack)->parent)
+            r = credit(c, sum, group, c->items[profile_node(profile, stack)->frame],
+                       have_self && stack == sum->stack);
+    }
+    return r;
 }
 
 static int count_side(Tally *t, size_t side) {
@@ -230,20 +248,9 @@ static int count_side(Tally *t, size_t side) {
     for (FrameId id = 0; r >= 0 && has_frames && id < profile->frames.count; id++)
         r = find_item(&c, id);
 
-    for (uint32_t i = 0; r >= 0 && i < view->result->sums.count; i++) {
-        const Sum *sum = result_sum(view->result, i);
-        if (sum->event != view->event)
-            continue;
-        uint32_t group = 0;
-        r = find_group(&c, sum, &group);
-        StackId stack = has_frames ? sum->stack : STACK_COMPLETE;
-        if (r >= 0 && stack < STACK_ROOTS)
-            r = credit(&c, i, group, 0, true);
-        for (; r >= 0 && stack >= STACK_ROOTS; stack = profile_node(profile, stack)->parent)
-            r = credit(&c, i, group, c.items[profile_node(profile, stack)->frame],
-                       stack == sum->stack);
-    }
-    return r;
+    if (r >= 0)
+        r = count_sums(&c, &view->result->sums, true);
+    return r < 0 ? r : count_sums(&c, &view->result->passed, false);
 }
 
 static int compare_by_self(const void *left, const void *right) {

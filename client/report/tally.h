@@ -48,7 +48,7 @@ typedef struct TallyRow {
     Amount total[SIDE_COUNT];            /* a sample counts once, however often it has the row */
     uint64_t values[PROFILE_VALUES_MAX]; /* self, in all the event's columns */
     double rank;
-    uint32_t last_sum;
+    const Sum *last_sum;
 } TallyRow;
 
 typedef struct Tally {

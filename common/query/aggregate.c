@@ -4,13 +4,8 @@
 
 #include "common/base/hash.h"
 #include "common/base/text.h"
+#include "common/query/merge.h"
 #include "common/query/projector.h"
-
-/* Past so many tasks, as after a fork storm, further ones are listed without their IDs. */
-#define TASKS_MAX 200000
-
-/* Chunks adjoin on the monotonic clock; on the wall clock they may be this far apart. */
-#define SEAM_NS (20 * NS_PER_MS)
 
 #define DROPPED UINT32_MAX
 #define PENDING_PAIRS (1U << 17)
@@ -57,7 +52,6 @@ struct Aggregator {
     Query query;
     Selector everything;
     Result result;
-    bool has_origin;
     Projector projector;
     IdArray task_cells;
     PendingPair *pending; /* mapped, to be aligned and to get huge pages */
@@ -87,7 +81,6 @@ static int start_result(Aggregator *a) {
     r->slices_since = r->window.since;
     r->slice_ns = round_slice_ns(length_ns, MAX(a->query.slice_limit, 1));
     r->slice_count = length_ns ? (length_ns - 1) / r->slice_ns + 1 : 0;
-    a->has_origin = false;
     return 0;
 }
 
@@ -124,6 +117,11 @@ size_t aggregator_size(const Aggregator *a) {
     return a->result.sums.count + a->result.counters.count;
 }
 
+size_t aggregator_bytes(const Aggregator *a) {
+    return profile_bytes(a->result.profile) + table_bytes(&a->result.sums) +
+           table_bytes(&a->result.tasks) + table_bytes(&a->projector.known);
+}
+
 static void settle(Aggregator *a, Pending *pending) {
     if (pending->count) {
         Sum *sum = table_row(&a->result.sums, pending->row);
@@ -146,38 +144,11 @@ static int add_events(Aggregator *a, const Profile *profile) {
         if (!wants_event(a, profile, a->events_seen))
             continue;
         EventId event;
-        int r = copier_event(&a->projector.copier, a->events_seen, &event);
-        if (r >= 0 && event == a->result.totals.count)
-            r = event < UINT16_MAX ? table_append(&a->result.totals, &(EventTotal){0}) : -E2BIG;
+        int r = result_add_event(&a->result, &a->projector.copier, a->events_seen, &event);
         if (r < 0)
             return r;
     }
     return 0;
-}
-
-static bool has_lane(const Result *result, const Lane *wanted) {
-    for (uint32_t i = 0; i < result->lanes.count; i++)
-        if (memcmp(table_row(&result->lanes, i), wanted, result->lanes.key_size) == 0)
-            return true;
-    return false;
-}
-
-static int find_lane(Aggregator *a, EventId event, TaskId task, uint64_t **ret) {
-    Result *result = &a->result;
-    Lane lane = {.event = event};
-    if (a->query.by_unit)
-        lane.unit = profile_task(result->profile, task)->text[TASK_UNIT];
-    if (result->lanes.count >= RESULT_LANES_MAX && !has_lane(result, &lane))
-        lane.unit = 0;
-    uint32_t id;
-    int r = table_intern(&result->lanes, &lane, &id);
-    if (r < 0)
-        return r;
-    Lane *row = table_row(&result->lanes, id);
-    if (!row->weights)
-        row->weights = calloc(result->slice_count, sizeof *row->weights);
-    *ret = row->weights;
-    return row->weights ? 0 : -ENOMEM;
 }
 
 static int set_up_task(Aggregator *a, const Sample *sample, TaskCell *cell) {
@@ -187,19 +158,19 @@ static int set_up_task(Aggregator *a, const Sample *sample, TaskCell *cell) {
         !selector_matches_task(a->query.selector, from, sample->task))
         return 0;
 
-    unsigned detail = DETAIL_TASKS;
-    if (a->result.tasks.count >= TASKS_MAX)
-        detail &= ~(DETAIL_PID | DETAIL_THREAD);
+    Copier *copier = &a->projector.copier;
     Sum whole = {.cpu = SAMPLE_NO_CPU};
-    int r = copier_event(&a->projector.copier, sample->event, &whole.event);
+    int r = copier_event(copier, sample->event, &whole.event);
     if (r >= 0)
-        r = projector_task(&a->projector, sample->task, detail, &whole.task);
+        r = copy_task_detail(copier, sample->task, result_task_detail(&a->result), &whole.task);
     if (r >= 0)
-        r = projector_task(&a->projector, sample->task, a->query.detail, &cell->task);
+        r = copy_task_detail(copier, sample->task, a->query.detail, &cell->task);
     if (r >= 0)
         r = table_intern(&a->result.tasks, &whole, &cell->row);
-    if (r >= 0)
-        r = find_lane(a, whole.event, whole.task, &cell->lane);
+    if (r < 0)
+        return r;
+    StringId unit = a->query.by_unit ? profile_task(copier->to, whole.task)->text[TASK_UNIT] : 0;
+    r = result_find_lane(&a->result, whole.event, unit, &cell->lane);
     cell->event = whole.event;
     cell->has_more_columns = profile_event(from, sample->event)->column_count > 1;
     return r;
@@ -350,54 +321,14 @@ static int add_counters(Aggregator *a, const Chunk *chunk, Window span, Window i
             counter.value =
                 (__uint128_t)counter.value * window_length_ns(inside) / window_length_ns(span);
 
-        TimedCounter row = {.wall_ns = wall_ns, .kind = counter.kind};
-        uint32_t id;
+        TimedCounter row = {.wall_ns = wall_ns, .kind = counter.kind, .value = counter.value};
         int r = copier_string(&a->projector.copier, counter.subject, &row.subject);
         if (r >= 0)
-            r = table_intern(&result->counters, &row, &id);
+            r = result_add_counter(result, row);
         if (r < 0)
             return r;
-        ((TimedCounter *)table_row(&result->counters, id))->value += counter.value;
     }
     return 0;
-}
-
-static bool extend(Window *known, Window span) {
-    if (span.since > known->until + SEAM_NS || known->since > span.until + SEAM_NS)
-        return false;
-    *known = window_hull(*known, span);
-    return true;
-}
-
-static int add_coverage(Table *coverage, Window span) {
-    if (!window_length_ns(span) ||
-        (coverage->count && extend(table_row(coverage, coverage->count - 1), span)))
-        return 0;
-    return table_append(coverage, &span);
-}
-
-static void keep_if_same(char *known, const char *text) {
-    if (!text_equal(known, text))
-        *known = '\0';
-}
-
-static int add_origin(Aggregator *a, const Origin *origin) {
-    Origin *known = &a->result.origin;
-    if (!a->has_origin)
-        *known = *origin;
-    a->has_origin = true;
-    keep_if_same(known->host, origin->host);
-    keep_if_same(known->boot_id, origin->boot_id);
-    keep_if_same(known->kernel, origin->kernel);
-    keep_if_same(known->machine, origin->machine);
-    keep_if_same(known->scope, origin->scope);
-    keep_if_same(known->labels, origin->labels);
-    if (known->cpu_count != origin->cpu_count || !*known->host)
-        known->cpu_count = 0;
-    uint32_t id;
-    return *origin->host
-               ? string_pool_intern(&a->result.hosts, origin->host, strlen(origin->host), &id)
-               : 0;
 }
 
 int aggregator_add(Aggregator *a, const Chunk *chunk) {
@@ -414,31 +345,14 @@ int aggregator_add(Aggregator *a, const Chunk *chunk) {
     if (r < 0 || id_array_fit(&a->task_cells, profile->tasks.count, sizeof(TaskCell)) < 0)
         return -ENOMEM;
 
-    r = add_origin(a, chunk->origin);
+    r = result_add_origin(&a->result, chunk->origin);
     if (r >= 0)
         r = add_events(a, profile);
     if (r >= 0)
-        r = add_coverage(&a->result.coverage, window_overlap(span, window));
+        r = result_add_coverage(&a->result, window_overlap(span, window));
     if (r >= 0 && span.until >= window.since && span.since < window.until)
         r = add_counters(a, chunk, span, window_overlap(span, window));
     return r < 0 ? r : add_samples(a, batch, window);
-}
-
-static int compare_windows(const void *left, const void *right) {
-    const Window *a = left, *b = right;
-    return (a->since > b->since) - (a->since < b->since);
-}
-
-static void merge_coverage(Table *coverage) {
-    if (!coverage->count)
-        return;
-    Window *spans = table_row(coverage, 0);
-    qsort(spans, coverage->count, sizeof *spans, compare_windows);
-    uint32_t last = 0;
-    for (uint32_t i = 1; i < coverage->count; i++)
-        if (!extend(&spans[last], spans[i]))
-            spans[++last] = spans[i];
-    coverage->count = last + 1;
 }
 
 static int compare_samples(const void *left, const void *right) {
@@ -449,43 +363,42 @@ static int compare_samples(const void *left, const void *right) {
 }
 
 /* Tasks are set up before their stacks are judged, so some were never given a sample. */
-static void total_tasks(Result *r) {
-    uint32_t kept = 0;
-    for (uint32_t i = 0; i < r->tasks.count; i++) {
-        Sum sum = *(Sum *)table_row(&r->tasks, i);
-        EventTotal *total = table_row(&r->totals, sum.event);
-        total->count += sum.count;
+static int total_tasks(Result *r) {
+    AUTO(table_done) Table all = r->tasks;
+    r->tasks = TABLE_KEYED(Sum, count);
+    for (uint32_t i = 0; i < all.count; i++) {
+        const Sum *sum = table_row(&all, i);
+        EventTotal *total = table_row(&r->totals, sum->event);
+        total->count += sum->count;
         for (size_t column = 0; column < PROFILE_VALUES_MAX; column++)
-            total->values[column] += sum.values[column];
-        if (sum.count)
-            *(Sum *)table_row(&r->tasks, kept++) = sum;
+            total->values[column] += sum->values[column];
+        if (sum->count && table_append(&r->tasks, sum) < 0)
+            return -ENOMEM;
     }
-    r->tasks.count = kept;
+    return 0;
+}
+
+int aggregator_take_part(Aggregator *a, Result *ret) {
+    for (PendingPair *pair = a->pending; pair < a->pending + PENDING_PAIRS; pair++)
+        for (Pending *way = pair->ways; way < pair->ways + ARRAY_SIZE(pair->ways); way++)
+            if (way->print || way->count)
+                settle(a, way);
+    projector_done(&a->projector);
+    AUTO(result_done) Result taken = a->result;
+    if (start_result(a) < 0 || total_tasks(&taken) < 0)
+        return -ENOMEM;
+    result_sort_coverage(&taken);
+    if ((taken.detail & DETAIL_SAMPLES) && taken.sums.count)
+        qsort(taken.sums.rows, taken.sums.count, sizeof(Sum), compare_samples);
+    *ret = taken;
+    taken = (Result){0};
+    return 0;
 }
 
 int aggregator_take(Aggregator *a, Result *ret) {
-    for (size_t i = 0; i < 2 * (size_t)PENDING_PAIRS; i++)
-        if (a->pending[i / 2].ways[i % 2].count || a->pending[i / 2].ways[i % 2].print)
-            settle(a, &a->pending[i / 2].ways[i % 2]);
-    Result *r = &a->result;
-    total_tasks(r);
-    merge_coverage(&r->coverage);
-    if ((r->detail & DETAIL_SAMPLES) && r->sums.count)
-        qsort(r->sums.rows, r->sums.count, sizeof(Sum), compare_samples);
-
-    AUTO(result_done) Result taken = *r;
-    int status = start_result(a);
-    if (status >= 0 && !taken.totals.count) {
-        /* So that there is always an event to look at. */
-        EventType type = event_type_cpu_clock;
-        type.name = a->query.event ? a->query.event : type.name;
-        EventId event;
-        status = profile_intern_event_type(taken.profile, &type, &event);
-        if (status >= 0)
-            status = table_append(&taken.totals, &(EventTotal){0});
-    }
-    if (status < 0)
-        return status;
+    AUTO(result_done) Result taken = {0};
+    if (aggregator_take_part(a, &taken) < 0 || result_ensure_event(&taken, a->query.event) < 0)
+        return -ENOMEM;
     *ret = taken;
     taken = (Result){0};
     return 0;

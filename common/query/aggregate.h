@@ -40,8 +40,12 @@ DEFINE_AUTO(Aggregator, aggregator_free)
 
 int aggregator_add(Aggregator *a, const Chunk *chunk);
 
-/* How many sums it holds. */
+/* How many sums it holds, and the memory that grows with them. */
 size_t aggregator_size(const Aggregator *a);
+size_t aggregator_bytes(const Aggregator *a);
 
 /* Hands over all that was added since the last call, as a result that the caller releases. */
 int aggregator_take(Aggregator *a, Result *ret);
+
+/* The same, but one to merge: it may have no event. */
+int aggregator_take_part(Aggregator *a, Result *ret);

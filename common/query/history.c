@@ -250,10 +250,9 @@ static void warn_of_unfinished(const Reading *reading) {
 
 int history_read(History *h, Window window, const Selector *hosts, ChunkVisitor *visit,
                  void *userdata) {
-    Reading reading = {window, hosts, visit, userdata, .id = ""};
+    Reading reading = {
+        window, hosts, visit, userdata, .bytes_wanted = history_bytes(h, window, hosts), .id = ""};
     history_sort(h);
-    for (size_t i = 0; i < h->file_count; i++)
-        reading.bytes_wanted += is_wanted(&reading, &h->files[i]) ? h->files[i].size : 0;
 
     for (HistoryFile *f = h->files; f < h->files + h->file_count; f++) {
         if (!text_equal(f->id, reading.id)) {
@@ -281,4 +280,31 @@ int history_read(History *h, Window window, const Selector *hosts, ChunkVisitor 
     }
     warn_of_unfinished(&reading);
     return 0;
+}
+
+static uint64_t wanted_bytes(const HistoryFile *f, Window window, const Selector *hosts) {
+    return is_wanted(&(Reading){.window = window, .hosts = hosts}, f) ? f->size : 0;
+}
+
+uint64_t history_bytes(const History *h, Window window, const Selector *hosts) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < h->file_count; i++)
+        bytes += wanted_bytes(&h->files[i], window, hosts);
+    return bytes;
+}
+
+void history_split(History *h, Window window, const Selector *hosts, History *parts, size_t count) {
+    history_sort(h);
+    uint64_t all = history_bytes(h, window, hosts), bytes = 0;
+    size_t end = 0;
+    for (size_t part = 0; part < count; part++) {
+        size_t start = end;
+        uint64_t goal = part + 1 == count ? UINT64_MAX : all / count * (part + 1);
+        /* Copies of a file stay together. */
+        while (end < h->file_count &&
+               (bytes < goal || (end > 0 && text_equal(h->files[end].id, h->files[end - 1].id))))
+            bytes += wanted_bytes(&h->files[end++], window, hosts);
+        parts[part] =
+            (History){.files = start < end ? &h->files[start] : NULL, .file_count = end - start};
+    }
 }

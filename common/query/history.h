@@ -69,3 +69,11 @@ typedef int ChunkVisitor(void *userdata, const Chunk *chunk);
 struct Selector;
 int history_read(History *h, Window window, const struct Selector *hosts, ChunkVisitor *visit,
                  void *userdata);
+
+/* The size of the files that such a reading opens. */
+uint64_t history_bytes(const History *h, Window window, const struct Selector *hosts);
+
+/* Divides such a reading into `count` of about one size, which can run at the same time. The parts
+ * are ranges of the history's own files, and are not to be released. */
+void history_split(History *h, Window window, const struct Selector *hosts, History *parts,
+                   size_t count);

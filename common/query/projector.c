@@ -172,24 +172,3 @@ int projector_stack(Projector *p, StackId stack, StackId *ret) {
     *ret = known->id;
     return r < 0 ? r : passes(p, *known);
 }
-
-int projector_task(Projector *p, TaskId task, unsigned detail, TaskId *ret) {
-    static const Detail needs[TASK_TEXT_COUNT] = {
-        [TASK_PROCESS] = DETAIL_PROCESS,     [TASK_THREAD] = DETAIL_THREAD,
-        [TASK_EXECUTABLE] = DETAIL_PID,      [TASK_SCRIPT] = DETAIL_PID,
-        [TASK_COMMAND_LINE] = DETAIL_PID,    [TASK_PARENT] = DETAIL_PID,
-        [TASK_CGROUP] = DETAIL_CGROUP,       [TASK_UNIT] = DETAIL_CGROUP,
-        [TASK_CONTAINER_ID] = DETAIL_CGROUP, [TASK_CONTAINER] = DETAIL_CGROUP,
-        [TASK_POD] = DETAIL_CGROUP,          [TASK_NAMESPACE] = DETAIL_CGROUP,
-        [TASK_HOST] = DETAIL_HOST,           [TASK_LABELS] = DETAIL_HOST,
-    };
-    ProfileTask row = *profile_task(p->copier.from, task);
-    if (!(detail & DETAIL_PID))
-        row.pid = row.parent_pid = row.uid = PROFILE_UNKNOWN_ID;
-    if (!(detail & DETAIL_THREAD))
-        row.tid = PROFILE_UNKNOWN_ID;
-    int r = 0;
-    for (size_t i = 0; r >= 0 && i < TASK_TEXT_COUNT; i++)
-        r = copier_string(&p->copier, detail & needs[i] ? row.text[i] : 0, &row.text[i]);
-    return r < 0 ? r : profile_intern_task(p->copier.to, &row, ret);
-}

@@ -1,4 +1,4 @@
-/* Translates a segment's stacks and tasks into a result's profile, keeping only what a query asks
+/* Translates a segment's stacks into a result's profile, keeping only what a query asks
  * for. Works when zeroed.
  *
  * Each segment has its own IDs, but mostly the stacks of the segments before it. Looking up every
@@ -41,5 +41,3 @@ static inline void projector_prefetch(const Projector *p, StackId stack) {
 
 /* Returns 0 if the query's filter drops the stack, else 1. */
 int projector_stack(Projector *p, StackId stack, StackId *ret);
-
-int projector_task(Projector *p, TaskId task, unsigned detail, TaskId *ret);

@@ -5,6 +5,7 @@
 int result_init(Result *r) {
     *r = (Result){
         .sums = TABLE_KEYED(Sum, count),
+        .passed = TABLE_KEYED(Sum, count),
         .tasks = TABLE_KEYED(Sum, count),
         .totals = TABLE_OF(EventTotal),
         .lanes = TABLE_KEYED(Lane, weights),
@@ -14,10 +15,21 @@ int result_init(Result *r) {
     return profile_new(&r->profile);
 }
 
+int result_init_like(Result *r, const Result *other) {
+    int status = result_init(r);
+    r->detail = other->detail;
+    r->window = other->window;
+    r->slice_ns = other->slice_ns;
+    r->slices_since = other->slices_since;
+    r->slice_count = other->slice_count;
+    return status;
+}
+
 void result_done(Result *r) {
     for (uint32_t i = 0; i < r->lanes.count; i++)
         free(((Lane *)table_row(&r->lanes, i))->weights);
-    Table *tables[] = {&r->sums, &r->tasks, &r->totals, &r->lanes, &r->counters, &r->coverage};
+    Table *tables[] = {&r->sums,  &r->passed,   &r->tasks,   &r->totals,
+                       &r->lanes, &r->counters, &r->coverage};
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
         table_done(tables[i]);
     string_pool_done(&r->hosts);
@@ -171,6 +183,8 @@ int result_rewrite(Result *r, const Rewriter *rewriter) {
                                  : copier_event(&w.copier, event, &same);
     if (status >= 0)
         status = rewrite_sums(&w, &r->sums, r->detail & DETAIL_SAMPLES);
+    if (status >= 0)
+        status = rewrite_sums(&w, &r->passed, false);
     if (status >= 0)
         status = rewrite_sums(&w, &r->tasks, false);
     for (uint32_t i = 0; status >= 0 && i < r->lanes.count; i++)

@@ -33,6 +33,10 @@ typedef struct Sum {
     uint64_t values[PROFILE_VALUES_MAX];
 } Sum;
 
+/* As a sum's time: its stack has only its outermost and its innermost frame, so it is not one to
+ * show. Only a scan that is given a way to abridge makes these. */
+#define SUM_ABRIDGED UINT64_MAX
+
 typedef struct EventTotal {
     uint64_t count;
     uint64_t values[PROFILE_VALUES_MAX];
@@ -61,9 +65,11 @@ typedef struct Result {
     unsigned detail;
     Window window;
     Origin origin; /* what differs between the inputs is left empty */
+    bool has_origin;
     StringPool hosts;
 
     Table sums;   /* of Sum, in order of first appearance */
+    Table passed; /* of Sum with one frame: what SUM_ABRIDGED sums had between their two */
     Table tasks;  /* of Sum: whole tasks with no stack, whatever the detail */
     Table totals; /* of EventTotal, by EventId. An event may have no samples. */
 
@@ -78,6 +84,9 @@ typedef struct Result {
 } Result;
 
 int result_init(Result *r);
+
+/* Empty, with the other's detail, window and slices. */
+int result_init_like(Result *r, const Result *other);
 void result_done(Result *r);
 
 static inline const Sum *result_sum(const Result *r, uint32_t index) {

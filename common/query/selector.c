@@ -32,7 +32,7 @@ typedef struct SelectorMemo {
     Buffer tasks, stacks; /* a verdict for each ID */
 } SelectorMemo;
 
-static void forget(Selector *s) {
+void selector_forget(Selector *s) {
     if (s->memo) {
         buffer_done(&s->memo->tasks);
         buffer_done(&s->memo->stacks);
@@ -44,7 +44,7 @@ void selector_done(Selector *s) {
     for (size_t i = 0; i < s->term_count; i++)
         free(s->terms[i].value);
     free(s->terms);
-    forget(s);
+    selector_forget(s);
     *s = (Selector){0};
 }
 
@@ -131,7 +131,7 @@ static int add_term(Selector *s, SelectorKey key, const char *value, Problem *pr
         return problem_set(problem, -ENOMEM, "Out of memory");
     s->terms[s->term_count++] = (SelectorTerm){key, TAKE(copy)};
     s->keys |= BIT(key);
-    forget(s);
+    selector_forget(s);
     return 0;
 }
 
@@ -256,7 +256,7 @@ bool selector_matches_host(const Selector *s, const char *host, const char *labe
 static SelectorMemo *memo_for(Selector *s, const Profile *profile) {
     if (s->memo && s->memo->generation == profile->generation)
         return s->memo;
-    forget(s);
+    selector_forget(s);
     s->memo = calloc(1, sizeof *s->memo);
     if (s->memo)
         s->memo->generation = profile->generation;

@@ -42,6 +42,9 @@ typedef struct Selector {
 
 void selector_done(Selector *s);
 
+/* Frees only the memo. */
+void selector_forget(Selector *s);
+
 /* Checks the value's form only, and opens nothing that it names. A list of PIDs, "1,2", becomes
  * one term for each. */
 int selector_add(Selector *s, SelectorKey key, const char *value, Problem *problem);

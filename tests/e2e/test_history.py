@@ -1,12 +1,14 @@
 """Windows over many snapshots, from one host or many, whole or damaged."""
 
 import json
+import os
 import random
 import shutil
 
 import pytest
 
-from history import at, busy, chunk, count, folded, ns, report, report_json, samples, write
+from harness import BUILD, run
+from history import T0, at, busy, chunk, count, folded, ns, report, report_json, samples, write
 
 
 def steady(since, until, stack="main", cores=1.0):
@@ -130,6 +132,21 @@ def test_a_damaged_file_is_reported_and_the_rest_are_read(fleet):
     assert result.stdout == "app;main 3400\n"
     assert "junk.perfd.zst" in result.stderr and result.stderr.count("\n") == 1
     assert report(fleet / "junk.perfd.zst", check=False).returncode == 1
+
+
+def test_a_long_history_gives_the_same_on_one_cpu_and_on_all(tmp_path):
+    seed = write(tmp_path / "seed", chunk(0, 100, *(
+        samples(f"main;f{i % 50};g{i}", [i % 100], f"p{i % 3}", i % 90, unit=f"u{i % 7}.service")
+        for i in range(4000))))
+    history = tmp_path / "history"
+    run(BUILD / "tools/stretch_history", seed, history, T0, 3000, 8)
+    assert sum(path.stat().st_size for path in history.iterdir()) > 4 << 20
+    shutil.copy(sorted(history.iterdir())[2], history / "copy.perfd.zst")
+    one_cpu = {min(os.sched_getaffinity(0))}
+    for flags in ([], ["--unit", "u3", "--focus", "f1", "--sort", "process,cpu", "--json"]):
+        alone = report(history, *flags, preexec_fn=lambda: os.sched_setaffinity(0, one_cpu))
+        assert report(history, *flags).stdout == alone.stdout
+    assert count(history) == 3000 * 8 * 99
 
 
 def test_incidents_are_listed_but_not_counted_twice(tmp_path):

@@ -1,5 +1,8 @@
+#include "client/report/abridge.h"
 #include "client/report/demangle.h"
+#include "client/report/tally.h"
 #include "common/query/aggregate.h"
+#include "common/query/merge.h"
 #include "tests/unit/unit.h"
 
 /* Thursday 2026-01-15 12:00:00 in Berlin. */
@@ -125,7 +128,7 @@ enum {
 /* What random samples add up to, by process, innermost function, CPU and second. */
 typedef uint64_t Truth[KINDS][KINDS][KINDS][SLICES];
 
-static Sample random_sample(Profile *p, Truth truth) {
+static Sample random_sample(Profile *p, long most_frames, Truth truth) {
     unsigned pid = random() % KINDS, cpu = random() % KINDS;
     Sample sample = {.time_ns = random() % (SLICES * NS_PER_SEC / 4) * 4, .cpu = cpu, .count = 1};
     sample.values[0] = 1 + random() % 100;
@@ -134,7 +137,7 @@ static Sample random_sample(Profile *p, Truth truth) {
     assert_ok(
         profile_intern_task(p, &(ProfileTask){.pid = pid, .tid = random() % 3}, &sample.task));
     ProfileFunction function = {0};
-    for (long depth = 1 + random() % 3; depth > 0; depth--) {
+    for (long depth = 1 + random() % most_frames; depth > 0; depth--) {
         function.start = random() % KINDS;
         ProfileFrame frame = {.offset = random() % 3};
         FrameId id;
@@ -162,7 +165,7 @@ static void sums_equal_those_of_a_plain_count(void **state) {
             assert_ok(profile_clear(p));
         AUTO(batch_done) Batch batch = {0};
         for (int i = 0; i < 500; i++) {
-            Sample sample = random_sample(p, truth);
+            Sample sample = random_sample(p, 3, truth);
             assert_ok(batch_add(&batch, &sample));
         }
         assert_ok(aggregator_add(a, &(Chunk){&(Origin){0}, p, &batch, WINDOW_ALL, 0}));
@@ -184,6 +187,61 @@ static void sums_equal_those_of_a_plain_count(void **state) {
     assert_int_equal(r.profile->frames.count, KINDS);
 }
 
+static void aggregate_random(Result *ret) {
+    Truth unused = {0};
+    AUTO(aggregator_free_at) Aggregator *a = NULL;
+    AUTO(profile_free_at) Profile *p = NULL;
+    AUTO(batch_done) Batch batch = {0};
+    assert_ok(aggregator_new(&(Query){.window = WINDOW_ALL, .detail = DETAIL_STACKS}, &a));
+    assert_ok(profile_new(&p));
+    for (int i = 0; i < 30000; i++) {
+        Sample sample = random_sample(p, 12, unused);
+        assert_ok(batch_add(&batch, &sample));
+    }
+    assert_ok(aggregator_add(a, &(Chunk){&(Origin){0}, p, &batch, WINDOW_ALL, 0}));
+    assert_ok(aggregator_take(a, ret));
+}
+
+/* Appends each function's name, self and total. */
+static void describe_functions(const Result *result, Buffer *out) {
+    Report report = {.symbols = SYMBOLS(MATCH_BY_OBJECT), .views = {{.result = result}}};
+    AUTO(tally_done) Tally tally = {0};
+    assert_ok(symbols_of_profile(&report.symbols, result->profile, &report.views[0].symbols));
+    assert_ok(tally_build_by(&tally, &report, "function"));
+    assert_int_equal(tally.rows.count, KINDS);
+    for (uint32_t i = 0; i < tally.rows.count; i++) {
+        const TallyRow *row = tally_row(&tally, i);
+        buffer_puts(out, symbol_name(&report.symbols, tally_symbol(&tally, row)));
+        buffer_append(out, row->self, sizeof row->self);
+        buffer_append(out, row->total, sizeof row->total);
+    }
+    free(report.views[0].symbols);
+    symbols_done(&report.symbols);
+}
+
+static void abridging_keeps_every_self_and_total(void **state) {
+    (void)state;
+    Result results[2];
+    Buffer tables[2] = {0};
+    for (int is_abridged = 0; is_abridged < 2; is_abridged++) {
+        AUTO(result_done) Result part = {0};
+        srandom(2);
+        aggregate_random(&results[is_abridged]);
+        aggregate_random(&part);
+        assert_ok(is_abridged ? abridge(&part) : 0);
+        assert_ok(is_abridged ? abridge(&results[1]) : 0);
+        assert_ok(result_merge(&results[is_abridged], &part));
+        describe_functions(&results[is_abridged], &tables[is_abridged]);
+    }
+    assert_int_equal(tables[0].size, tables[1].size);
+    assert_memory_equal(tables[0].data, tables[1].data, tables[0].size);
+    assert_true(results[1].profile->nodes.count < results[0].profile->nodes.count / 10);
+    for (int i = 0; i < 2; i++) {
+        result_done(&results[i]);
+        buffer_done(&tables[i]);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_spelling_gives_its_time),
@@ -191,6 +249,7 @@ int main(void) {
         cmocka_unit_test(names_read_as_in_their_source),
         cmocka_unit_test(a_name_that_doubles_at_every_step_is_cut),
         cmocka_unit_test(sums_equal_those_of_a_plain_count),
+        cmocka_unit_test(abridging_keeps_every_self_and_total),
     };
     return cmocka_run_group_tests(tests, set_zone, NULL);
 }
