@@ -5,6 +5,8 @@
 
 #include "common/base/buffer.h"
 
+#define GZIP_LEVEL 4 /* higher ones take much longer, and save little */
+
 /* Append to `pending`, and call gzip_drain now and then. */
 typedef struct Gzip {
     Buffer pending;

@@ -264,7 +264,7 @@ static void print_data(FILE *out, const char *json) {
 int format_html(FILE *out, Report *report) {
     AUTO(page_done) Page p = {.report = report};
     AUTO_JSON json_object *data = json_object_new_object();
-    if (!data || gzip_init(&p.gzip, &p.numbers, 4) < 0 ||
+    if (!data || gzip_init(&p.gzip, &p.numbers, GZIP_LEVEL) < 0 ||
         page_tree_build(&p.tree, report, NODES_MAX) < 0)
         return -ENOMEM;
     json_set_name(data, "empty", caption_why_empty(report));

@@ -8,7 +8,6 @@
 #include "pprof.pb-c.h"
 
 #define LABELS_MAX 128
-#define GZIP_LEVEL 4
 
 /* A frame, with the frames that it was inlined into. */
 typedef struct Place {

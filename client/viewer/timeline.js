@@ -244,7 +244,7 @@ export class Timeline {
     if (!direction || !count || event.altKey || event.metaKey) return;
     event.preventDefault();
     const [first, end] = this.range;
-    const stride = direction * (event.ctrlKey ? 1 : Math.ceil(count / 40));
+    const stride = direction * (event.ctrlKey ? 1 : Math.max(Math.round(count / 40), 1));
     if (end - first === count) {
       this.onSelect(direction > 0 ? [0, stride] : [count + stride, count]);
     } else if (event.shiftKey) {

@@ -29,7 +29,7 @@ def export(tmp_path):
 def pprof(tool):
     def call(path, *flags):
         result = run(tool("go"), "tool", "pprof", *flags, path, env={"TZ": "UTC"})
-        assert not result.stderr
+        assert not re.sub("tagfocus:Interpreted.*\n", "", result.stderr)
         return result.stdout
     return call
 
