@@ -115,9 +115,9 @@ def test_off_cpu_within_a_pid_namespace(cgroup, waits):
     daemon.argv = ["unshare", "--pid", "--fork", "--mount-proc", *daemon.argv]
     with daemon:
         inner, = set(daemon.home.pids()) - {daemon.process.pid}
-        result = cgroup.run("nsenter", "--pid", "--mount", "-t", inner, BUILD / "perfctl", "capture",
-                            "--socket", daemon.socket, "--off-cpu", "--format", "folded", "--",
-                            waits, "naps", 10)
+        result = cgroup.run("nsenter", "--pid", "--mount", "-t", inner, BUILD / "perfctl",
+                            "capture", "--socket", daemon.socket, "--off-cpu", "--format", "folded",
+                            "--", waits, "naps", 10)
     assert total(parse_folded(result.stdout), within("nap_long")) >= 10
 
 

@@ -80,8 +80,8 @@ def test_cpu_use_of_a_unit_that_starts_later(start_perfd, cgroup, spinner):
 
 
 def test_cpu_pressure(start_perfd, cgroup, spinner):
-    perfd = start_perfd(
-        config=f"[Trigger stall]\nWhen=cpu-pressure\nCgroup={cgroup.name}\nAbove=30\nFor=1\n{QUICK}")
+    perfd = start_perfd(config=f"[Trigger stall]\nWhen=cpu-pressure\nCgroup={cgroup.name}\n"
+                        f"Above=30\nFor=1\n{QUICK}")
     wait_for(lambda: triggers(perfd)["stall"].get("percent") == 0, "a calm reading")
     for _ in range(2):
         cgroup.start("taskset", "-c", min(os.sched_getaffinity(0)), spinner)
