@@ -8,7 +8,7 @@
 #define MAP_BYTES_MAX (8 * MIB)
 #define MAP_BYTES_MIN (256 * KIB) /* what a process still gets when all maps together are full */
 #define ALL_MAPS_BYTES_MAX (64 * MIB)
-#define NO_MAP_TRUST_NS NS_PER_SEC
+#define NO_MAP_TRUST_NS (100 * NS_PER_MS)
 #define GENERATED_CODE_TRUST_NS (5 * NS_PER_SEC) /* then other code may be in its place */
 #define FILE_CODE_TRUST_NS NS_PER_MIN
 #define VERDICTS_MAX 16384

@@ -1,0 +1,36 @@
+"""Runs one case of the truth suite."""
+
+import contextlib
+import subprocess
+import time
+from pathlib import Path
+
+CPU_SECONDS = 0.4
+FREQUENCY = 999
+
+
+@contextlib.contextmanager
+def running(case_run, cgroup, directory):
+    """Starts the program, and gives its process once all its samples have known chains."""
+    process = cgroup.start(*case_run.argv, env=case_run.env, cwd=directory, stdout=subprocess.PIPE)
+    try:
+        assert process.stdout.readline() == b"ready\n", f"{case_run.argv} did not start"
+        if case_run.when_ready:
+            case_run.when_ready(process)
+        cgroup.wait_for_cpu(0.02)
+        yield process
+    finally:
+        cgroup.kill()
+        process.stdout.close()
+        Path(f"/tmp/perf-{process.pid}.map").unlink(missing_ok=True)
+
+
+def sample(case_run, cgroup, daemons):
+    """Lets the running program work, and returns each daemon's stacks of that time."""
+    for daemon in daemons:
+        daemon.call("io.perfd.Flush")  # until a changed perf map has been read, its code is nameless
+    since = time.time()
+    cgroup.wait_for_cpu(CPU_SECONDS * (4 if case_run.comm == "one" else 1))
+    selection = ["--since", f"@{since:.3f}", "--until", f"@{time.time():.3f}", "--cgroup",
+                 cgroup.path, *(["--comm", case_run.comm] if case_run.comm else [])]
+    return [daemon.report(*selection) for daemon in daemons]
