@@ -5,9 +5,12 @@ import { AFTER, Kind } from './data.js';
 import { describeAmount } from './describe.js';
 import { byId, element, swatch } from './dom.js';
 import { hasSamples, rowOf, valueAt } from './tally.js';
-import { formatCount, formatShare, plural } from './units.js';
+import { formatShare, plural } from './units.js';
 
-const ROWS_MAX = 200;
+/** Rows are slow to lay out, so further ones are added only as the reader scrolls. */
+const ROWS_AT_ONCE = 50;
+
+let addRows = () => {};
 
 /** @typedef {'self' | 'total'} Order */
 
@@ -39,15 +42,13 @@ function figureCell(tally, amount) {
     cell.append(change.isNoise ? `(${text})` : text);
     cell.classList.add(change.isNoise ? 'faint' : change.after > change.before ? 'grew' : 'shrank');
   } else {
-    const [value, all] = [amount[valueAt(AFTER)], tally.all[valueAt(AFTER)]];
-    cell.append(formatShare(value, all));
-    cell.style.setProperty('--share', `${(100 * value) / all}%`);
+    cell.append(formatShare(amount[valueAt(AFTER)], tally.all[valueAt(AFTER)]));
   }
   return cell;
 }
 
-/** @param {Listing} listing @param {number} symbol */
-function functionRow({ tally, functions, palette, pinned }, symbol) {
+/** @param {Listing} listing @param {number} symbol @param {number} bar  its length, from 0 to 1 */
+function functionRow({ tally, functions, palette, pinned }, symbol, bar) {
   const { names, objects, objectOf } = tally.profile;
   const button = element('button', '', names[symbol]);
   const object = objects[objectOf[symbol]];
@@ -59,6 +60,7 @@ function functionRow({ tally, functions, palette, pinned }, symbol) {
   const row = element('tr', '', figureCell(tally, rowOf(functions.self, symbol)),
     figureCell(tally, rowOf(functions.total, symbol)), element('td', 'function', button));
   row.dataset.symbol = String(symbol);
+  row.style.setProperty('--bar', `${100 * bar}%`);
   return row;
 }
 
@@ -76,7 +78,12 @@ export function showTable(listing) {
   const body = byId('rows');
   const focused = body.querySelector('tr:focus-within');
   const focusedSymbol = focused instanceof HTMLElement ? focused.dataset.symbol : undefined;
-  body.replaceChildren(...listed.slice(0, ROWS_MAX).map(({ symbol }) => functionRow(listing, symbol)));
+  const longest = Math.max(listed[0]?.rank, 0) || Infinity;
+  addRows = () => body.append(...listed.slice(body.children.length, body.children.length + ROWS_AT_ONCE)
+    .map(({ symbol, rank }) => functionRow(listing, symbol, Math.max(rank / longest, 0))));
+  body.replaceChildren();
+  const wanted = Math.max(listed.findIndex(({ symbol }) => symbol === pinned), innerHeight / 20);
+  for (let count = 0; count <= wanted; count += ROWS_AT_ONCE) addRows();
   // One row is a stop for Tab; the arrow keys reach the others.
   const stop = body.querySelector(`[data-symbol="${focusedSymbol ?? pinned}"] button`)
     ?? body.querySelector('button');
@@ -87,15 +94,17 @@ export function showTable(listing) {
   for (const name of ['self', 'total']) {
     byId(`by-${name}`).closest('th')?.setAttribute('aria-sort', name === order ? 'descending' : 'none');
   }
-  byId('listed').textContent = listed.length > ROWS_MAX
-    ? `The first ${ROWS_MAX} of ${formatCount(listed.length)} functions; search finds the rest.`
-    : plural(listed.length, 'function');
+  byId('listed').textContent = plural(listed.length, 'function');
 }
 
 /** @param {(symbol: number) => void} onPin @param {(order: Order) => void} onOrder */
 export function watchTable(onPin, onOrder) {
   /** @param {Event} event */
   const rowAt = (event) => /** @type {HTMLElement} */ (event.target).closest('tr');
+  const panel = byId('functions');
+  panel.addEventListener('scroll', () => {
+    if (panel.scrollHeight - panel.scrollTop < 1.5 * panel.clientHeight) addRows();
+  });
   byId('by-self').addEventListener('click', () => onOrder('self'));
   byId('by-total').addEventListener('click', () => onOrder('total'));
   byId('rows').addEventListener('click', (event) => onPin(Number(rowAt(event)?.dataset.symbol ?? -1)));

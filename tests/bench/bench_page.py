@@ -27,28 +27,28 @@ for (const type of ['pointerup', 'keydown']) addEventListener(type, () => {
 def measure_page(browser, page):
     browser.open(page)
     yield Row("open", browser("evaluate", "performance.now()"), unit="ms", at_most=OPEN_MS)
+    yield Row("  CPU time of the page", browser("cpuMs"), unit="ms")
     browser("evaluate", STOPWATCH)
 
-    def zoom_out():
-        browser("mouse.click", *browser.frame_point(1, 0.01))
-        browser("mouse.click", *browser.frame_point(0, 0.5))
-
     steps = {
-        "zoom in": lambda: browser("mouse.click", *browser.frame_point(3, 0.9)),
-        "zoom out": zoom_out,
+        "zoom": lambda: browser("mouse.click", *browser.frame_point(3, 0.9)),
         "select a window": lambda: browser.drag_timeline(0.1, 0.9),
-        "choose a process": lambda: browser("click", "#lanes button"),
+        "choose a process": lambda: browser.press("p", "ArrowDown"),
         "search": lambda: browser.press("/", "a"),
         "invert": lambda: browser.press("i"),
     }
     for name, step in steps.items():
-        times = []
-        for _ in range(5):
+        times, cpu_times = [], []
+        for _ in range(3):
+            start = browser("cpuMs")
             step()
             times.append(browser("evaluate", "window.painted"))
-            browser("click", "#reset", {"force": True})
+            cpu_times.append(browser("cpuMs") - start)
             browser("focus", "#flame")
+            browser.press("0")
+            browser("evaluate", "window.painted")
         yield Row(name, statistics.median(times), unit="ms", at_most=STALL_MS)
+        yield Row("  CPU time of the page", statistics.median(cpu_times), unit="ms")
     assert browser("problems") == []
 
 

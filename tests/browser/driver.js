@@ -5,6 +5,7 @@ import { chromium } from 'playwright-core';
 
 const browser = await chromium.launch({ executablePath: process.argv[2] });
 let page = null;
+let session = null;
 let problems = [];
 
 const own = {
@@ -14,6 +15,8 @@ const own = {
     const context = await browser.newContext({ offline: true, ...options });
     page = await context.newPage();
     page.setDefaultTimeout(90_000);
+    session = await context.newCDPSession(page);
+    await session.send('Performance.enable', { timeDomain: 'threadTicks' });
     problems = [];
     page.on('pageerror', (error) => problems.push(`${error.stack}`));
     page.on('console', (message) => message.type() === 'error' && problems.push(message.text()));
@@ -22,6 +25,11 @@ const own = {
     await page.goto(url);
   },
   problems: () => problems,
+  // Of the page's main thread since it was opened. Unlike the clock, it ignores a busy machine.
+  async cpuMs() {
+    const { metrics } = await session.send('Performance.getMetrics');
+    return 1000 * metrics.find(({ name }) => name === 'TaskDuration').value;
+  },
   async download(key, path) {
     const [download] = await Promise.all([page.waitForEvent('download'), page.keyboard.press(key)]);
     await download.saveAs(path);
