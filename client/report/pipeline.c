@@ -11,6 +11,8 @@
 #define PIECE_ROWS 250000
 #define PEAK_STEPS 200 /* a peak is placed to this fraction of its length, or finer */
 #define PEAK_SLICES_MAX 2000000
+#define SLICED_BYTES (32 * MIB) /* of history, that get all of a format's slices */
+#define SLICES_DIVISOR_MAX 5
 
 static int check_text_options(Pipeline *p, const Options *o) {
     bool is_text = p->format->print == format_text;
@@ -234,15 +236,24 @@ static int narrow_to_peak(Pipeline *p, Input *input, Window *window) {
     return 0;
 }
 
+/* Sums that are kept by slice take memory for each, so much history gets fewer slices. */
+static size_t affordable_slices(Pass *pass, Window window) {
+    const Format *format = pass->pipeline->format;
+    if (!(format->detail & DETAIL_SLICES))
+        return format->slice_limit;
+    uint64_t bytes = history_bytes(&pass->input->history, window, pass->input->selector);
+    return format->slice_limit / MIN(bytes / SLICED_BYTES + 1, SLICES_DIVISOR_MAX);
+}
+
 static int summarise(Pass *pass) {
     Pipeline *p = pass->pipeline;
     Query query = {
         .window = close_window(pass->input),
         .detail = p->detail,
-        .slice_limit = p->format->slice_limit,
         .by_unit = p->format->flags & FORMAT_BY_UNIT,
     };
     int r = narrow_to_peak(p, pass->input, &query.window);
+    query.slice_limit = affordable_slices(pass, query.window);
     if (r >= 0)
         r = run_pass(pass, query);
 
