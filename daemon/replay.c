@@ -16,6 +16,8 @@
 /* A larger table than the daemon's makes a smaller file, and here nothing else needs the memory. */
 #define TABLE_BYTES_MIN (64 * MIB)
 
+#define WAITING_BYTES_MAX (8 * MIB)
+#define SAMPLES_PER_POLL 64
 #define TROUBLES_SHOWN 5
 
 typedef struct Replay {
@@ -30,7 +32,7 @@ typedef struct Replay {
     ReplayKmem kmem;
     Profile *profile;
     Batch batch;
-    bool has_started;
+    uint64_t sample_count;
     AtomicFile file;
     SnapshotWriter *writer;
     int error; /* the first within a callback */
@@ -91,9 +93,6 @@ static void on_unwound(void *userdata, const Sample *sample, uint64_t lineage) {
     Batch *b = &r->batch;
 
     (void)lineage;
-    if (!r->has_started)
-        b->start_ns = sample->time_ns;
-    r->has_started = true;
     b->end_ns = MAX(b->end_ns, sample->time_ns + 1);
     note_error(r, batch_add(b, sample));
     if (b->sample_count >= BATCH_SAMPLES_MAX || b->end_ns - b->start_ns >= BATCH_NS)
@@ -104,13 +103,23 @@ static void on_lost(void *userdata) {
     note_error(userdata, -ENOMEM);
 }
 
+static void wait_for_samples(Replay *r, uint64_t bytes_left) {
+    while (r->error == 0 && unwinder_stats(r->unwinder).waiting_bytes > bytes_left)
+        note_error(r, sd_event_run(r->loop, UINT64_MAX));
+}
+
+/* Replay reads on while a call chain waits for an index. A stack copy comes out before the next
+ * sample goes in, or which stacks are joined would depend on timing. */
 static void on_sample(void *userdata, RawSample *sample, const PerfRecord *record) {
     Replay *r = userdata;
 
+    if (r->sample_count == 0)
+        r->batch.start_ns = r->batch.end_ns = sample->time_ns;
     unwinder_add(r->stream, sample);
     note_error(r, replay_kmem_add(&r->kmem, sample, record));
-    while (r->error == 0 && unwinder_stats(r->unwinder).waiting > 0)
-        note_error(r, sd_event_run(r->loop, UINT64_MAX));
+    if (++r->sample_count % SAMPLES_PER_POLL == 0 && unwinder_stats(r->unwinder).waiting > 0)
+        note_error(r, sd_event_run(r->loop, 0));
+    wait_for_samples(r, sample->registers.arch == ARCH_UNKNOWN ? WAITING_BYTES_MAX : 0);
 }
 
 static void on_record(void *userdata, const PerfRecord *record) {
@@ -175,7 +184,7 @@ static int start_stages(Replay *r) {
     };
     UnwinderSettings unwinder = {
         .frames_max = config->frames_max,
-        .queue_bytes = MAX(config->queue_bytes, MIB),
+        .queue_bytes = 2 * WAITING_BYTES_MAX,
         .join = config->join,
         .kernel_frames = config->kernel_frames,
     };
@@ -213,11 +222,12 @@ static int open_output(Replay *r) {
 }
 
 static int close_output(Replay *r) {
+    wait_for_samples(r, 0);
     replay_kmem_finish(&r->kmem);
     int result = r->error;
 
     /* A recording without samples has no time of its own. */
-    if (!r->has_started) {
+    if (r->sample_count == 0) {
         r->batch.wall_offset_ns = (int64_t)recording_written_wall_ns(r->recording);
         r->batch.end_ns = 1;
     }

@@ -6,6 +6,7 @@
 
 #define RULE_CACHE_SIZE 8192
 #define KEY_OFFSET_BITS 34
+#define UNMAPPED_KEY 1 /* no file has the ID 0, and all such frames are the same */
 /* kernel.perf_event_max_stack: a chain this long may have been cut. */
 #define KERNEL_CHAIN_MAX 127
 #define X86_64_RCX 2
@@ -95,8 +96,10 @@ static bool add_frame(Trail *t, uint64_t address, uint64_t sp) {
         m = t->mapping = mappings_find(t->context->mappings, address);
     WalkFrame *frame = &walk->frames[walk->depth++];
     *frame = (WalkFrame){.address = address, .sp = sp, .mapping = m, .kind = FRAME_NATIVE};
-    if (!m)
+    if (!m) {
+        frame->key = UNMAPPED_KEY;
         return true;
+    }
     if (!m->binary) {
         name_generated(t, frame);
         return true;
