@@ -138,6 +138,12 @@ static void on_record(void *userdata, const PerfRecord *record) {
         note_error(r, batch_count(&r->batch, COUNTER_THROTTLES, 0, 1));
         break;
     default:
+        /* A waiting sample keeps its mappings, but not its process's name or the kernel's symbols.
+         */
+        if (record->type == PERF_RECORD_KSYMBOL ||
+            (record->type == PERF_RECORD_COMM && !(record->misc & PERF_RECORD_MISC_COMM_EXEC) &&
+             record->pid == record->tid))
+            wait_for_samples(r, 0);
         tracker_add(r->tracker, record);
         tracker_advance(r->tracker, record->time_ns);
     }
