@@ -127,7 +127,7 @@ int input_open(Input *in, const Options *o, Side *side) {
             return r;
     }
     if (side->arguments.count)
-        return !in->history.file_count && in->history.fault_count ? -EBADMSG : 0;
+        return in->history.file_count ? 0 : -ENOENT; /* each argument has said why */
 
     int r = input_add_daemon(in);
     uint64_t now_ns = clock_wall_ns();

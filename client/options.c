@@ -4,6 +4,7 @@
 
 #include "client/verbs/verbs.h"
 #include "common/base/cgroup.h"
+#include "common/base/nearest.h"
 #include "common/base/text.h"
 #include "common/protocol/interface.h"
 
@@ -252,6 +253,20 @@ static const Option *option_of(const Getopt *g, int code) {
     return NULL;
 }
 
+static int choose_verb(Options *o, const char *word) {
+    Nearest nearest = {.typed = word};
+    for (const Verb *verb = verbs; verb->name; verb++) {
+        if (text_equal(verb->name, word)) {
+            o->verb = verb;
+            return 0;
+        }
+        nearest_offer(&nearest, verb->name);
+    }
+    if (nearest.best)
+        return usage_error("There is no verb '%s'; did you mean %s?", word, nearest.best);
+    return usage_error("There is no verb '%s'; see perfctl --help", word);
+}
+
 /* The first word that is neither an option nor its value. */
 static int find_verb(Options *o, int argc, char **argv) {
     Getopt g;
@@ -264,10 +279,7 @@ static int find_verb(Options *o, int argc, char **argv) {
             o->help = true;
             continue;
         }
-        for (const Verb *verb = verbs; verb->name; verb++)
-            if (text_equal(verb->name, optarg))
-                o->verb = verb;
-        return o->verb ? 0 : usage_error("There is no verb '%s'; see perfctl --help", optarg);
+        return choose_verb(o, optarg);
     }
     return 0;
 }
@@ -309,6 +321,8 @@ static int read_words(Options *o, int argc, char **argv) {
     }
     if (o->verb && o->verb->runs_command && optind < argc)
         o->command = argv + optind;
+    else if (r >= 0 && o->verb && o->verb->runs_command && text_equal(argv[argc - 1], "--"))
+        return usage_error("A command must follow --");
     for (int i = optind; r >= 0 && !o->command && i < argc; i++)
         r = words_add(&current_side(o)->arguments, argv[i], NULL);
     return r;

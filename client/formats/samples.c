@@ -9,7 +9,7 @@ static void append_heading(Buffer *text, const Profile *profile, const Sum *sum)
     const char *name = task_process_name(profile, sum->task);
     /* Those scripts take a leading space for a frame, and a leading '#' for a comment. */
     text_escape(text, name, *name == ' ' || *name == '#' ? "; #" : ";");
-    buffer_printf(text, " %d/%d ", (int)task->pid, (int)task->tid);
+    buffer_printf(text, " %d/%d ", MAX((int)task->pid, 0), MAX((int)task->tid, 0));
     if (sum->cpu != SAMPLE_NO_CPU)
         buffer_printf(text, "[%03u] ", sum->cpu);
     buffer_printf(text, "%" PRIu64 ".%06" PRIu64 ": %10" PRIu64 " ", sum->wall_ns / NS_PER_SEC,

@@ -31,10 +31,11 @@ void text_scope(const Look *look, const Report *report, const View *v, const cha
     const Result *result = v->result;
     AUTO(buffer_done) Buffer line = {0};
     uint64_t length_ns = window_length_ns(result->window);
+    uint64_t step_ns = length_ns < NS_PER_SEC ? 1 : 10 * NS_PER_MS;
     if (length_ns)
         buffer_printf(&line, "%s (%s%s)", format_window(result->window).text,
                       report->options->peak_ns == length_ns ? "the busiest " : "",
-                      format_duration(length_ns).text);
+                      format_duration((length_ns + step_ns / 2) / step_ns * step_ns).text);
     print_field(look, title, &line);
 
     if (result->hosts.entries.count > 1)

@@ -25,7 +25,8 @@ static ShortText format_measure(const Report *report, double measure) {
     if (report->options->shares)
         snprintf(out.text, sizeof out.text, "%.1f%%", 100 * measure);
     else if (unit == UNIT_NANOSECONDS || measure < 10)
-        out = format_cores(measure);
+        snprintf(out.text, sizeof out.text, "%.*f", measure > 0 && measure < 0.001 ? 4 : 3,
+                 measure);
     else
         out = format_value(llround(MIN(measure, 9e18)), unit);
     return out;

@@ -2,6 +2,8 @@
 
 #include "client/formats/grid.h"
 #include "client/report/filter.h"
+#include "common/protocol/interface.h"
+#include "common/protocol/varlink.h"
 
 #define GAP_MIN_NS (20 * NS_PER_MS)
 #define GAPS_SHOWN 3
@@ -15,6 +17,19 @@ void describe_selection(const Options *o, const Selector *selector, Buffer *out)
     buffer_puts(out, text + (*text == ' '));
 }
 
+/* The files cannot tell what was deleted from what never was. The daemon sometimes can. */
+static const char *explain_before_history(const Input *input, Window window) {
+    AUTO_JSON json_object *status = NULL;
+    if (input->is_daemons)
+        varlink_call(input->options->socket, PERFD_INTERFACE ".Status", NULL, &status, NULL);
+    uint64_t age_ns = clock_wall_ns() - window.until;
+    uint64_t max_age_ns = json_get_uint(json_get(status, "history"), "max_age_ns");
+    if (age_ns + NS_PER_SEC < json_get_uint(status, "uptime_ns") ||
+        (max_age_ns && age_ns > max_age_ns))
+        return "older data has expired (see Storage in perfd.conf)";
+    return "perfd was not running before that, or older data has expired";
+}
+
 static void explain_no_sampling(const Input *input, Window window, Buffer *out) {
     Window span = history_span(&input->history);
     if (!window_length_ns(span))
@@ -22,9 +37,8 @@ static void explain_no_sampling(const Input *input, Window window, Buffer *out) 
     else if (window.since >= clock_wall_ns())
         buffer_puts(out, "that is in the future");
     else if (window.until <= span.since)
-        buffer_printf(out,
-                      "history starts at %s; older data has expired, or perfd was not running yet",
-                      format_time(span.since).text);
+        buffer_printf(out, "history starts at %s; %s", format_time(span.since).text,
+                      explain_before_history(input, window));
     else if (window.since >= span.until)
         buffer_printf(out, "history ends at %s; perfd was not running after that%s",
                       format_time(span.until).text,

@@ -6,6 +6,7 @@
 #include "client/report/tally.h"
 #include "client/report/transforms.h"
 #include "common/base/text.h"
+#include "common/query/merge.h"
 #include "common/query/scan.h"
 
 #define PIECE_ROWS 250000
@@ -58,6 +59,7 @@ typedef struct Pass {
     Aggregator *aggregator;
     Result result;
     Report *pieces; /* if the format takes them */
+    Result losses;  /* the coverage and the counters of all pieces */
     bool may_abridge;
     bool has_samples;
 } Pass;
@@ -65,6 +67,7 @@ typedef struct Pass {
 static void pass_done(Pass *pass) {
     aggregator_free(pass->aggregator);
     result_done(&pass->result);
+    result_done(&pass->losses);
     *pass = (Pass){0};
 }
 
@@ -135,15 +138,31 @@ static int print(Pipeline *p, Report *report) {
     return r < 0 ? log_errno(r, "Cannot write %s", p->output.name) : 0;
 }
 
-static int take_result(Pass *pass) {
+static int keep_losses(Result *losses, const Result *piece) {
+    int r = losses->profile ? 0 : result_init_like(losses, piece);
+    for (uint32_t i = 0; r >= 0 && i < piece->coverage.count; i++)
+        r = result_add_coverage(losses, *(const Window *)table_row(&piece->coverage, i));
+    for (CounterKind kind = 0; r >= 0 && kind < COUNTER_KIND_COUNT; kind++)
+        r = result_add_counter(losses,
+                               (TimedCounter){.kind = kind, .value = result_counter(piece, kind)});
+    result_sort_coverage(losses);
+    return r;
+}
+
+static int take_piece(Pass *pass) {
     result_done(&pass->result);
     int r = aggregator_take(pass->aggregator, &pass->result);
+    if (r >= 0)
+        r = keep_losses(&pass->losses, &pass->result);
+    /* The first piece's origin speaks for all, and later ones may be from elsewhere. */
+    if (!history_has_one_origin(&pass->input->history, pass->result.window, pass->input->selector))
+        pass->result.origin = (Origin){0};
     pass->has_samples |= result_sample_count(&pass->result) > 0;
     return r < 0 ? cannot_report(r) : 0;
 }
 
 static int print_piece(Pass *pass) {
-    int r = take_result(pass);
+    int r = take_piece(pass);
     if (r >= 0)
         r = open_view(pass->pieces, SIDE_AFTER, pass);
     if (r >= 0)
@@ -171,7 +190,7 @@ static int read_pieces(Pass *pass, const Query *query) {
     if (aggregator_new(query, &pass->aggregator) < 0)
         return cannot_report(-ENOMEM);
     int r = history_read(&pass->input->history, query->window, query->selector, add_to_piece, pass);
-    return r < 0 ? r : take_result(pass);
+    return r < 0 ? r : take_piece(pass);
 }
 
 static int read_whole(Pass *pass, const Query *query) {
@@ -198,6 +217,11 @@ static int run_pass(Pass *pass, Query query) {
 /* An end that the user left open is the data's. */
 static Window close_window(const Input *input) {
     Window window = input->window, span = history_span(&input->history);
+    /* Whole milliseconds, so that the window as it is printed selects the same samples again. */
+    if (window_length_ns(span) && span.until < INT64_MAX) {
+        span.since -= span.since % NS_PER_MS;
+        span.until = MAX(span.until, roundup(span.until - 1, NS_PER_MS));
+    }
     if (input->is_recent && window_meets(window, span))
         return window_overlap(window, span);
     if (input->is_daemons && window.since < span.until && window.until > clock_wall_ns())
@@ -274,7 +298,8 @@ static void warn_of_other_events(const View *shown) {
                         view_event_name(shown), view_event_name(&v));
 }
 
-static void warn(const Pipeline *p, const Report *report, const View *v) {
+static void warn(const Pass *pass, const Report *report, const View *v) {
+    const Pipeline *p = pass->pipeline;
     bool is_text = p->format->print == format_text;
     if (is_text && isatty(fileno(p->output.stream)))
         return; /* it has just said all this */
@@ -283,7 +308,7 @@ static void warn(const Pipeline *p, const Report *report, const View *v) {
     if ((p->format->flags & FORMAT_ONE_EVENT) || report->is_diff)
         warn_of_other_events(v);
     AUTO(buffer_done) Buffer lines = {0};
-    describe_losses(v->result, &lines);
+    describe_losses(pass->pieces ? &pass->losses : v->result, &lines);
     for (const char *line = buffer_string(&lines); *line; line += strcspn(line, "\n") + 1)
         log_warning("%.*s", (int)strcspn(line, "\n"), line);
 }
@@ -314,7 +339,7 @@ static int run(Pipeline *p, Pass *passes, size_t count, Report *report) {
         (p->format->print != format_text || !isatty(fileno(p->output.stream))))
         log_warning("%s", report->why_empty);
     for (size_t side = count; r >= 0 && side-- > 0;)
-        warn(p, report, &report->views[side]);
+        warn(&passes[side], report, &report->views[side]);
     report->why_empty = NULL;
     return r;
 }

@@ -296,8 +296,9 @@ int tally_build_by(Tally *t, Report *report, const char *keys) {
 
 static double rank_by_change(const Tally *t, const TallyRow *row) {
     Change change = report_change(t->report, row->self);
-    double size = fabs(change.after - change.before);
-    return change.is_noise ? -1 / (1 + size) : size;
+    if (change.is_noise)
+        return -1 / (1 + MAX(change.before, change.after));
+    return fabs(change.after - change.before);
 }
 
 int tally_build_as_asked(Tally *t, Report *report) {

@@ -372,7 +372,11 @@ static int total_tasks(Result *r) {
         total->count += sum->count;
         for (size_t column = 0; column < PROFILE_VALUES_MAX; column++)
             total->values[column] += sum->values[column];
-        if (sum->count && table_append(&r->tasks, sum) < 0)
+        /* A snapshot that was merged from many hosts names them only in its tasks. */
+        const char *host = profile_task_text(r->profile, sum->task, TASK_HOST);
+        uint32_t id;
+        if (sum->count && (table_append(&r->tasks, sum) < 0 ||
+                           (*host && string_pool_intern(&r->hosts, host, strlen(host), &id) < 0)))
             return -ENOMEM;
     }
     return 0;

@@ -308,3 +308,15 @@ void history_split(History *h, Window window, const Selector *hosts, History *pa
             (History){.files = start < end ? &h->files[start] : NULL, .file_count = end - start};
     }
 }
+
+bool history_has_one_origin(const History *h, Window window, const Selector *hosts) {
+    const HistoryFile *first = NULL;
+    for (const HistoryFile *f = h->files; f < h->files + h->file_count; f++) {
+        if (!wanted_bytes(f, window, hosts))
+            continue;
+        first = first ? first : f;
+        if (!text_equal(f->host, first->host) || !text_equal(f->labels, first->labels))
+            return false;
+    }
+    return true;
+}

@@ -77,3 +77,6 @@ uint64_t history_bytes(const History *h, Window window, const struct Selector *h
  * are ranges of the history's own files, and are not to be released. */
 void history_split(History *h, Window window, const struct Selector *hosts, History *parts,
                    size_t count);
+
+/* Whether the files that such a reading opens all have the same host and labels. */
+bool history_has_one_origin(const History *h, Window window, const struct Selector *hosts);

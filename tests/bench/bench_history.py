@@ -62,7 +62,8 @@ def measure():
         record_seed(seed)
         run(BUILD / "tools/stretch_history", seed, history, SINCE, length, CPUS, timeout=1800)
         report = [BUILD / "perfctl", "report", history]
-        samples = json.loads(run(*report, "--json", "--sort", "host").stdout)["events"][0]["samples"]
+        totals = json.loads(run(*report, "--json", "--sort", "host").stdout)
+        samples = totals["events"][0]["samples"]
         assert abs(samples - length * CPUS * 99) < 100
 
         zstd = cost_of("zstd", "-t", *history.iterdir())

@@ -26,7 +26,7 @@ def test_windows_are_exact_across_files_segments_reboots_and_clock_steps(tmp_pat
         for since in (start, start + 5):
             drawn = [since + generator.randrange(5000) / 1000 for _ in range(2000)]
             chunks.append(chunk(since, since + 5, samples(f"main;f{since}", drawn),
-                                wall_offset=ns(start - 1 - number) + 123456, new_segment=number > 1))
+                                wall_offset=ns(start - 1 - number) + 123, new_segment=number > 1))
             times += map(ns, drawn)
         write(tmp_path / f"{3 - number}.perfd.zst", *chunks)
     for _ in range(25):
@@ -147,6 +147,24 @@ def test_a_long_history_gives_the_same_on_one_cpu_and_on_all(tmp_path):
         alone = report(history, *flags, preexec_fn=lambda: os.sched_setaffinity(0, one_cpu))
         assert report(history, *flags).stdout == alone.stdout
     assert count(history) == 3000 * 8 * 99
+
+
+def test_an_export_in_pieces_keeps_every_host_and_tells_of_every_loss(tmp_path):
+    write(tmp_path / "in/a.perfd.zst",
+          chunk(0, 100, samples("f", busy(0, 100, 26)), counters=[("lost_ring", "", 7)]),
+          host="a", labels="role=web\n")
+    write(tmp_path / "in/b.perfd.zst", *steady(100, 105), host="b")
+    merged = tmp_path / "all.perfd.zst"
+    warnings = report(tmp_path / "in", "-o", merged).stderr
+    assert "7 samples were lost" in warnings and "gap" not in warnings
+    assert count(merged, "--host", "b") == 500
+    assert count(merged, "--label", "role=web") == 260000
+    assert "2 hosts" in report(merged).stdout
+
+
+def test_a_directory_with_no_snapshots_is_a_failure(tmp_path):
+    result = report(tmp_path, check=False)
+    assert result.returncode == 1 and "no snapshots" in result.stderr
 
 
 def test_incidents_are_listed_but_not_counted_twice(tmp_path):
