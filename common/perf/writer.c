@@ -73,6 +73,16 @@ int perf_writer_add_event_bytes(PerfWriter *w, Cursor attr, Cursor ids) {
     return perf_events_add(&w->events, attr, ids);
 }
 
+/* What a file has in its header, a pipe has as records. */
+static int put_as_record(PerfWriter *w, uint32_t type, Cursor first, Cursor second) {
+    buffer_clear(&w->record);
+    buffer_uint(&w->record, 0, sizeof(struct perf_event_header));
+    buffer_append(&w->record, first.data, first.size);
+    buffer_append(&w->record, second.data, second.size);
+    return perf_record_finish(&w->record, 0, type, 0)
+               ?: perf_writer_add_bytes(w, type, cursor_make(w->record.data, w->record.size));
+}
+
 int perf_writer_add_event(PerfWriter *w, const struct perf_event_attr *attr, uint64_t id,
                           const char *name) {
     struct perf_event_attr sized = *attr;
@@ -84,8 +94,10 @@ int perf_writer_add_event(PerfWriter *w, const struct perf_event_attr *attr, uin
 
     /* An old perf refuses an attribute that is larger than its own. */
     sized.size = PERF_ATTR_SIZE_VER5;
-    int r = perf_writer_add_event_bytes(w, cursor_make(&sized, sized.size),
-                                        cursor_make(&id, sizeof(id)));
+    Cursor attr_bytes = cursor_make(&sized, sized.size), ids = cursor_make(&id, sizeof(id));
+    if (w->is_pipe)
+        return put_as_record(w, RECORD_ATTR, attr_bytes, ids);
+    int r = perf_writer_add_event_bytes(w, attr_bytes, ids);
     if (r < 0)
         return r;
 
@@ -180,7 +192,11 @@ int perf_writer_set_facts(PerfWriter *w, uint32_t section, const PerfFacts *fact
     Buffer *out = perf_writer_section(w, section);
 
     buffer_clear(out);
-    return perf_facts_write(perf_section_layout(section)->fields, facts, (FieldSlots){0}, out);
+    int r = perf_facts_write(perf_section_layout(section)->fields, facts, (FieldSlots){0}, out);
+    if (r < 0 || !w->is_pipe)
+        return r;
+    return put_as_record(w, RECORD_FEATURE, cursor_make(&(uint64_t){section}, sizeof(uint64_t)),
+                         cursor_make(out->data, out->size));
 }
 
 int perf_writer_set_text(PerfWriter *w, uint32_t section, const char *text) {

@@ -15,7 +15,7 @@ DEFINE_AUTO(PerfWriter, perf_writer_free)
 
 const PerfEvents *perf_writer_events(const PerfWriter *w);
 
-/* The usual way. The event is named, and its records must carry `id` if there are several. */
+/* The usual way. A file names the event. Its records must carry `id` if there are several. */
 int perf_writer_add_event(PerfWriter *w, const struct perf_event_attr *attr, uint64_t id,
                           const char *name);
 
