@@ -1,0 +1,97 @@
+#include "tests/unit/unit.h"
+
+#include <ftw.h>
+#include <libgen.h>
+
+#include "common/base/file.h"
+#include "daemon/track/cgroups.h"
+#include "daemon/track/host_live.h"
+
+#define ID "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
+
+static void cgroup_paths_give_units_and_container_ids(void **state) {
+    (void)state;
+    static const struct {
+        const char *path, *unit, *id;
+    } cases[] = {
+        {"/", "", ""},
+        {"/system.slice/nginx.service/workers", "nginx.service", ""},
+        {"/user.slice/user-1000.slice/user@1000.service/app.slice/sync.service", "sync.service",
+         ""},
+        {"/system.slice/_cpu.service", "cpu.service", ""},
+        {"/docker/" ID, "", ID},
+        {"/system.slice/docker-" ID ".scope/init.scope", "docker-" ID ".scope", ID},
+        {"/kubepods/burstable/pod1234/" ID, "", ID},
+        {"/kubepods.slice/a.slice/cri-containerd-" ID ".scope", "cri-containerd-" ID ".scope", ID},
+        {"/system.slice/containerd.service/a.slice:cri-containerd:" ID, "containerd.service", ID},
+        {"/kubepods.slice/crio-" ID ".scope/container", "crio-" ID ".scope", ID},
+        {"/machine.slice/libpod-conmon-" ID ".scope", "libpod-conmon-" ID ".scope", ""},
+        {"/docker/f" ID, "", ""},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        char unit[256], id[CONTAINER_ID_LENGTH + 1];
+        cgroup_path_unit(cases[i].path, unit, sizeof unit);
+        cgroup_path_container_id(cases[i].path, id);
+        assert_string_equal(unit, cases[i].unit);
+        assert_string_equal(id, cases[i].id);
+    }
+}
+
+static int remove_entry(const char *path, const struct stat *st, int kind, struct FTW *where) {
+    (void)st, (void)kind, (void)where;
+    return remove(path);
+}
+
+/* "namespace/pod/name" from a machine that has only this file. */
+static void assert_names(const char *file, const char *text, const char *expected) {
+    char root[] = "/tmp/perfd-test-XXXXXX", path[PATH_MAX], found[1024];
+    assert_non_null(mkdtemp(root));
+    snprintf(path, sizeof path, "%s%s", root, file);
+    AUTO_FREE char *directory = strdup(path);
+    assert_ok(directory_create(dirname(directory), 0700));
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT, 0600);
+    assert_ok(file_write_all(fd, text, strlen(text)));
+
+    ContainerNames names = {0};
+    container_names_read(root, ID, "/machine.slice", &names);
+    nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    snprintf(found, sizeof found, "%s/%s/%s", names.namespace, names.pod, names.name);
+    assert_string_equal(found, expected);
+}
+
+static void each_runtime_s_files_give_the_names(void **state) {
+    (void)state;
+    assert_names("/var/lib/docker/containers/" ID "/config.v2.json",
+                 "{\"Name\":\"/web\",\"Config\":{\"Labels\":null}}", "//web");
+    assert_names("/run/containerd/io.containerd.runtime.v2.task/k8s.io/" ID "/config.json",
+                 "{\"annotations\":{\"io.kubernetes.cri.container-name\":\"api\","
+                 "\"io.kubernetes.cri.sandbox-name\":\"api-1\","
+                 "\"io.kubernetes.cri.sandbox-namespace\":\"shop\"}}",
+                 "shop/api-1/api");
+    assert_names("/run/containers/storage/overlay-containers/" ID "/userdata/config.json",
+                 "{\"annotations\":{\"io.kubernetes.container.name\":\"db\","
+                 "\"io.kubernetes.pod.name\":\"db-0\",\"io.kubernetes.pod.namespace\":\"data\"}}",
+                 "data/db-0/db");
+    assert_names("/var/lib/containers/storage/overlay-containers/containers.json",
+                 "[7,{\"id\":\"other\",\"names\":[\"no\"]},{\"id\":\"" ID
+                 "\",\"names\":[\"yes\"]}]",
+                 "//yes");
+    assert_names("/var/log/containers/api-1_shop_side-car-" ID ".log", "", "shop/api-1/side-car");
+}
+
+static void damaged_files_and_other_users_name_nothing(void **state) {
+    (void)state;
+    assert_names("/var/lib/docker/containers/" ID "/config.v2.json", "{\"Name\":", "//");
+    assert_names("/var/lib/docker/containers/" ID "/config.v2.json", "{\"Name\":[1]}", "//");
+    assert_names("/home/user/.local/share/docker/containers/" ID "/config.v2.json",
+                 "{\"Name\":\"/forged\"}", "//");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(cgroup_paths_give_units_and_container_ids),
+        cmocka_unit_test(each_runtime_s_files_give_the_names),
+        cmocka_unit_test(damaged_files_and_other_users_name_nothing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
