@@ -77,7 +77,9 @@ def in_inner(stack):
 def test_import_and_round_trip_agree_with_perf(home, program, kind, piped):
     path = record(home, KINDS[kind], program, 0.15, piped=piped)
     expected = perf_totals(home, path)
-    assert expected and pd.totals(path) == expected
+    found = pd.totals(path)
+    found.pop("kmem", None)  # worked out from the slab tracepoints, beside them
+    assert expected and found == expected
     packed = pd.pack(pd.dump(path), home / "packed.data")
     assert perf_totals(home, packed) == expected
     if kind != "compressed":
