@@ -6,7 +6,7 @@ FUZZ_NAMES = $(or $(ONLY),$(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz
 
 .PHONY: fuzz
 fuzz: packages-fuzz
-	+@$(SUBMAKE) --keep-going BUILD=$(BUILD)/fuzz CC=clang \
+	+@$(SUBMAKE) --keep-going BUILD=$(BUILD)/fuzz CC=clang WERROR= \
 		CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link' $(FUZZ_NAMES:%=run-fuzzer-%)
 
 $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o \

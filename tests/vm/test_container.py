@@ -11,7 +11,7 @@ mkdir -p /var/tmp/image/app; cd /var/tmp/image; cp /usr/bin/python3.11 app/serve
 cp -L --parents $(ldd app/server | grep -o '/[^ ]*') /usr/lib/python3.11/{os.py,encodings/*.py} .
 tar -c . | podman import -q - localhost/app; cd; rm -r /var/tmp/image
 """
-RUN = ("podman --log-level info run -d --network none --pull never -e PYTHONHOME=/usr --name {} localhost/app "
+RUN = ("podman run -d --network none --pull never -e PYTHONHOME=/usr --name {} localhost/app "
        "/app/server -Sc 'print(1, flush=True)\nwhile True: sum(range(99))'")
 
 
