@@ -12,7 +12,7 @@
 #define PIECE_ROWS 250000
 #define PEAK_STEPS 200 /* a peak is placed to this fraction of its length, or finer */
 #define PEAK_SLICES_MAX 2000000
-#define SLICED_BYTES (32 * MIB) /* of history, that get all of a format's slices */
+#define SLICED_BYTES (12 * MIB) /* of history, that get all of a format's slices */
 #define SLICES_DIVISOR_MAX 5
 
 static int check_text_options(Pipeline *p, const Options *o) {

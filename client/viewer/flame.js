@@ -9,6 +9,7 @@ import { stripes } from './palette.js';
 const ROW = 18;
 const BOX_WIDTH_MIN = 0.5;
 const LABEL_WIDTH_MIN = 26;
+const PICTURE_ROWS_MAX = 40;
 
 /** @typedef {{ frame: Frame, x: number, width: number }} Box */
 
@@ -103,13 +104,27 @@ export class Flame {
     const context = prepareCanvas(this.canvas, clientWidth, clientHeight);
     this.canvas.style.height = `${clientHeight}px`;
     this.canvas.style.marginBottom = `${-clientHeight}px`;
-    const striped = stripes(context, this.scene.palette.markColors);
     const first = Math.floor(scrollTop / ROW);
-    for (const row of this.rows.slice(first, first + clientHeight / ROW + 2)) {
-      for (const box of row) {
-        this.drawBox(context, this.scene, box, box.frame.depth * ROW - scrollTop, striped);
-      }
-    }
+    this.drawRows(context, this.scene, this.rows.slice(first, first + clientHeight / ROW + 2), scrollTop);
+  }
+
+  /** The graph on a canvas of its own, from the row at the top of the view. @param {number} width */
+  picture(width) {
+    const first = Math.floor(this.view.scrollTop / ROW);
+    const rows = (this.scene ? layOut(this.scene.zoom, width) : []).slice(first, first + PICTURE_ROWS_MAX);
+    const canvas = element('canvas', '');
+    const context = prepareCanvas(canvas, width, Math.max(rows.length, 1) * ROW);
+    if (this.scene) this.drawRows(context, this.scene, rows, first * ROW);
+    return canvas;
+  }
+
+  /**
+   * @param {CanvasRenderingContext2D} context @param {Scene} scene @param {Box[][]} rows
+   * @param {number} top
+   */
+  drawRows(context, scene, rows, top) {
+    const striped = stripes(context, scene.palette.markColors);
+    for (const box of rows.flat()) this.drawBox(context, scene, box, box.frame.depth * ROW - top, striped);
   }
 
   /**

@@ -98,7 +98,7 @@ export function showLegend({ profile, isDiff }, palette) {
   const marks = new Set(profile.names.filter((_, symbol) => profile.kinds[symbol] === Kind.MARK));
   if (marks.size) {
     const [ground, lines] = palette.markColors;
-    entries.push([`repeating-linear-gradient(135deg, ${ground} 0 2px, ${lines} 2px 4px)`,
+    entries.push([`repeating-linear-gradient(135deg, ${ground} 0 2px, ${lines} 2px 4px) ${lines}`,
       [...marks].map((name) => name.slice(1, -1)).join(', ')]);
   }
   byId('legend').replaceChildren(

@@ -28,8 +28,7 @@ function watchControls(viewer) {
     viewer.isDark = !viewer.isDark;
     viewer.update();
   });
-  on('save', 'click', () => savePicture([...document.querySelectorAll('canvas')],
-    viewer.palette(viewer.state.measure, viewer.isDark)));
+  on('save', 'click', () => savePicture(viewer.flame, viewer.palette(viewer.state.measure, viewer.isDark)));
   watchTable((symbol) => viewer.update({ pinned: symbol === viewer.state.pinned ? -1 : symbol }),
     (order) => viewer.update({ order }));
   addEventListener('hashchange', () => viewer.update(parseState(profile, location.hash)));

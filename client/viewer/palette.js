@@ -36,7 +36,9 @@ export class Palette {
 
   /** @param {number} hue @param {number} lift  towards the background */
   tone(hue, lift = 0) {
-    return this.isDark ? `hsl(${hue} 54% ${36 - lift}%)` : `hsl(${hue} 84% ${71 + lift}%)`;
+    const vivid = hue > 90 && hue < 180 ? 0.6 : 1; // greens glare
+    return this.isDark ? `hsl(${hue} ${56 * vivid}% ${37 - lift}%)`
+      : `hsl(${hue} ${84 * vivid}% ${71 + lift}%)`;
   }
 
   /** @param {number} kind */

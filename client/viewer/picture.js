@@ -1,4 +1,5 @@
-// Saves what is on the screen as a PNG file, for places that take no HTML.
+// Saves the view as a PNG file, for places that take no HTML.
+/** @import { Flame } from './flame.js' */
 /** @import { Palette } from './palette.js' */
 import { byId, element, prepareCanvas } from './dom.js';
 
@@ -11,26 +12,43 @@ function textsIn(id) {
     [...child.childNodes].map((part) => part.textContent).join(' ').trim());
 }
 
-/** @param {HTMLCanvasElement[]} graphs @param {Palette} palette */
-export function savePicture(graphs, palette) {
+/** A copy of the swatches and names in an element.
+ * @param {CanvasRenderingContext2D} context @param {Palette} palette @param {string} id @param {number} y */
+function drawKey(context, palette, id, y) {
+  let x = PADDING;
+  for (const entry of byId(id).children) {
+    context.fillStyle = entry.querySelector('i')?.style.backgroundColor ?? '';
+    context.fillRect(x, y - 5, 9, 9);
+    context.fillStyle = palette.faint;
+    context.fillText(entry.textContent, x + 14, y);
+    x += context.measureText(entry.textContent).width + 28;
+  }
+}
+
+/** @param {Flame} flame @param {Palette} palette */
+export function savePicture(flame, palette) {
   const lines = [...textsIn('windows'), textsIn('figures').join(' · '), ...textsIn('notes')];
-  const width = Math.max(...graphs.map((graph) => graph.clientWidth)) + 2 * PADDING;
-  const top = 2 * PADDING + (lines.length + 1) * LINE;
-  const height = graphs.reduce((sum, graph) => sum + graph.clientHeight + PADDING, top);
+  const timelines = byId('timelines').getBoundingClientRect();
+  const graph = flame.picture(timelines.width);
+  const timelinesTop = PADDING + (lines.length + 3) * LINE;
+  const graphTop = timelinesTop + timelines.height + PADDING / 2;
+  const graphBottom = graphTop + graph.height / devicePixelRatio;
+
   const canvas = element('canvas', '');
-  const context = prepareCanvas(canvas, width, height);
+  const context = prepareCanvas(canvas, timelines.width + 2 * PADDING, graphBottom + 2 * PADDING);
   context.fillStyle = palette.panel;
-  context.fillRect(0, 0, width, height);
+  context.fillRect(0, 0, canvas.width / devicePixelRatio, canvas.height / devicePixelRatio);
   context.fillStyle = palette.faint;
-  lines.forEach((line, i) =>
-    context.fillText(line, PADDING, PADDING + (i + 1.7) * LINE, width - 2 * PADDING));
+  lines.forEach((line, i) => context.fillText(line, PADDING, PADDING + (i + 1.7) * LINE, timelines.width));
+  drawKey(context, palette, 'lanes', timelinesTop - LINE / 2);
+  for (const timeline of byId('timelines').querySelectorAll('canvas')) {
+    const { left, width, height } = timeline.getBoundingClientRect();
+    context.drawImage(timeline, PADDING + left - timelines.left, timelinesTop, width, height);
+  }
+  context.drawImage(graph, PADDING, graphTop, timelines.width, graphBottom - graphTop);
+  drawKey(context, palette, 'legend', graphBottom + PADDING);
   context.fillStyle = palette.text;
   context.font = '600 17px system-ui, sans-serif';
   context.fillText(byId('title').textContent, PADDING, PADDING + LINE / 2);
-  let y = top;
-  for (const graph of graphs) {
-    context.drawImage(graph, PADDING, y, width - 2 * PADDING, graph.clientHeight);
-    y += graph.clientHeight + PADDING;
-  }
   Object.assign(element('a', ''), { href: canvas.toDataURL(), download: 'perfd.png' }).click();
 }

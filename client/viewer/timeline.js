@@ -123,7 +123,7 @@ export class Timeline {
 
     if (this.range[1] - this.range[0] >= this.series.steps.length) return;
     const [left, right] = this.range.map((step) => this.xOf(step));
-    context.globalAlpha = 0.7;
+    context.globalAlpha = 0.6;
     context.fillStyle = this.palette.panel;
     context.fillRect(AXIS_WIDTH, 0, left - AXIS_WIDTH, bottom);
     context.fillRect(right, 0, clientWidth - right, bottom);

@@ -1,4 +1,4 @@
-"""The HTML page for an hour of 8 busy CPUs: its cost, and how long Chromium takes over each step."""
+"""The HTML page for an hour of 8 busy CPUs: its cost, and how long each step takes."""
 
 import shutil
 import statistics

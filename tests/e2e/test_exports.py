@@ -87,7 +87,8 @@ def test_pprof_has_mappings_lines_and_inlined_frames(export, pprof, tmp_path):
 def test_pprof_names_stay_text(export, pprof):
     path = export(scenes.hostile, "x.pb.gz")
     assert set(top(pprof(path, "-top"))) == set(scenes.HOSTILE)
-    assert all(f"comm:[{name}]" in text for text in [pprof(path, "-raw")] for name in scenes.HOSTILE)
+    raw = pprof(path, "-raw")
+    assert all(f"comm:[{name}]" in raw for name in scenes.HOSTILE)
     assert b"\xff\xc3" not in gzip.decompress(path.read_bytes())
 
 
@@ -219,7 +220,8 @@ def test_firefox_has_every_sample_at_its_time(export, tmp_path):
 
 def test_firefox_weighs_each_event_in_its_unit(export):
     threads = read_firefox(export(scenes.several_events, "x.firefox.json"))["threads"]
-    assert {t["name"]: (t["samples"]["weightType"], sum(t["samples"]["weight"])) for t in threads} == {
+    tables = {thread["name"]: thread["samples"] for thread in threads}
+    assert {name: (each["weightType"], sum(each["weight"])) for name, each in tables.items()} == {
         "app": ("samples", 1000), "app (page-faults)": ("samples", 500),
         "app (off-cpu)": ("tracing-ms", 3000), "app (kmem: requested)": ("bytes", 4000)}
 

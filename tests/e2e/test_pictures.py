@@ -23,6 +23,7 @@ def show(chromium, tmp_path):
     def open_page(source, *flags, name="x.html", verb="report", **options):
         path = source(tmp_path / "in.perfd.zst") if callable(source) else source
         report(path, *flags, "-o", tmp_path / name, verb=verb)
+        assert chromium("problems") == []
         chromium.open(tmp_path / name, **options)
         return chromium
     yield open_page
@@ -177,6 +178,10 @@ def test_an_empty_window_and_a_gap_say_so(show, tmp_path):
     page.press("i", "ArrowDown", "Enter", "t", "ArrowRight", "n")
     assert page("isVisible", "#nothing")
 
+    page = show(scenes.incident, "--vs", tmp_path / "in.perfd.zst", "--since", at(99), verb="diff")
+    page.drag_timeline(0.2, 0.4, index=1)
+    assert figures(page)["change"] == "−2.00" and "No samples" in page.texts("#notes")[0]
+
     source = write(tmp_path / "gap.perfd.zst", chunk(0, 10, samples("a", busy(0, 10))),
                    chunk(30, 40, samples("a", busy(30, 40))))
     page = show(source, "--since", at(0))
@@ -185,8 +190,8 @@ def test_an_empty_window_and_a_gap_say_so(show, tmp_path):
 
 def test_a_huge_tree_is_merged_and_says_so(show, tmp_path):
     choose = random.Random(1).choice
-    rare = [samples(";".join(["main", *(choose("abcdefgh") for _ in range(40)), "leaf"]), [i / 1000])
-            for i in range(8000)]
+    paths = (";".join(choose("abcdefgh") for _ in range(40)) for _ in range(8000))
+    rare = [samples(f"main;{path};leaf", [i / 1000]) for i, path in enumerate(paths)]
     deep = samples(";".join(["main", *["again"] * 4000]), busy(0, 10, 2))
     page = show(write(tmp_path / "a.perfd.zst", chunk(0, 10, deep, *rare)))
     assert "[merged]" in page.texts("#notes")[0] and figures(page)["samples"] == "10,000"
@@ -224,3 +229,10 @@ def test_svg_of_a_diff_is_colored_by_change(tmp_path):
     assert fills["slow (0.100 to 0.900 cores)"] == ["6", "85"]
     assert fills["gone (0.400 to 0.000 cores)"] == ["212", "85"]
     assert fills["steady (1.000 to 1.020 cores, within noise)"][1] == "0"
+
+
+@pytest.mark.parametrize("name", ["x.html", "x.svg", "x.speedscope.json", "x.firefox.json"])
+def test_an_anonymized_title_has_no_names(tmp_path, name):
+    source = scenes.incident(tmp_path / "in.perfd.zst")
+    report(source, "--anonymize", "--unit", "api.service", "-o", tmp_path / name)
+    assert not re.search(r"api\.service|\balpha\b", (tmp_path / name).read_text())
