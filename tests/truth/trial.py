@@ -1,12 +1,15 @@
 """Runs one case of the truth suite."""
 
 import contextlib
+import os
 import subprocess
 import time
 from pathlib import Path
 
-CPU_SECONDS = 0.4
-FREQUENCY = 999
+# An emulated machine can't keep up with the full rate.
+SLOWDOWN = int(os.environ.get("TRUTH_SLOWDOWN", 1))
+CPU_SECONDS = 0.4 * SLOWDOWN ** 0.5
+FREQUENCY = 999 // SLOWDOWN
 
 
 @contextlib.contextmanager

@@ -146,7 +146,7 @@ class Image:
         if self.native:
             self.chroot(" ".join([*make, ">/dev/null"]))
         else:
-            call(*make, "-C", self.checkout, f"CC=aarch64-linux-gnu-gcc-12 --sysroot={self.root}",
-                 "AR=aarch64-linux-gnu-ar", env={"PATH": os.environ["PATH"]},
-                 stdout=subprocess.DEVNULL)
+            call(*make, "-C", self.checkout, "LDFLAGS=-fuse-ld=lld", "WERROR=",
+                 f"CC=clang --target=aarch64-linux-gnu --sysroot={self.root}",
+                 env={"PATH": os.environ["PATH"]}, stdout=subprocess.DEVNULL)
         make_filesystem(self.checkout.parent, self.source_disk, "2G")
