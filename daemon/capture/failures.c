@@ -82,7 +82,7 @@ static void write_record(Failures *f, const RawSample *sample, PerfRecord record
     perf_writer_add_record(f->writer, 0, &record);
 }
 
-static void write_mapping(Failures *f, const RawSample *sample, const Mapping *m) {
+static void write_mapping(Failures *f, const RawSample *sample, Mapping *m) {
     PerfRecord record = {.type = PERF_RECORD_MMAP2, .mmap.path = "//anon"};
     if (m->binary)
         record.mmap = m->binary->identity;
@@ -90,7 +90,7 @@ static void write_mapping(Failures *f, const RawSample *sample, const Mapping *m
     record.mmap.size = m->end - m->start;
     record.mmap.offset = m->offset;
     record.mmap.prot = PROT_READ | PROT_EXEC;
-    if (mapping_index(m) &&
+    if (mapping_recall_file(m) && mapping_index(m) &&
         perf_build_id_parse(index_info(mapping_index(m))->build_id, &record.mmap))
         record.misc = PERF_RECORD_MISC_MMAP_BUILD_ID;
     write_record(f, sample, record);

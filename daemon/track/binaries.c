@@ -257,14 +257,18 @@ void binaries_prefetch(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pi
         start_opening(b, m, tid, parent_pid);
 }
 
-int binaries_resolve(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid) {
-    Binary *binary = m->binary;
-    for (size_t i = 0; i < BINARY_VERSIONS_MAX && !m->file; i++) {
-        const BinaryVersion *v = &binary->versions[i];
+bool mapping_recall_file(Mapping *m) {
+    for (size_t i = 0; i < BINARY_VERSIONS_MAX && m->binary && !m->file; i++) {
+        const BinaryVersion *v = &m->binary->versions[i];
         if (v->file && v->from_ns <= m->mapped_ns && m->mapped_ns <= v->until_ns)
             m->file = binary_file_ref(v->file);
     }
-    if (m->file)
+    return m->file;
+}
+
+int binaries_resolve(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid) {
+    Binary *binary = m->binary;
+    if (mapping_recall_file(m))
         return 1;
     if (binary->versions[0].file && m->mapped_ns <= binary->versions[0].until_ns) {
         binary->error = -ESTALE;

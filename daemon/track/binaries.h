@@ -69,6 +69,9 @@ int binaries_resolve(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid)
 /* Forgets what no mapping has used since that time. */
 void binaries_sweep(Binaries *b, uint64_t now_ns, uint64_t unused_ns);
 
+/* Sets m->file if that is known without asking the host. */
+bool mapping_recall_file(Mapping *m);
+
 /* A copy with references of its own. */
 Mapping mapping_copy(const Mapping *m);
 void mapping_done(Mapping *m);

@@ -374,12 +374,12 @@ generated("exec", "after > [unknown]_[j]")
 
 @case("with-a-map", "node")
 def node(shop):
-    script = " > ".join(f"*:?{name} *" for name in ("drive", "outer", "middle", "inner"))
+    names = [f"*:?{name} *" for name in ("drive", "outer", "middle", "inner")]
+    chains = [f"_start > ... > {' > '.join(names[:n])} > Builtins_* > ..." for n in range(1, 5)]
     return Run(private(shop.tool("node"), "--perf-basic-prof", "--no-turbo-inlining",
                        "--single-threaded", "--interpreted-frames-native-stack", "-e",
                        (PROGRAMS / "chain.js").read_text()),
-               [f"_start > ... > {script}", "_start > ... > *:?drive * > Builtins_* > ...",
-                "_start > ... > *:?drive * > *:?drive * > ..."],
+               chains,
                must_see=["*:?inner *"], when_ready=lambda _: time.sleep(0.2),
                least_true=0.99 if IS_X86 else 0.3)
 
