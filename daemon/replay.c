@@ -108,13 +108,19 @@ static void wait_for_samples(Replay *r, uint64_t bytes_left) {
         note_error(r, sd_event_run(r->loop, UINT64_MAX));
 }
 
+/* A sample of CPU time stands for the period before it. */
+static uint64_t sampling_start_ns(const RawSample *first) {
+    bool is_time = first->event->columns[0].unit == UNIT_NANOSECONDS;
+    return first->time_ns - (is_time ? MIN(MIN(first->values[0], NS_PER_SEC), first->time_ns) : 0);
+}
+
 /* Replay reads on while a call chain waits for an index. A stack copy comes out before the next
  * sample goes in, or which stacks are joined would depend on timing. */
 static void on_sample(void *userdata, RawSample *sample, const PerfRecord *record) {
     Replay *r = userdata;
 
     if (r->sample_count == 0)
-        r->batch.start_ns = r->batch.end_ns = sample->time_ns;
+        r->batch.start_ns = r->batch.end_ns = sampling_start_ns(sample);
     unwinder_add(r->stream, sample);
     note_error(r, replay_kmem_add(&r->kmem, sample, record));
     if (++r->sample_count % SAMPLES_PER_POLL == 0 && unwinder_stats(r->unwinder).waiting > 0)

@@ -36,6 +36,11 @@ bool json_source_number(json_object *value, uint64_t *ret) {
         *ret = json_object_get_uint64(value);
         return json_object_get_int64(value) >= 0 && *ret != UINT64_MAX;
     }
+    if (json_object_is_type(value, json_type_double)) {
+        double number = json_object_get_double(value);
+        *ret = json_object_get_uint64(value);
+        return number < 0x1p53 && number == (double)*ret;
+    }
     if (!json_object_is_type(value, json_type_string))
         return false;
 

@@ -146,6 +146,7 @@ def test_pipes_work_in_both_directions(write):
 @pytest.mark.parametrize("restyle", [
     lambda objects: "\ufeff" + "".join(json.dumps(item) + "\r\n" for item in objects),
     lambda objects: "\n\n".join(json.dumps(item, indent=2, sort_keys=True) for item in objects),
+    lambda objects: json.dumps(objects).replace('"period": 1000', '"period": 1000.0'),
     lambda objects: json.dumps([{**item, "type": item["type"].lower()} for item in objects]),
 ])
 def test_pack_takes_json_as_other_tools_write_it(write, restyle):
