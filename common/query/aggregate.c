@@ -18,6 +18,7 @@ typedef struct TaskCell {
     uint32_t row;          /* in the result's tasks, or DROPPED if it is not selected */
     TaskId task;           /* with the query's detail */
     EventId event;
+    uint64_t print; /* of the two */
     uint64_t *lane;
     bool has_more_columns;
 } TaskCell;
@@ -172,6 +173,7 @@ static int set_up_task(Aggregator *a, const Sample *sample, TaskCell *cell) {
     StringId unit = a->query.by_unit ? profile_task(copier->to, whole.task)->text[TASK_UNIT] : 0;
     r = result_find_lane(&a->result, whole.event, unit, &cell->lane);
     cell->event = whole.event;
+    cell->print = hash_pair(cell->task, cell->event);
     cell->has_more_columns = profile_event(from, sample->event)->column_count > 1;
     return r;
 }
@@ -267,9 +269,10 @@ static inline int admit(Aggregator *a, const Sample *sample, uint64_t wall_ns, P
     unsigned detail = a->query.detail;
     uint16_t cpu = detail & DETAIL_CPU ? sample->cpu : SAMPLE_NO_CPU;
     uint64_t when = detail & DETAIL_SAMPLES ? wall_ns : detail & DETAIL_SLICES ? place->since : 0;
-    uint64_t print = hash_pair(projector_print(&a->projector, sample->stack),
-                               (uint64_t)task->task << 32 | task->event << 16 | cpu);
-    print = (when ? hash_u64(print + when) : print) | 1;
+    uint64_t print = projector_print(&a->projector, sample->stack) + task->print;
+    if (detail & (DETAIL_CPU | DETAIL_SLICES | DETAIL_SAMPLES))
+        print = hash_pair(print, hash_pair(when, cpu));
+    print |= 1;
     __builtin_prefetch(pair_of(a, print), 1);
     *ret = (Admitted){sample,     print,       when, &task->lane[place->slice], task->row,
                       task->task, task->event, cpu,  task->has_more_columns};

@@ -115,14 +115,12 @@ static int add_entry(History *h, FTS *walk, FTSENT *entry) {
     int r = 0;
     if (entry->fts_info == FTS_D) {
         bool is_repeat = !h->with_incidents && text_equal(entry->fts_name, HISTORY_INCIDENTS);
-        if (!is_top && (*entry->fts_name == '.' || is_repeat))
+        bool is_perfds_own = text_equal(entry->fts_name, "indexes"); /* and closed to its group */
+        if (!is_top && (*entry->fts_name == '.' || is_repeat || is_perfds_own))
             fts_set(walk, entry, FTS_SKIP);
     } else if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR ||
                (is_top && entry->fts_info == FTS_NS)) {
         r = explain(-entry->fts_errno, &problem);
-        /* perfd keeps its own things, such as indexes, in directories that only it may enter. */
-        if (r == -EACCES && !is_top && text_after(entry->fts_name, "index"))
-            r = 0;
     } else if (entry->fts_info != FTS_DP && text_ends_with(entry->fts_name, SNAPSHOT_SUFFIX)) {
         r = add_path(h, entry->fts_path, &problem);
     }

@@ -2,6 +2,7 @@
 
 #include "common/base/hash.h"
 
+#define RECENT_COUNT (1U << 16)
 #define KNOWN (1U << 7) /* beside the FunctionVerdict bits */
 
 /* What a function, a frame or a stack became, and the verdicts on all the functions in it. */
@@ -27,7 +28,7 @@ int id_array_fit(IdArray *a, size_t count, size_t item_size) {
 }
 
 void projector_done(Projector *p) {
-    IdArray *arrays[] = {&p->functions,       &p->frames,       &p->object_prints,
+    IdArray *arrays[] = {&p->recent,          &p->functions,    &p->frames,     &p->object_prints,
                          &p->function_prints, &p->frame_prints, &p->node_prints};
     for (size_t i = 0; i < ARRAY_SIZE(arrays); i++)
         free(arrays[i]->items);
@@ -96,7 +97,8 @@ int projector_bind(Projector *p, const Query *query, const Profile *from, Profil
     }
     p->query = query;
     copier_bind(&p->copier, from, to);
-    if (id_array_fit(&p->functions, from->functions.count, sizeof(Projection)) < 0 ||
+    if (id_array_fit(&p->recent, RECENT_COUNT, sizeof(KnownStack)) < 0 ||
+        id_array_fit(&p->functions, from->functions.count, sizeof(Projection)) < 0 ||
         id_array_fit(&p->frames, from->frames.count, sizeof(Projection)) < 0 ||
         add_prints(p, &p->object_prints, &from->objects, print_object) < 0 ||
         add_prints(p, &p->function_prints, &from->functions, print_function) < 0 ||
@@ -139,24 +141,40 @@ static bool passes(const Projector *p, Projection stack) {
     return (stack.verdict & (required | FUNCTION_REJECTED)) == required;
 }
 
+static KnownStack *recent_slot(const Projector *p, uint64_t print) {
+    return (KnownStack *)p->recent.items + (print >> 32) % RECENT_COUNT;
+}
+
+/* A new stack mostly has the callers of a recent one. */
 static int project_stack(Projector *p, StackId stack, Projection *ret) {
     const Profile *from = p->copier.from;
-    Projection *frames = p->frames.items;
-    Stack whole;
-    profile_stack(from, stack, &whole);
-    Projection result = {p->query->filter.ends_complete ? STACK_COMPLETE : whole.end, KNOWN};
-    for (uint32_t i = 0; i < whole.depth; i++) {
-        FrameId id = whole.frames[i];
+    Projection *frames = p->frames.items, result = {0};
+    StackId missing[PROFILE_DEPTH_MAX];
+    size_t count = 0;
+    for (; stack >= STACK_ROOTS; stack = profile_node(from, stack)->parent) {
+        uint64_t print = projector_print(p, stack);
+        if (recent_slot(p, print)->print == print) {
+            result = recent_slot(p, print)->projection;
+            break;
+        }
+        if (count == PROFILE_DEPTH_MAX)
+            return -E2BIG;
+        missing[count++] = stack;
+    }
+    if (stack < STACK_ROOTS)
+        result = (Projection){p->query->filter.ends_complete ? STACK_COMPLETE : stack, KNOWN};
+
+    while (count > 0) {
+        stack = missing[--count];
+        FrameId id = profile_node(from, stack)->frame;
         int r = frames[id].verdict ? 0 : project_frame(p, id, &frames[id]);
+        result.verdict |= frames[id].verdict;
+        if (r >= 0 && !(frames[id].verdict & FUNCTION_HIDDEN))
+            r = profile_intern_node(p->copier.to, result.id, frames[id].id, &result.id);
         if (r < 0)
             return r;
-        result.verdict |= frames[id].verdict;
-    }
-    for (uint32_t i = whole.depth; passes(p, result) && i-- > 0;) {
-        Projection frame = frames[whole.frames[i]];
-        if (!(frame.verdict & FUNCTION_HIDDEN) &&
-            profile_intern_node(p->copier.to, result.id, frame.id, &result.id) < 0)
-            return -ENOMEM;
+        uint64_t print = projector_print(p, stack);
+        *recent_slot(p, print) = (KnownStack){print, result};
     }
     *ret = result;
     return 0;

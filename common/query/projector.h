@@ -23,7 +23,8 @@ typedef struct Projector {
     Copier copier;
     IdArray functions, frames; /* what they became */
     IdArray object_prints, function_prints, frame_prints, node_prints;
-    Table known; /* what the stacks of all segments became, by fingerprint */
+    Table known;    /* what the stacks of all segments became, by fingerprint */
+    IdArray recent; /* a cache of the same for callers */
 } Projector;
 
 void projector_done(Projector *p);
