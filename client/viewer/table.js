@@ -67,6 +67,7 @@ function functionRow({ tally, functions, palette, pinned }, symbol, bar) {
 /** @param {Listing} listing */
 export function showTable(listing) {
   const { tally, functions, order, found, pinned } = listing;
+  /** @type {{ symbol: number, rank: number }[]} */
   const listed = [];
   for (const [symbol, kind] of tally.profile.kinds.entries()) {
     if (kind < Kind.PROCESS && hasSamples(functions.total, symbol) && (found?.[symbol] ?? true)) {
