@@ -72,7 +72,8 @@ static int open_locked(const char *path) {
 }
 
 int push_cursor_open(PushCursor *c, const char *path, const char *store) {
-    *c = (PushCursor){path, store, .fd = -1, .marks = TABLE_KEYED(PushMark, value)};
+    *c = (PushCursor){path, store, .fd = -1, .unsaved = TABLE_OF(uint64_t),
+                      .marks = TABLE_KEYED(PushMark, value)};
     if (!path)
         return 0;
     c->fd = open_locked(path);
@@ -94,6 +95,7 @@ int push_cursor_open(PushCursor *c, const char *path, const char *store) {
 void push_cursor_done(PushCursor *c) {
     close_at(&c->fd);
     table_done(&c->marks);
+    table_done(&c->unsaved);
 }
 
 uint64_t push_cursor_key(const char *name) {
@@ -102,9 +104,10 @@ uint64_t push_cursor_key(const char *name) {
 
 static int use_mark(PushCursor *c, uint64_t key, PushMark **ret) {
     int r = find_mark(c, key, ret);
-    if (r >= 0)
-        (*ret)->is_seen = true;
-    return r;
+    if (r < 0)
+        return log_errno(r, "Cannot keep the cursor");
+    (*ret)->is_seen = true;
+    return 0;
 }
 
 int push_cursor_get(PushCursor *c, uint64_t key, uint64_t *ret) {
@@ -124,25 +127,29 @@ static void print_totals(Buffer *out, const PushTotals *t) {
                   t->refused);
 }
 
-static int append(PushCursor *c, const PushMark *mark) {
-    if (!c->path)
-        return 0;
-    AUTO(buffer_done) Buffer lines = {0};
-    if (mark)
-        print_mark(&lines, mark);
-    print_totals(&lines, &c->totals);
-    c->line_count += 2;
-    int r = lines.failed ? -ENOMEM : file_write_all(c->fd, lines.data, lines.size);
-    return r < 0 ? log_errno(r, "Cannot write the cursor %s", c->path) : 0;
-}
-
 int push_cursor_set(PushCursor *c, uint64_t key, uint64_t value) {
     PushMark *mark;
     int r = use_mark(c, key, &mark);
     if (r < 0)
-        return log_errno(r, "Cannot move the cursor");
+        return r;
     mark->value = value;
-    return append(c, mark);
+    r = table_intern(&c->unsaved, &key, &(uint32_t){0});
+    return r < 0 ? log_errno(r, "Cannot keep the cursor") : 0;
+}
+
+int push_cursor_save(PushCursor *c) {
+    AUTO(buffer_done) Buffer lines = {0};
+    for (uint32_t i = 0; i < c->unsaved.count; i++) {
+        PushMark *mark;
+        if (use_mark(c, *(const uint64_t *)table_row(&c->unsaved, i), &mark) < 0)
+            return -ENOMEM;
+        print_mark(&lines, mark);
+    }
+    print_totals(&lines, &c->totals);
+    c->line_count += c->unsaved.count + 1;
+    table_done(&c->unsaved);
+    int r = lines.failed ? -ENOMEM : c->path ? file_write_all(c->fd, lines.data, lines.size) : 0;
+    return r < 0 ? log_errno(r, "Cannot write the cursor %s", c->path ?: "") : 0;
 }
 
 static int rewrite(const PushCursor *c) {
@@ -164,7 +171,7 @@ static int rewrite(const PushCursor *c) {
 }
 
 int push_cursor_finish(PushCursor *c) {
-    int r = append(c, NULL);
+    int r = push_cursor_save(c);
     if (r < 0 || !c->path)
         return r;
     size_t seen = 0;

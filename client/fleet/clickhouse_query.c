@@ -8,6 +8,7 @@
 
 #define REPLY_BYTES_MAX GIB
 #define DEFAULT_WINDOW_NS NS_PER_HOUR
+#define LABEL_LINES "arrayStringConcat(arrayMap(label -> concat(label, '\\n'), labels))"
 
 /* The detail that needs each of a task's texts. */
 static const unsigned text_details[TASK_TEXT_COUNT] = {
@@ -24,20 +25,31 @@ typedef struct Known {
     uint32_t id;
 } Known;
 
+/* What sums are kept apart by, besides their stack. */
+typedef struct Group {
+    uint64_t hash;
+    uint64_t time_ns;
+    TaskId task;
+    EventId event;
+    bool is_known;
+} Group;
+
 typedef struct Asking {
     Http *http;
     FleetQuery *query;
     Problem problem;
     Profile *profile;
     Table stacks, functions; /* of Known; a function's ID is that of its frame */
-    Batch sums;              /* until their stacks are read, `stack` is a row of `stacks` */
-    Buffer spans;            /* a reply */
+    Table groups;
+    Batch sums;   /* `task` is a row of `groups`, and `stack` one of `stacks` */
+    Buffer spans; /* a reply */
 } Asking;
 
 static void asking_done(Asking *a) {
     profile_free(a->profile);
     table_done(&a->stacks);
     table_done(&a->functions);
+    table_done(&a->groups);
     batch_done(&a->sums);
     buffer_done(&a->spans);
 }
@@ -47,12 +59,13 @@ static Cursor reply_of(const Asking *a) {
 }
 
 static int check_reply(Asking *a, const Cursor *reply, int result) {
-    if (result < 0)
+    if (result < 0 && result != -E2BIG)
         return problem_set(&a->problem, result, "Cannot keep the reply: %s", strerror(-result));
-    return reply->failed ? problem_set(&a->problem, -EBADMSG,
-                                       "The reply of %s is not what perfd's tables would give.",
-                                       a->http->shown_url)
-                         : 0;
+    return reply->failed || result < 0
+               ? problem_set(&a->problem, -EBADMSG,
+                             "The reply of %s is not what perfd's tables would give.",
+                             a->http->shown_url)
+               : 0;
 }
 
 /* Lack of memory fails the reply. */
@@ -104,11 +117,10 @@ static int ask_for_spans(Asking *a) {
     FleetQuery wider = *a->query;
     wider.window.since -= MIN(wider.window.since, FLEET_SLICE_NS);
     AUTO(buffer_done) Buffer sql = {0};
-    buffer_puts(
-        &sql,
-        "SELECT time, min(since_ns), max(until_ns), sumForEach(lost) FROM perfd_counts FINAL");
+    buffer_puts(&sql, "SELECT time, min(since_ns), max(until_ns), sumForEach(lost) "
+                      "FROM perfd_counts FINAL PREWHERE until_ns > 0");
     put_where(&sql, &wider, true);
-    buffer_puts(&sql, " AND until_ns > 0 GROUP BY time ORDER BY time");
+    buffer_puts(&sql, " GROUP BY time ORDER BY time");
     int r = execute(a, &sql);
     a->spans = a->http->reply;
     a->http->reply = (Buffer){0};
@@ -126,17 +138,16 @@ static void put_keys(Buffer *sql, const FleetQuery *query) {
     buffer_puts(sql, query->detail & DETAIL_THREAD ? ", tid" : "");
     for (size_t i = 0; i < TASK_TEXT_COUNT; i++)
         if (query->detail & text_details[i])
-            buffer_printf(sql, ", %s",
-                          i == TASK_LABELS ? "label_lines" : clickhouse_task_columns[i]);
+            buffer_printf(sql, ", %s", i == TASK_LABELS ? LABEL_LINES : clickhouse_task_columns[i]);
 }
 
-static int get_keys(Asking *a, Cursor *c, Sample *ret) {
+static int get_group(Asking *a, Cursor *c) {
     unsigned detail = a->query->detail;
+    Group group = {.hash = cursor_u64(c), .is_known = true};
     ProfileEvent event = {.name = get_string(a, c), .column_count = 1};
     event.columns[0].name = get_string(a, c);
     event.columns[0].unit = get_enum(c, VALUE_UNIT_COUNT);
-    *ret = (Sample){.time_ns = wants_times(a->query) ? cursor_u32(c) * NS_PER_SEC : 0,
-                    .cpu = SAMPLE_NO_CPU};
+    group.time_ns = wants_times(a->query) ? cursor_u32(c) * NS_PER_SEC : 0;
     ProfileTask task = {.parent_pid = PROFILE_UNKNOWN_ID, .uid = PROFILE_UNKNOWN_ID};
     task.pid = detail & DETAIL_PID ? cursor_u32(c) : PROFILE_UNKNOWN_ID;
     task.tid = detail & DETAIL_THREAD ? cursor_u32(c) : PROFILE_UNKNOWN_ID;
@@ -144,12 +155,13 @@ static int get_keys(Asking *a, Cursor *c, Sample *ret) {
         if (detail & text_details[i])
             task.text[i] = get_string(a, c);
 
-    EventId id;
-    if (profile_intern_event(a->profile, &event, &id) < 0 ||
-        profile_intern_task(a->profile, &task, &ret->task) < 0)
+    uint32_t row;
+    if (profile_intern_event(a->profile, &event, &group.event) < 0 ||
+        profile_intern_task(a->profile, &task, &group.task) < 0 ||
+        table_intern(&a->groups, &group, &row) < 0)
         return -ENOMEM;
-    ret->event = id;
-    return id > UINT16_MAX ? -E2BIG : 0;
+    *(Group *)table_row(&a->groups, row) = group;
+    return group.event > UINT16_MAX ? -E2BIG : 0;
 }
 
 /* A sample stands for at most 2^32 - 1, which a large fleet passes. */
@@ -165,41 +177,48 @@ static int add_sum(Asking *a, Sample sample, uint64_t count, uint64_t weight) {
     return r;
 }
 
-static int get_sums(Asking *a, Cursor *c) {
-    Sample sample;
-    int r = get_keys(a, c, &sample);
-    Cursor arrays[3];
-    for (size_t i = 0; i < ARRAY_SIZE(arrays); i++)
-        arrays[i] = cursor_slice(c, cursor_varint(c) * sizeof(uint64_t));
-    while (r >= 0 && cursor_left(&arrays[0])) {
-        r = table_intern(&a->stacks, &(Known){cursor_u64(&arrays[0]), STACK_NOT_SEEN},
-                         &sample.stack);
-        if (r >= 0)
-            r = add_sum(a, sample, cursor_u64(&arrays[1]), cursor_u64(&arrays[2]));
-    }
-    return r;
+static int get_sum(Asking *a, Cursor *c) {
+    Sample sample = {.cpu = SAMPLE_NO_CPU};
+    if (table_intern(&a->groups, &(Group){.hash = cursor_u64(c)}, &sample.task) < 0 ||
+        table_intern(&a->stacks, &(Known){cursor_u64(c), STACK_NOT_SEEN}, &sample.stack) < 0)
+        return -ENOMEM;
+    uint64_t count = cursor_u64(c);
+    return add_sum(a, sample, count, cursor_u64(c));
 }
 
+static int read_rows(Asking *a, int (*get_row)(Asking *, Cursor *)) {
+    Cursor c = reply_of(a);
+    int r = 0;
+    while (r >= 0 && cursor_left(&c))
+        r = get_row(a, &c);
+    return check_reply(a, &c, r);
+}
+
+/* Summing by a hash of the keys, and asking for the keys afterwards, takes half the time: else
+ * ClickHouse copies and compares their strings for every stack. */
 static int ask_for_sums(Asking *a) {
     AUTO(buffer_done) Buffer sql = {0}, keys = {0};
     put_keys(&keys, a->query);
     const char *key_list = buffer_string(&keys);
-    buffer_printf(
-        &sql,
-        "SELECT %s, groupArray(stack), groupArray(samples), groupArray(total) FROM ("
-        "WITH arrayStringConcat(arrayMap(l -> concat(l, '\\n'), labels)) AS label_lines "
-        "SELECT %s, stack, sum(n) AS samples, sum(weight) AS total "
-        "FROM perfd_counts FINAL ARRAY JOIN stacks AS stack, counts AS n, weights AS weight",
-        key_list, key_list);
+    buffer_printf(&sql,
+                  "SELECT keys, stack, sum(n), sum(weight) FROM perfd_counts FINAL "
+                  "ARRAY JOIN stacks AS stack, counts AS n, weights AS weight, "
+                  "arrayResize(emptyArrayUInt64(), length(stacks), cityHash64(%s)) AS keys",
+                  key_list);
     put_where(&sql, a->query, false);
-    buffer_printf(&sql, " GROUP BY %s, stack) GROUP BY %s", key_list, key_list);
+    buffer_puts(&sql, " GROUP BY keys, stack");
     int r = execute(a, &sql);
+    if (r >= 0)
+        r = read_rows(a, get_sum);
     if (r < 0)
         return r;
-    Cursor c = reply_of(a);
-    while (r >= 0 && cursor_left(&c))
-        r = get_sums(a, &c);
-    return check_reply(a, &c, r);
+
+    buffer_clear(&sql);
+    buffer_printf(&sql, "SELECT cityHash64(%s), %s FROM perfd_counts", key_list, key_list);
+    put_where(&sql, a->query, false);
+    buffer_printf(&sql, " AND event != '' GROUP BY %s", key_list);
+    r = execute(a, &sql);
+    return r < 0 ? r : read_rows(a, get_group);
 }
 
 static int look_up(Asking *a, const char *statement, const Table *wanted) {
@@ -248,11 +267,8 @@ static int ask_for_functions(Asking *a) {
     if (profile_intern_string(a->profile, "[unknown]", &unknown.name) < 0 ||
         profile_intern_function(a->profile, &unknown, &frame.function) < 0 ||
         profile_intern_frame(a->profile, &frame, &(FrameId){0}) < 0)
-        r = -ENOMEM;
-    Cursor c = reply_of(a);
-    while (r >= 0 && cursor_left(&c))
-        r = get_function(a, &c);
-    return check_reply(a, &c, r);
+        return problem_set(&a->problem, -ENOMEM, "Out of memory");
+    return read_rows(a, get_function);
 }
 
 /* Only notes which functions are wanted, unless they have been read. */
@@ -329,8 +345,11 @@ static int write_snapshot(Asking *a, FILE *out) {
     for (size_t i = 0; i < sums->sample_count; i++) {
         Sample sum = sums->samples[i];
         sum.stack = ((const Known *)table_row(&a->stacks, sum.stack))->id;
-        sum.time_ns = MAX(sum.time_ns, sums->start_ns);
-        if (selector_matches_stack(&a->query->selector, a->profile, sum.stack))
+        const Group *group = table_row(&a->groups, sum.task);
+        sum.task = group->task;
+        sum.event = group->event;
+        sum.time_ns = MAX(group->time_ns, sums->start_ns);
+        if (group->is_known && selector_matches_stack(&a->query->selector, a->profile, sum.stack))
             sums->samples[kept++] = sum;
     }
     sums->sample_count = kept;
@@ -343,7 +362,8 @@ static int write_snapshot(Asking *a, FILE *out) {
 
 int clickhouse_query(Http *http, FleetQuery *query, FILE *out) {
     AUTO(asking_done)
-    Asking a = {http, query, .stacks = TABLE_KEYED(Known, id), .functions = TABLE_KEYED(Known, id)};
+    Asking a = {http, query, .groups = TABLE_KEYED(Group, time_ns),
+                .stacks = TABLE_KEYED(Known, id), .functions = TABLE_KEYED(Known, id)};
     http->reply_limit = REPLY_BYTES_MAX;
     if (profile_new(&a.profile) < 0)
         return log_errno(-ENOMEM, "Cannot ask ClickHouse");

@@ -17,7 +17,7 @@ typedef struct Push {
 } Push;
 
 /* The cursor moves only here, once the store has answered for all that it was given. */
-static int commit(Push *p, const char *snapshot_id, uint64_t chunk_count) {
+static int commit(Push *p) {
     Sink *sink = p->sink;
     int r = sink->flush(sink);
     if (r < 0)
@@ -27,7 +27,7 @@ static int commit(Push *p, const char *snapshot_id, uint64_t chunk_count) {
     p->cursor->totals.sent += sink->sent;
     p->cursor->totals.refused += sink->refused;
     sink->sent = sink->refused = 0;
-    return push_cursor_set(p->cursor, push_cursor_key(snapshot_id), chunk_count);
+    return push_cursor_save(p->cursor);
 }
 
 static int deliver(Push *p, Delivery delivery) {
@@ -39,31 +39,29 @@ static int deliver(Push *p, Delivery delivery) {
 /* Returns 1 if it has reached the snapshot's end. */
 static int push_chunks(Push *p, const char *path, SnapshotReader *reader) {
     Delivery d = {snapshot_reader_id(reader), .origin = snapshot_reader_origin(reader)};
-    uint64_t done = 0, damaged = 0;
-    int r = push_cursor_get(p->cursor, push_cursor_key(d.snapshot_id), &done), more = 0;
-    uint64_t added = done;
+    uint64_t key = push_cursor_key(d.snapshot_id), done = 0, damaged = 0;
+    int r = push_cursor_get(p->cursor, key, &done), more = 0;
     Problem problem;
     while (r >= 0 && (more = snapshot_reader_next(reader, &d.info, &problem)) > 0) {
         if (d.info.number < done)
             continue;
-        if (added > done && p->sink->is_full(p->sink, &d.info))
-            r = commit(p, d.snapshot_id, done = added);
-        int loaded = r < 0 ? 0 : snapshot_reader_load(reader, &d.profile, &d.batch, &problem);
-        if (loaded == -EBADMSG) {
-            if (!damaged++)
-                log_warning("%s is %s; what cannot be read is left out.", path, problem.text);
-        } else if (loaded < 0) {
-            return log_error(loaded, "%s: %s", path, problem.text);
-        } else if (r >= 0) {
-            r = deliver(p, d);
+        if (p->sink->is_full(p->sink, &d.info) && (r = commit(p)) < 0)
+            break;
+        int loaded = snapshot_reader_load(reader, &d.profile, &d.batch, &problem);
+        if (loaded < 0 && loaded != -EBADMSG) {
+            more = loaded;
+            break;
         }
-        added = d.info.number + 1;
+        if (loaded < 0 && !damaged++)
+            log_warning("%s is %s; what cannot be read is left out.", path, problem.text);
+        r = loaded < 0 ? 0 : deliver(p, d);
+        if (r >= 0)
+            r = push_cursor_set(p->cursor, key, d.info.number + 1);
     }
-    /* An open snapshot may end in a chunk that is being written. A cut is told once, if at all. */
-    if (more < 0 && (more != -ENODATA || added > done))
-        log_warning("%s is %s.", path, problem.text);
-    if (r >= 0 && added > done)
-        r = commit(p, d.snapshot_id, added);
+    /* An open snapshot may end in a chunk that is being written, so a cut is no news. */
+    if (more < 0 && more != -ENODATA)
+        log_warning("%s: %s.", path, problem.text);
+    p->unreadable_count += more < 0 && more != -ENODATA && more != -EBADMSG;
     return r < 0 ? r : more == 0;
 }
 
@@ -120,6 +118,8 @@ int push_run(const char *path, Sink *sink, PushCursor *cursor, const Anonymizer 
     int r = walk ? 0 : log_errno(-errno, "Cannot read %s", path);
     for (FTSENT *entry; r >= 0 && (entry = fts_read(walk));)
         r = push_entry(&p, walk, entry);
+    if (r >= 0)
+        r = commit(&p);
 
     if (p.refused)
         log_warning("The store refused %" PRIu64 " samples for good, and they were skipped. %s",

@@ -17,7 +17,6 @@ typedef struct Sink Sink;
 struct Sink {
     /* Whether it must be flushed before that chunk is added. */
     bool (*is_full)(const Sink *s, const ChunkInfo *next);
-    /* The chunks between two flushes follow each other in one snapshot. */
     int (*add)(Sink *s, const Delivery *delivery);
     /* After this, every sample that was added has been accepted or refused for good. */
     int (*flush)(Sink *s);
