@@ -124,7 +124,8 @@ static int print_event(const Look *look, Report *report) {
     } else if (o->sort.count) {
         r = text_sorted(look, report);
     } else {
-        r = text_timeline(look, report);
+        /* ClickHouse sums over time, unless the format needs slices. */
+        r = o->store.clickhouse && !o->peak_ns ? 0 : text_timeline(look, report);
         if (r >= 0)
             r = text_processes(look, report);
         if (r >= 0)
