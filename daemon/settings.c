@@ -64,7 +64,13 @@ static uint32_t group_id(const char *name) {
 }
 
 ControlAccess settings_access(const Config *c) {
-    return (ControlAccess){.group = group_id(c->group), .events_group = group_id(c->events_group)};
+    ControlAccess access = {.group = group_id(c->group), .events_group = group_id(c->events_group)};
+    /* The default group is missing wherever perfd is not installed, which is no mistake. */
+    if (access.group == UINT32_MAX && strcmp(c->group, "perfd") != 0)
+        log_warning("Access.Group: there is no group '%s', so only root has access", c->group);
+    if (access.events_group == UINT32_MAX && c->events_group)
+        log_warning("Access.EventsGroup: there is no group '%s'", c->events_group);
+    return access;
 }
 
 cpu_set_t settings_excluded_cpus(const Config *c) {
