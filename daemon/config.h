@@ -41,6 +41,8 @@ typedef struct Config {
     uint64_t index_cache_bytes; /* IndexCacheSize */
 
     /* [Limits] */
+    uint64_t cpu_percent;          /* CPU: of one */
+    uint64_t memory_bytes;         /* Memory */
     uint64_t table_bytes;          /* StackTable */
     uint64_t queue_bytes;          /* WaitingSamples */
     uint64_t worker_memory_bytes;  /* WorkerMemory */

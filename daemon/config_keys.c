@@ -36,6 +36,8 @@ const ConfigKey config_keys[] = {
     KEY("Storage", "IncidentsSize", SIZE, incidents_bytes, "256M", KIB),
     KEY("Storage", "IndexCacheSize", SIZE, index_cache_bytes, "512M"),
 
+    KEY("Limits", "CPU", PERCENT, cpu_percent, "10%", 1, 100000, .per_cpu = 1),
+    KEY("Limits", "Memory", SIZE, memory_bytes, "256M", MIB, .per_cpu = 4 * MIB),
     KEY("Limits", "StackTable", SIZE, table_bytes, "4M", 16 * KIB, GIB, .per_cpu = 512 * KIB),
     KEY("Limits", "WaitingSamples", SIZE, queue_bytes, "16M", .per_cpu = MIB),
     KEY("Limits", "WorkerMemory", SIZE, worker_memory_bytes, "2G", MIB),

@@ -1,21 +1,54 @@
 #include "daemon/governor.h"
 
 #include "common/base/clock.h"
+#include "common/base/file.h"
 
 #define SLOWDOWN_MAX 64
 #define TOLERATED_LOSS_PERCENT 5
 #define CALM_NS (30 * NS_PER_SEC)
+/* Twice the rate may cost twice as much, and must still be well within the limit. */
+#define CALM_SHARE_OF_CPU 0.4
 
-uint64_t governor_decide(Governor *g, uint64_t now_ns) {
-    bool is_overloaded = g->lost * 100 > (g->sampled + g->lost) * TOLERATED_LOSS_PERCENT;
-    g->sampled = g->lost = 0;
-    if (is_overloaded) {
-        g->reason = "its rings overflowed";
-        g->period = MIN(g->period * 2, g->configured_period * SLOWDOWN_MAX);
-        g->calm_since_ns = now_ns;
-    } else if (g->period > g->configured_period && now_ns - g->calm_since_ns >= CALM_NS) {
+static double share_of_cpu_limit(const Governor *g, const Load *load) {
+    if (!g->last.time_ns || load->time_ns <= g->last.time_ns)
+        return 0;
+    return 100.0 * (double)(load->cpu_ns - g->last.cpu_ns) /
+           (double)(load->time_ns - g->last.time_ns) / (double)load->cpu_percent_max;
+}
+
+static void slow_down(Governor *g, double factor, const char *reason) {
+    uint64_t longest = g->configured_period * SLOWDOWN_MAX;
+    for (; factor > 1 && g->period < longest; factor /= 2)
+        g->period *= 2;
+    g->reason = reason;
+}
+
+uint64_t governor_decide(Governor *g, const Load *load) {
+    double cpu = share_of_cpu_limit(g, load);
+    bool is_calm = false;
+    if (cpu > 1)
+        slow_down(g, cpu, "it used more than Limits.CPU");
+    else if (load->memory_bytes > load->memory_bytes_max)
+        slow_down(g, 2, "it used more than Limits.Memory");
+    else if (g->lost * 100 > (g->sampled + g->lost) * TOLERATED_LOSS_PERCENT)
+        slow_down(g, 2, "its rings overflowed");
+    else
+        is_calm = cpu < CALM_SHARE_OF_CPU;
+
+    if (!is_calm || g->period == g->configured_period) {
+        g->calm_since_ns = load->time_ns;
+    } else if (load->time_ns - g->calm_since_ns >= CALM_NS) {
         g->period /= 2;
-        g->calm_since_ns = now_ns;
+        g->calm_since_ns = load->time_ns;
     }
+    g->sampled = g->lost = 0;
+    g->last = *load;
     return g->period;
+}
+
+uint64_t own_resident_bytes(void) {
+    AUTO(buffer_done) Buffer pages = {0};
+    file_read(AT_FDCWD, "/proc/self/statm", KIB, &pages);
+    const char *resident = strchr(buffer_string(&pages), ' ');
+    return resident ? strtoull(resident, NULL, 10) * getpagesize() : 0;
 }

@@ -35,6 +35,7 @@ struct Recorder {
     FlushRequest *flushes;
     ChosenEvent *event;
     Governor governor;
+    CapturesStats captures; /* at the last measure */
     Contention *contention;
     uint64_t trimmed_ns;
 };
@@ -121,9 +122,36 @@ int recorder_open_event(Recorder *r, const Config *config, Problem *problem) {
     return 0;
 }
 
+static Load measure_load(Recorder *r, uint64_t now_ns) {
+    const Manager *m = r->manager;
+    const Config *config = &m->config;
+    if (now_ns - r->trimmed_ns >= TRIM_EVERY_NS || own_resident_bytes() > config->memory_bytes) {
+        r->trimmed_ns = now_ns;
+        unwinder_trim(m->unwinder);
+        malloc_trim(0);
+    }
+    /* Captures have limits of their own. These ran at some time since the last measure. */
+    CapturesStats captures = captures_stats(m->captures);
+    uint64_t capture_count = r->captures.active + captures.started - r->captures.started;
+    r->captures = captures;
+    return (Load){
+        .time_ns = now_ns,
+        .cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID),
+        .cpu_percent_max = config->cpu_percent + capture_count * config->capture_cpu_percent,
+        .memory_bytes = own_resident_bytes(),
+        .memory_bytes_max = config->memory_bytes + captures.active * config->capture_memory_bytes,
+    };
+}
+
 static void govern(Recorder *r, uint64_t now_ns) {
     Manager *m = r->manager;
-    uint64_t period = governor_decide(&r->governor, now_ns);
+    Load load = measure_load(r, now_ns);
+    UnwinderSettings unwinder = settings_unwinder(&m->config);
+    if (load.memory_bytes > load.memory_bytes_max)
+        unwinder.queue_bytes = 0;
+    unwinder_configure(m->unwinder, &unwinder);
+
+    uint64_t period = governor_decide(&r->governor, &load);
     if (period == m->period_ns || live_stream_set_period(m->sampling, period) < 0)
         return;
     if (period > m->period_ns) {
@@ -151,11 +179,6 @@ static int on_tick(sd_event_source *source, uint64_t usec, void *userdata) {
     govern(r, now_ns);
     live_update_cpus(m->live, &m->excluded_cpus);
     live_update_cgroup(m->live);
-    if (now_ns - r->trimmed_ns >= TRIM_EVERY_NS) {
-        r->trimmed_ns = now_ns;
-        unwinder_trim(m->unwinder);
-        malloc_trim(0);
-    }
     sd_event_source_set_time(source, MAX(usec + CHUNK_NS / NS_PER_US, now_ns / NS_PER_US));
     return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
 }

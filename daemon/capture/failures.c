@@ -126,14 +126,18 @@ void failures_add(Failures *f, const RawSample *sample, const SampleContext *con
     }
     describe_process(f, sample, context);
     uint64_t values[REGISTERS_MAX + 1];
-    size_t stack_size = MIN(sample->stack.size, STACK_BYTES_MAX) & ~(sizeof(uint64_t) - 1);
+    /* perf's copy starts exactly at the stack pointer. */
+    uint64_t sp = sample->registers.value[arch_info(sample->registers.arch)->sp];
+    Cursor stack = cursor_make(sample->stack.data, sample->stack.size);
+    cursor_seek(&stack, sp - sample->stack.address);
+    size_t stack_size = MIN(cursor_left(&stack), STACK_BYTES_MAX) & ~(sizeof(uint64_t) - 1);
     PerfSample raw = {
         .ip = sample->registers.pc,
         .period = sample->values[0],
         .regs_abi = registers_to_perf(&sample->registers, values),
         .regs_mask = registers_perf_mask(ARCH_NATIVE),
         .regs = values,
-        .stack = sample->stack.data,
+        .stack = cursor_take(&stack, stack_size),
         .stack_size = stack_size,
         .stack_capacity = stack_size,
     };
