@@ -8,13 +8,15 @@
 #define CHART_HEIGHT 3
 #define UNITS_SHOWN 5
 #define THROTTLED_SHOWN 3
-#define GUTTER 18
+#define VALUE_WIDTH 8
+#define SHARE_WIDTH 10 /* with the spaces around it */
 #define NAME_ROOM 22
 #define SAMPLES_PER_COLUMN 20 /* of one busy core; with fewer, rounding shows as ripples */
 
 typedef struct Chart {
     const Look *look;
     View view;
+    int value_width;
     size_t slices_per_column, column_count;
     uint64_t covered_ns[COLUMNS_MAX];
 } Chart;
@@ -30,9 +32,15 @@ static size_t column_of(const Chart *c, size_t slice) {
     return MIN(slice / c->slices_per_column, c->column_count - 1);
 }
 
+static int gutter(const Chart *c) {
+    return c->value_width + SHARE_WIDTH;
+}
+
 static void lay_out(Chart *c) {
+    c->value_width =
+        MAX(strlen(text_value(&c->view, view_total(&c->view).value).text) + 2, VALUE_WIDTH);
     const Result *result = c->view.result;
-    size_t room = c->look->width ? MAX(c->look->width, 60) - GUTTER - NAME_ROOM : COLUMNS_MAX;
+    size_t room = c->look->width ? MAX(c->look->width, 70) - gutter(c) - NAME_ROOM : COLUMNS_MAX;
     room = MIN(room, COLUMNS_MAX);
     c->slices_per_column = MAX((result->slice_count + room - 1) / room, 1);
     uint64_t period_ns = result_total(result, c->view.event)->most_weight;
@@ -75,7 +83,7 @@ static void print_bars(const Chart *c, const Series *series, double top, int row
 }
 
 static void print_name_after(const Chart *c, const char *name) {
-    unsigned used = GUTTER + c->column_count + 2, width = c->look->width;
+    unsigned used = gutter(c) + c->column_count + 2, width = c->look->width;
     fputs("  ", c->look->out);
     print_name(c->look->out, name, width ? MAX(width, used + 8) - used : 0);
     fputc('\n', c->look->out);
@@ -88,14 +96,14 @@ static void print_axis(const Chart *c) {
               last = format_time_as(window.until, format);
     int room = (int)c->column_count - (int)strlen(first.text);
     const char *title = view_has_cores(&c->view) ? "CORES" : "TOTAL";
-    fprintf(c->look->out, "\n%s%8s  %6s%s  %s%s%*s  a column is %s%s\n", c->look->bold, title,
-            "SHARE", c->look->plain, c->look->dim, first.text, MAX(room, 0),
+    fprintf(c->look->out, "\n%s%*s  %6s%s  %s%s%*s  a column is %s%s\n", c->look->bold,
+            c->value_width, title, "SHARE", c->look->plain, c->look->dim, first.text, MAX(room, 0),
             room > (int)strlen(last.text) ? last.text : "",
             format_duration(c->slices_per_column * c->view.result->slice_ns).text, c->look->plain);
 }
 
 static void print_gutter(const Chart *c, uint64_t value) {
-    fprintf(c->look->out, "%8s  %6s  ", text_value(&c->view, value).text,
+    fprintf(c->look->out, "%*s  %6s  ", c->value_width, text_value(&c->view, value).text,
             format_share(value, view_total(&c->view).value).text);
 }
 
@@ -108,7 +116,7 @@ static void print_whole(const Chart *c, const Series *whole) {
         if (row == 0)
             print_gutter(c, whole->total);
         else
-            fprintf(c->look->out, "%*s", GUTTER, "");
+            fprintf(c->look->out, "%*s", gutter(c), "");
         print_bars(c, whole, peak, row, CHART_HEIGHT);
         if (row == CHART_HEIGHT - 1)
             fprintf(c->look->out, "  %speak %s%s%s", c->look->dim, top.text,
@@ -163,7 +171,7 @@ static int print_held_back(const Chart *c, CounterKind kind, size_t limit) {
         buffer_printf(&name, kind == COUNTER_STEAL_NS ? "%s steal time%s" : "%s throttled: %s",
                       format_duration(series[i].total).text,
                       profile_string(result->profile, series[i].name));
-        fprintf(c->look->out, "%8s  %6s  %s",
+        fprintf(c->look->out, "%*s  %6s  %s", c->value_width,
                 format_cores(view_rate(&c->view, series[i].total)).text, "", c->look->red);
         print_bars(c, &series[i], MAX(peak_of(c, &series[i]), 0.25), 0, 1);
         fputs(c->look->plain, c->look->out);

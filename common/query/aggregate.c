@@ -9,6 +9,7 @@
 
 #define DROPPED UINT32_MAX
 #define PENDING_PAIRS (1U << 17)
+#define SPREAD_SLICES_MAX 2000 /* finer ones are for finding a peak, not for showing */
 #define BLOCK_SAMPLES 64
 #define PREFETCH_DISTANCE 32
 
@@ -303,35 +304,45 @@ static int add_samples(Aggregator *a, const Batch *batch, Window window) {
     return add_admitted(a, block, count);
 }
 
-/* Of a batch that is partly in the window, times count in proportion, and losses in full: any of
- * them may have been inside. */
+/* A time is spread evenly over its batch, so that each slice, and the window, gets its part. */
+static int spread_counter(Result *result, TimedCounter counter, Window span, Window inside) {
+    bool is_sliced = !(result->detail & DETAIL_SAMPLES) && result->slice_count <= SPREAD_SLICES_MAX;
+    uint64_t value = counter.value;
+    int r = 0;
+    for (; r >= 0 && window_length_ns(inside); inside.since = counter.wall_ns += result->slice_ns) {
+        uint64_t until_ns =
+            is_sliced ? MIN(counter.wall_ns + result->slice_ns, inside.until) : inside.until;
+        counter.value = (__uint128_t)value * (until_ns - span.since) / window_length_ns(span) -
+                        (__uint128_t)value * (inside.since - span.since) / window_length_ns(span);
+        r = result_add_counter(result, counter);
+        if (!is_sliced)
+            break;
+    }
+    return r;
+}
+
+/* Of a batch that is partly in the window, losses count in full: any of them may have been inside.
+ */
 static int add_counters(Aggregator *a, const Chunk *chunk, Window span, Window inside) {
     Result *result = &a->result;
     uint64_t wall_ns = MIN(inside.since, result->window.until - 1);
     if (!(result->detail & DETAIL_SAMPLES))
         wall_ns -= (wall_ns - result->slices_since) % result->slice_ns;
-    for (size_t i = 0; i < chunk->batch->counter_count; i++) {
+    int r = 0;
+    for (size_t i = 0; r >= 0 && i < chunk->batch->counter_count; i++) {
         Counter counter = chunk->batch->counters[i];
-        if (counter.kind >= COUNTER_KIND_COUNT)
+        if (counter.kind == COUNTER_THROTTLED_NS &&
+            !selector_matches_cgroup(a->query.selector,
+                                     profile_string(chunk->profile, counter.subject)))
             continue;
-        if (counter.kind == COUNTER_THROTTLED_NS) {
-            const char *cgroup = profile_string(chunk->profile, counter.subject);
-            if (!selector_matches_cgroup(a->query.selector, cgroup))
-                continue;
-        }
-        if ((counter.kind == COUNTER_STEAL_NS || counter.kind == COUNTER_THROTTLED_NS) &&
-            window_length_ns(span))
-            counter.value =
-                (__uint128_t)counter.value * window_length_ns(inside) / window_length_ns(span);
-
+        bool is_time = counter.kind == COUNTER_STEAL_NS || counter.kind == COUNTER_THROTTLED_NS;
         TimedCounter row = {.wall_ns = wall_ns, .kind = counter.kind, .value = counter.value};
-        int r = copier_string(&a->projector.copier, counter.subject, &row.subject);
+        r = copier_string(&a->projector.copier, counter.subject, &row.subject);
         if (r >= 0)
-            r = result_add_counter(result, row);
-        if (r < 0)
-            return r;
+            r = is_time && window_length_ns(span) ? spread_counter(result, row, span, inside)
+                                                  : result_add_counter(result, row);
     }
-    return 0;
+    return r;
 }
 
 int aggregator_add(Aggregator *a, const Chunk *chunk) {
@@ -353,7 +364,8 @@ int aggregator_add(Aggregator *a, const Chunk *chunk) {
         r = add_events(a, profile);
     if (r >= 0)
         r = result_add_coverage(&a->result, window_overlap(span, window));
-    if (r >= 0 && span.until >= window.since && span.since < window.until)
+    if (r >= 0 &&
+        (window_meets(span, window) || (span.since >= window.since && span.since < window.until)))
         r = add_counters(a, chunk, span, window_overlap(span, window));
     return r < 0 ? r : add_samples(a, batch, window);
 }

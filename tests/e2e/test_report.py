@@ -90,7 +90,8 @@ def test_steal_time_and_throttling_show_where_there_was_any(tmp_path, shop):
         0, 10, samples("main", busy(0, 10), **WEB),
         counters=[("steal_ns", "", 2 * 10**9), ("throttled_ns", WEB["cgroup"], 4 * 10**9)]))
     text = report(path).stdout
-    assert line_with(text, "steal")[0] == "0.200"
+    cores, bars, *_ = line_with(text, "steal")
+    assert cores == "0.200" and len(set(bars)) == 1 and len(bars) > 20
     assert f"4s throttled: {WEB['cgroup']}" in text
     assert "2s throttled" in report(path, "--until", at(5)).stdout
     assert not re.search("steal|throttled", report(shop).stdout)
