@@ -55,7 +55,7 @@ static inline void cursor_seek(Cursor *c, uint64_t position) {
 /* A cursor over the next `size` bytes. It has failed if `c` has. */
 static inline Cursor cursor_slice(Cursor *c, uint64_t size) {
     const void *data = cursor_take(c, size);
-    return c->failed ? (Cursor){.failed = true} : cursor_make(data, size);
+    return c->failed || !data ? (Cursor){.failed = c->failed} : cursor_make(data, size);
 }
 
 static inline void cursor_read(Cursor *c, void *out, size_t size) {

@@ -23,7 +23,7 @@ static const char *name_at(const SymbolTable *table, uint32_t offset) {
     Cursor names = table->names;
     cursor_seek(&names, offset);
     /* With a NUL at the table's end no name needs measuring, however long it is. */
-    if (!cursor_left(&names) || names.data[names.size - 1] != '\0')
+    if (!names.data || !cursor_left(&names) || names.data[names.size - 1] != '\0')
         return "";
     return cursor_take(&names, 1);
 }

@@ -3,9 +3,9 @@
 #define SEARCH_BYTES_MAX (16 * MIB)
 
 typedef struct Trampoline {
-    Arch arch;
     const char *name;
     const char *code;
+    Arch arch;
     unsigned size;
     int32_t context; /* from the stack pointer to the saved registers */
     bool pops;       /* its first byte takes a word off the stack */
@@ -13,11 +13,11 @@ typedef struct Trampoline {
 
 /* Each loads the number of sigreturn or rt_sigreturn, and makes the system call. */
 static const Trampoline trampolines[] = {
-    {ARCH_X86_64, "__restore_rt", "\x48\xc7\xc0\x0f\0\0\0\x0f\x05", 9, 40, false},
-    {ARCH_X86_64, "__restore_rt", "\xb8\x0f\0\0\0\x0f\x05", 7, 40, false},
-    {ARCH_I386, "__kernel_rt_sigreturn", "\xb8\xad\0\0\0\xcd\x80", 7, 160, false},
-    {ARCH_I386, "__kernel_sigreturn", "\x58\xb8\x77\0\0\0\xcd\x80", 8, 4, true},
-    {ARCH_ARM64, "__kernel_rt_sigreturn", "\x68\x11\x80\xd2\x01\0\0\xd4", 8, 312, false},
+    {"__restore_rt", "\x48\xc7\xc0\x0f\0\0\0\x0f\x05", ARCH_X86_64, 9, 40, false},
+    {"__restore_rt", "\xb8\x0f\0\0\0\x0f\x05", ARCH_X86_64, 7, 40, false},
+    {"__kernel_rt_sigreturn", "\xb8\xad\0\0\0\xcd\x80", ARCH_I386, 7, 160, false},
+    {"__kernel_sigreturn", "\x58\xb8\x77\0\0\0\xcd\x80", ARCH_I386, 8, 4, true},
+    {"__kernel_rt_sigreturn", "\x68\x11\x80\xd2\x01\0\0\xd4", ARCH_ARM64, 8, 312, false},
 };
 
 static void add_trampoline(Builder *b, const Trampoline *t, uint64_t address) {

@@ -203,7 +203,7 @@ static void on_signal(int number) {
 
 static void a_signal_frame_leads_to_the_interrupted_code(void **state) {
     (void)state;
-    signal(SIGUSR1, on_signal);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal}, NULL);
     raise(SIGUSR1);
     assert_int_equal(walk(registers), STEP_OUTERMOST);
 }
