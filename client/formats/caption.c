@@ -29,7 +29,8 @@ void caption_title(const Report *report, const View *v, Buffer *out) {
 void caption_measure(const View *v, Buffer *out) {
     if (view_has_cores(v) && text_equal(view_event_name(v), event_type_cpu_clock.name))
         buffer_puts(out, "CPU time");
-    else if (profile_event(v->result->profile, v->event)->column_count == 1)
+    else if (profile_event(v->result->profile, v->event)->column_count == 1 ||
+             text_equal(view_event_name(v), view_column_name(v)))
         buffer_puts(out, view_event_name(v));
     else
         buffer_printf(out, "%s: %s", view_event_name(v), view_column_name(v));

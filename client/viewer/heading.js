@@ -42,7 +42,7 @@ function showFigures(tally, ranges) {
   if (lost) figures.push(figure(formatCount(lost), 'lost', 'danger'));
   for (const [mark, label] of [['[truncated]', 'stacks cut'], ['[joined]', 'joined']]) {
     const marked = tally.marked(mark);
-    if (marked) figures.push(figure(formatShare(marked, count), label));
+    if (marked) figures.push(figure(formatShare(marked, tally.size(tally.all)), label));
   }
   byId('figures').replaceChildren(...figures);
 }

@@ -133,10 +133,10 @@ export class Tally {
     return amount;
   }
 
-  /** How many samples, on both sides, have this mark. @param {string} name */
+  /** The size of the stacks that have this mark. @param {string} name */
   marked(name) {
     const { names, kinds } = this.profile;
     const amount = this.matching(kinds.map((kind, i) => +(kind === Kind.MARK && names[i] === name)));
-    return amount[countAt(AFTER)] + amount[countAt(BEFORE)];
+    return this.size(amount);
   }
 }

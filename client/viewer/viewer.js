@@ -74,7 +74,9 @@ export class Viewer {
         (range) => this.update({ ranges: this.state.ranges.with(side, range) })));
     byId('timelines').replaceChildren(...timelines.map(({ canvas }) => canvas).reverse());
     const steps = new Set(timelines.map(({ series }) => formatValue(series.stepMs * 1e6, 'nanoseconds')));
-    byId('steps').textContent = `Drag to select · steps of ${[...steps].reverse().join(' and ')}`;
+    const { unit, isCpu } = profile.measures[measure];
+    byId('steps').textContent = `Drag to select · steps of ${[...steps].reverse().join(' and ')}`
+      + (unit === 'nanoseconds' && !isCpu ? ' · a wait is not spread over its steps' : '');
     return timelines;
   });
 
