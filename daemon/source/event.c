@@ -49,6 +49,22 @@ EventPlan event_plan_tracking(void) {
     return plan;
 }
 
+/* Since Linux 6.0 an event can be asked how many of its samples were lost. */
+static uint64_t lost_format(void) {
+    struct perf_event_attr attr = {.size = sizeof attr,
+                                   .type = PERF_TYPE_SOFTWARE,
+                                   .config = PERF_COUNT_SW_DUMMY,
+                                   .read_format = PERF_FORMAT_LOST,
+                                   .disabled = 1};
+    AUTO_CLOSE int fd = syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+    return fd >= 0 ? PERF_FORMAT_LOST : 0;
+}
+
+EventCounts event_read(int fd) {
+    EventCounts counts = {0};
+    return read(fd, &counts, sizeof counts) > 0 ? counts : (EventCounts){0};
+}
+
 static bool is_clock(const StreamSettings *s) {
     return s->type == PERF_TYPE_SOFTWARE &&
            (s->config == PERF_COUNT_SW_CPU_CLOCK || s->config == PERF_COUNT_SW_TASK_CLOCK);
@@ -69,6 +85,7 @@ EventPlan event_plan_sampling(const StreamSettings *s) {
     struct perf_event_attr *attr = &plan.attr;
     attr->type = s->type;
     attr->config = s->config;
+    attr->read_format = lost_format();
     attr->exclude_idle = is_clock(s);
     attr->exclude_user = s->exclude_user;
     attr->exclude_kernel = s->exclude_kernel;

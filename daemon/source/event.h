@@ -21,5 +21,12 @@ uint64_t event_record_time_ns(const Ring *ring);
 /* The ID of the event that wrote the next record, if that is a sample; else 0. */
 uint64_t event_sample_id(const Ring *ring);
 
+typedef struct EventCounts {
+    uint64_t events;
+    uint64_t lost; /* of its records; 0 where the kernel cannot say */
+} EventCounts;
+
+EventCounts event_read(int fd);
+
 /* Opens the event, disabled, on one CPU, for a cgroup or (with -1) for all tasks. */
 int event_open(const EventPlan *plan, int cgroup_fd, unsigned cpu, Problem *problem);

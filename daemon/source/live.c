@@ -24,8 +24,9 @@ typedef struct Channel {
     StackTap *tap; /* or NULL */
     sd_event_source *readable;
     uint64_t next_ns; /* of its next record */
-    bool overflowed;  /* a tracking ring was found full */
-    bool muted;       /* its wake-up is off until the prompt drain */
+    uint64_t lost_by_records, lost_passed_on;
+    bool overflowed; /* its ring was found full */
+    bool muted;      /* its wake-up is off until the prompt drain */
 } Channel;
 
 struct LiveStream {
@@ -107,6 +108,13 @@ static void read_pieces(Live *l, Channel *c) {
             assembly_add(&l->assembly, piece.sample.raw, piece.sample.raw_size);
 }
 
+/* How many of this total of losses have not been passed on yet. */
+static uint64_t take_new_losses(Channel *c, uint64_t total) {
+    uint64_t count = total - MIN(total, c->lost_passed_on);
+    c->lost_passed_on += count;
+    return count;
+}
+
 static void deliver(Live *l, Channel *c) {
     LiveStream *s = c->stream;
     const SourceSink *sink = &s->settings.sink;
@@ -115,6 +123,8 @@ static void deliver(Live *l, Channel *c) {
     read_pieces(l, c);
     int r = is_from_tap(c, &c->ring, TAP_SAMPLES) ? read_tapped_sample(l, c, &record, &sample)
                                                   : read_ordinary_record(l, c, &record, &sample);
+    if (r >= 0 && record.type == PERF_RECORD_LOST)
+        record.lost.count = take_new_losses(c, c->lost_by_records += record.lost.count);
     if (r < 0)
         record = (PerfRecord){.type = PERF_RECORD_LOST, .time_ns = c->next_ns, .lost.count = 1};
 
@@ -130,12 +140,18 @@ static void deliver(Live *l, Channel *c) {
     sink->sample(sink->userdata, &sample, &record);
 }
 
-/* The kernel reports a loss only with the next record that fits, and the samples in between must
- * not be trusted to the mappings that are known. */
-static void report_overflow(Live *l, Channel *c) {
+/* The kernel reports a loss only with the next record that fits, which may never come. Until then
+ * lost samples would go uncounted, and samples would be trusted to mappings that are incomplete. */
+static void report_overflow(Channel *c) {
     c->overflowed = false;
-    l->settings.record(l->settings.userdata,
-                       &(PerfRecord){.type = PERF_RECORD_LOST, .time_ns = c->next_ns});
+    uint64_t total = event_read(c->fd).lost;
+    for (TapOutput output = 0; c->tap && output < TAP_OUTPUT_COUNT; output++)
+        total += event_read(c->tap->fds[output]).lost;
+    PerfRecord record = {.type = PERF_RECORD_LOST, .time_ns = c->next_ns};
+    record.lost.count = take_new_losses(c, total);
+    const SourceSink *sink = &c->stream->settings.sink;
+    if (sink->record && (record.lost.count || is_tracking(c)))
+        sink->record(sink->userdata, &record);
 }
 
 /* Pieces stay in the ring until the record after them is there: their sample's last, or the report
@@ -170,7 +186,7 @@ uint64_t live_drain(Live *l) {
     for (size_t i = 0; i < l->channel_count; i++) {
         Channel *c = l->channels[i];
         size_t unread = ring_refresh(&c->ring);
-        if (is_tracking(c) && unread > c->ring.size - TRACKING_RECORD_MAX)
+        if (unread + (is_tracking(c) ? TRACKING_RECORD_MAX : c->ring.size / 2) > c->ring.size)
             c->overflowed = true;
         if (is_tracking(c) && unread > c->ring.size / 8)
             l->prompt_debt_ns = 0; /* a lost mapping costs more than a wake-up */
@@ -186,7 +202,7 @@ uint64_t live_drain(Live *l) {
         ring_consume(&c->ring);
         if (!has_record_until(c, now_ns)) {
             if (c->overflowed)
-                report_overflow(l, c);
+                report_overflow(c);
             l->heap[0] = l->heap[--count];
         }
         sift_down(l->heap, count, 0);
@@ -388,8 +404,7 @@ int live_stream_set_period(LiveStream *s, uint64_t period) {
 }
 
 uint64_t live_stream_count(const LiveStream *s, unsigned cpu) {
-    uint64_t count;
-    return s->channels[cpu] && read(s->channels[cpu]->fd, &count, sizeof count) > 0 ? count : 0;
+    return s->channels[cpu] ? event_read(s->channels[cpu]->fd).events : 0;
 }
 
 const char *live_stream_fixed_copy_reason(const LiveStream *s) {
