@@ -7,7 +7,7 @@
 #include "common/profile/codec/format.h"
 
 #define BODY_BYTES_FULL (2 * MIB)
-#define SENT_MAX 400000 /* hashes that a run remembers */
+#define SENT_MAX 250000 /* hashes that a run remembers */
 
 /* In the order of sending: a count never arrives before its stack. */
 enum {

@@ -233,11 +233,24 @@ static bool is_full(const Sink *sink, const ChunkInfo *next) {
            aggregator_size(s->aggregator) >= PROFILE_SAMPLES_MAX;
 }
 
+/* In pieces, since the sums of a large machine's chunk could take too much memory. */
 static int add_window(PyroscopeSink *s, const Delivery *d, Window window) {
-    s->slice = window_hull(s->slice, window);
-    Chunk chunk = {.origin = d->origin, d->profile, d->batch, window};
-    int r = aggregator_add(s->aggregator, &chunk);
-    return r < 0 ? log_errno(r, "Cannot sum up a chunk") : 0;
+    size_t done = 0;
+    do {
+        int r = done && aggregator_size(s->aggregator) >= PROFILE_SAMPLES_MAX ? flush(&s->sink) : 0;
+        if (r < 0)
+            return r;
+        Batch piece = *d->batch;
+        piece.sample_count = MIN(piece.sample_count - done, PROFILE_SAMPLES_MAX);
+        piece.samples = done ? piece.samples + done : piece.samples;
+        done += piece.sample_count;
+        s->slice = window_hull(s->slice, window);
+        r = aggregator_add(s->aggregator,
+                           &(Chunk){.origin = d->origin, d->profile, &piece, window});
+        if (r < 0)
+            return log_errno(r, "Cannot sum up a chunk");
+    } while (done < d->batch->sample_count);
+    return 0;
 }
 
 static uint64_t first_sample_from(const Batch *batch, uint64_t wall_ns) {

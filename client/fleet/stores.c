@@ -1,5 +1,7 @@
 #include "client/fleet/stores.h"
 
+#include <malloc.h>
+
 #include "client/fleet/clickhouse_query.h"
 #include "client/fleet/push.h"
 #include "common/base/text.h"
@@ -57,6 +59,8 @@ static int push(char **words, const char *store, int (*sink_new)(Http *, Sink **
     if (r < 0)
         return r;
 
+    /* Else the heap keeps each smaller copy of a table that has grown. */
+    mallopt(M_MMAP_THRESHOLD, MIB);
     if (!cursor_path)
         log_warning("Without --cursor FILE, the next push will send all of this again.");
     if (how && (!*how || text_equal(how, "keyed")))

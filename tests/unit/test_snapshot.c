@@ -252,7 +252,7 @@ static void depth_is_limited(void **state) {
 
 static void a_profile_too_big_for_one_segment_takes_several(void **state) {
     Fixture *f = *state;
-    fill_batch(f, 10000);
+    fill_batch(f, 5000);
     char name[PROFILE_STRING_MAX + 1];
     for (size_t i = 0; i < f->batch.sample_count; i++) {
         ProfileTask task = {0};

@@ -8,8 +8,9 @@
 #define CHUNK_SAMPLES_MAX 65536
 #define CHUNK_COUNTERS_MAX 65536
 
-/* A writer starts a new segment at the first size; a reader refuses one past the second. */
-#define SEGMENT_BYTES_FULL (24 * MIB)
+/* A writer starts a new segment at the first size, which bounds the memory of those who read its
+ * files. A reader refuses one past the second. */
+#define SEGMENT_BYTES_FULL (8 * MIB)
 #define SEGMENT_BYTES_MAX (128 * MIB)
 #define SEGMENT_STACKS_MAX ((1U << 20) - 1)
 
