@@ -76,7 +76,7 @@ def measure():
         yield Row("its CPU time, beside zstd -t", day.cpu_seconds, zstd.cpu_seconds, "s")
         yield Row("its peak memory", day.peak_bytes / MB, unit="MB", at_most=256)
         yield Row("report of a minute, beside the day", minute.seconds, day.seconds, "s",
-                  at_most=1 / 30, of_peer=True)
+                  at_most=1 / 30 if length == DAY else None, of_peer=True)
         yield Row("time per sample, beside perf report", day.seconds / samples * 1e9,
                   perf_report_seconds_per_sample(directory) * 1e9, "ns", at_most=1 / 50,
                   of_peer=True)
