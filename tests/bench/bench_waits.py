@@ -34,7 +34,10 @@ def accuracy(perfd, program):
 
 
 def ping_pong(perfd, program, data):
-    """On one CPU, where a switch costs least and so the profiler's part is largest."""
+    """On one CPU, where a switch costs least and so the profiler's part is largest.
+
+    The measure is the program's own CPU time, which leaves out what either profiler's process uses.
+    """
     command = ["taskset", "-c", max(os.sched_getaffinity(0)), program, "ping-pong", ROUND_TRIPS]
     perf = ["unshare", "--mount", "sh", "-c",
             'mount -t tracefs none /sys/kernel/tracing 2>/dev/null; exec "$@"', "-",
@@ -45,7 +48,7 @@ def ping_pong(perfd, program, data):
         for _ in range(RUNS):
             times = (measured(apart.run(*command)), under_capture(perfd, *command)[0],
                      measured(apart.run(*perf, *command)))
-            runs.append([(each["elapsed"] - each["nap_long"]) / ROUND_TRIPS for each in times])
+            runs.append([each["cpu"] / ROUND_TRIPS for each in times])
             data.unlink()
             time.sleep(0.5)  # for the programs to be unloaded
     alone, ours, theirs = map(statistics.median, zip(*runs))

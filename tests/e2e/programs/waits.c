@@ -70,13 +70,12 @@ static void ping_pong(long count, long naps_count) {
     pthread_t thread;
     if (pipe(ping) || pipe(pong) || pthread_create(&thread, NULL, answer, NULL))
         exit(1);
-    long nap_ns = 0, start_ns = read_clock(CLOCK_MONOTONIC), off_ns = time_off();
+    long nap_ns = 0, start_ns = read_clock(CLOCK_PROCESS_CPUTIME_ID);
     for (long i = 0; i < naps_count; i++) {
         rally(count / naps_count);
         nap_ns += measure(nap_long);
     }
-    printf("nap_long %ld\nrally %ld\nelapsed %ld\n", nap_ns, time_off() - off_ns - nap_ns,
-           read_clock(CLOCK_MONOTONIC) - start_ns);
+    printf("nap_long %ld\ncpu %ld\n", nap_ns, read_clock(CLOCK_PROCESS_CPUTIME_ID) - start_ns);
 }
 
 FUNCTION void touch_pages(long count) {
