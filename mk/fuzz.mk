@@ -2,12 +2,14 @@
 # picks some. It starts from tests/fuzz/seeds/NAME/, and with -j runs several at once.
 
 FUZZ_SECONDS ?= 600
+# clang's pointer-overflow check also stops at NULL + 0, the end of every empty array.
+FUZZ_CFLAGS := -fsanitize=fuzzer-no-link -fno-sanitize=pointer-overflow
 FUZZ_NAMES = $(or $(ONLY),$(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c)))
 
 .PHONY: fuzz
 fuzz: packages-fuzz
 	+@$(SUBMAKE) --keep-going BUILD=$(BUILD)/fuzz CC=clang WERROR= \
-		CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link' $(FUZZ_NAMES:%=run-fuzzer-%)
+		CFLAGS='$(SANITIZE) $(FUZZ_CFLAGS)' $(FUZZ_NAMES:%=run-fuzzer-%)
 
 $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o \
 		$(patsubst %,$(BUILD)/lib%.a,fleet client worker daemon common)
