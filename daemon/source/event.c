@@ -115,7 +115,8 @@ EventPlan event_plan_sampling(const StreamSettings *s) {
         attr->sample_stack_user = s->stack_bytes;
     }
     plan.ring_bytes = s->ring_bytes ? s->ring_bytes : sample_ring_bytes(s, rate_hz);
-    attr->wakeup_watermark = plan.ring_bytes / 4;
+    /* Each wake-up starts with cold caches. Live stacks are small, so half a ring is ample room. */
+    attr->wakeup_watermark = plan.ring_bytes / (s->live_stack_bytes ? 2 : 4);
     stack_tap_plan(attr, plan.outputs);
     return plan;
 }

@@ -98,6 +98,7 @@ static int read_tapped_sample(Live *l, Channel *c, PerfRecord *record, RawSample
     r = assembly_finish(&l->assembly, fields->raw, fields->raw_size, sample, &fields->period);
     if (!plan->attr.freq)
         fields->period = plan->attr.sample_period;
+    sample->stack_capacity = c->stream->settings.live_stack_bytes;
     l->live_copies++;
     return r;
 }
@@ -186,7 +187,7 @@ uint64_t live_drain(Live *l) {
     for (size_t i = 0; i < l->channel_count; i++) {
         Channel *c = l->channels[i];
         size_t unread = ring_refresh(&c->ring);
-        if (unread + (is_tracking(c) ? TRACKING_RECORD_MAX : c->ring.size / 2) > c->ring.size)
+        if (unread + (is_tracking(c) ? TRACKING_RECORD_MAX : c->ring.size / 3) > c->ring.size)
             c->overflowed = true;
         if (is_tracking(c) && unread > c->ring.size / 8)
             l->prompt_debt_ns = 0; /* a lost mapping costs more than a wake-up */

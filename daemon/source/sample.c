@@ -80,4 +80,5 @@ void raw_sample_from_perf(const PerfRecord *record, Arch kernel, RawSample *ret)
             .data = sample->stack,
             .size = sample->stack_size,
         };
+    ret->stack_capacity = sample->stack_capacity;
 }

@@ -46,6 +46,7 @@ typedef struct RawSample {
     bool is_kernel_thread;      /* it has no user side, so its kernel chain is all of its stack */
     Registers registers;
     StackCopy stack;
+    size_t stack_capacity;      /* the most that the copy could have had */
     const uint8_t *interpreter; /* an interpreter's frames, read at the instant of the sample */
     size_t interpreter_size;
 } RawSample;

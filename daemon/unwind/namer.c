@@ -3,31 +3,31 @@
 #include "common/base/hash.h"
 #include "daemon/unwind/interpreters/interpreter.h"
 
+#define FUNCTION_CACHE_SIZE 4096
 #define FRAME_CACHE_SIZE 8192
-#define RECENT_STACKS 64
-#define RECENT_DEPTH 192
+#define PATH_CACHE_SIZE 32768
+#define PREFETCHED_PATHS 12
 
-typedef struct NamedFrame {
+typedef struct Cached {
     uint64_t key;
-    uint32_t id; /* a FrameId in the cache, a StackId in a recent stack */
-    bool is_nameless;
-} NamedFrame;
+    uint32_t id;
+    bool is_nameless; /* of a path: its innermost user frame */
+} Cached;
 
-/* A thread's next stack mostly has the same outer frames, whose nodes need no lookup then. */
-typedef struct RecentStack {
-    StackId callers;
-    size_t depth;
-    NamedFrame frames[RECENT_DEPTH]; /* outermost first */
-} RecentStack;
-
+/* perfd wakes with cold caches, so a sample's cost is its misses that must follow each other. In
+ * the tree each node's lookup needs its parent's ID. A path's key is a 64-bit hash of its frames'
+ * keys, so the longest known part of a stack is found from the inner end, with all misses at once.
+ */
 struct Namer {
     Profile *profile;
     Tracker *tracker;
     uint64_t generation;
     uint32_t kernel_version;
     bool leaf_is_nameless;
-    RecentStack *recent[RECENT_STACKS];
-    NamedFrame cache[FRAME_CACHE_SIZE];
+    uint64_t path_keys[PROFILE_DEPTH_MAX]; /* of the stack in hand, innermost first; 0 for none */
+    Cached functions[FUNCTION_CACHE_SIZE];
+    Cached frames[FRAME_CACHE_SIZE];
+    Cached paths[PATH_CACHE_SIZE];
 };
 
 /* A frame in words, before it has IDs. */
@@ -49,25 +49,17 @@ int namer_new(Profile *profile, Tracker *tracker, Namer **ret) {
     return 0;
 }
 
-static void forget_recent(Namer *n) {
-    for (size_t i = 0; i < RECENT_STACKS; i++)
-        free(TAKE(n->recent[i]));
-}
-
 void namer_free(Namer *n) {
-    if (n)
-        forget_recent(n);
     free(n);
 }
 
-static int intern_description(Profile *p, const Description *d, FrameId *ret) {
+static int intern_function(Profile *p, const Description *d, FunctionId *ret) {
     ProfileObject object = {0};
     if (d->info) {
         object.segment_count = d->info->segment_count;
         memcpy(object.segments, d->info->segments, object.segment_count * sizeof(Segment));
     }
     ProfileFunction function = {.start = d->start, .kind = d->kind};
-    ProfileFrame frame = {.offset = d->offset, .line = d->line};
     int r = profile_intern_string(p, d->path, &object.path);
     if (r >= 0)
         r = profile_intern_string(p, d->build_id, &object.build_id);
@@ -77,9 +69,7 @@ static int intern_description(Profile *p, const Description *d, FrameId *ret) {
         r = profile_intern_string(p, d->name, &function.name);
     if (r >= 0)
         r = profile_intern_string(p, d->file, &function.file);
-    if (r >= 0)
-        r = profile_intern_function(p, &function, &frame.function);
-    return r < 0 ? r : profile_intern_frame(p, &frame, ret);
+    return r < 0 ? r : profile_intern_function(p, &function, ret);
 }
 
 static void describe_kernel(const Namer *n, const WalkFrame *frame, bool is_caller,
@@ -126,8 +116,28 @@ static void describe_interpreted(const WalkFrame *frame, Description *d) {
     d->line = frame->line;
 }
 
-static int name_frame(Namer *n, const WalkFrame *frame, bool is_caller, NamedFrame *ret) {
-    NamedFrame *cached = &n->cache[hash_u64(frame->key) % FRAME_CACHE_SIZE];
+/* Most new frames are another instruction of a function that is known. */
+static int find_function(Namer *n, const WalkFrame *frame, const Description *d, FunctionId *ret) {
+    bool has_key = frame->key && frame->kind == FRAME_NATIVE;
+    uint64_t key = has_key ? frame->key - d->offset + d->start : 0;
+    Cached *cached = &n->functions[hash_u64(key) % FUNCTION_CACHE_SIZE];
+    if (!key || cached->key != key || cached->is_nameless != !*d->name) {
+        FunctionId id;
+        int r = intern_function(n->profile, d, &id);
+        if (r < 0)
+            return r;
+        *cached = (Cached){.key = key, .id = id, .is_nameless = !*d->name};
+    }
+    *ret = cached->id;
+    return 0;
+}
+
+static Cached *frame_slot(Namer *n, const WalkFrame *frame) {
+    return &n->frames[hash_u64(frame->key) % FRAME_CACHE_SIZE];
+}
+
+static int name_frame(Namer *n, const WalkFrame *frame, bool is_caller, Cached *ret) {
+    Cached *cached = frame_slot(n, frame);
     if (frame->key && cached->key == frame->key) {
         *ret = *cached;
         return 0;
@@ -145,11 +155,14 @@ static int name_frame(Namer *n, const WalkFrame *frame, bool is_caller, NamedFra
         describe_native(n, frame, &d);
 
     FrameId id;
-    int r = intern_description(n->profile, &d, &id);
+    ProfileFrame row = {.offset = d.offset, .line = d.line};
+    int r = find_function(n, frame, &d, &row.function);
+    if (r >= 0)
+        r = profile_intern_frame(n->profile, &row, &id);
     if (r < 0)
         return r;
     bool is_nameless = frame->kind == FRAME_JIT ? !frame->name : !*d.name;
-    *ret = *cached = (NamedFrame){.key = frame->key, .id = id, .is_nameless = is_nameless};
+    *ret = *cached = (Cached){.key = frame->key, .id = id, .is_nameless = is_nameless};
     return 0;
 }
 
@@ -157,54 +170,52 @@ static void drop_stale_ids(Namer *n) {
     uint32_t kernel_version = kernel_symbols_version(tracker_kernel(n->tracker));
     if (n->generation == n->profile->generation && n->kernel_version == kernel_version)
         return;
-    if (n->generation)
-        memset(n->cache, 0, sizeof n->cache);
-    forget_recent(n);
+    if (n->generation) {
+        memset(n->functions, 0, sizeof n->functions);
+        memset(n->frames, 0, sizeof n->frames);
+        memset(n->paths, 0, sizeof n->paths);
+    }
     n->generation = n->profile->generation;
     n->kernel_version = kernel_version;
 }
 
-static RecentStack *find_recent(Namer *n, const SampleContext *context, StackId callers) {
-    RecentStack **slot = &n->recent[context->thread->serial % RECENT_STACKS];
-    if (!*slot)
-        *slot = calloc(1, sizeof **slot);
-    RecentStack *recent = *slot;
-    if (recent && recent->callers != callers) {
-        recent->callers = callers;
-        recent->depth = 0;
-    }
-    return recent;
+static Cached *path_slot(Namer *n, size_t i) {
+    return &n->paths[(n->path_keys[i] >> 1) % PATH_CACHE_SIZE];
 }
 
-int namer_intern(Namer *n, const Walk *walk, const SampleContext *context, StackId callers,
-                 StackId *ret) {
-    drop_stale_ids(n);
-    RecentStack *recent = find_recent(n, context, callers);
-    if (!recent)
-        return -ENOMEM;
-
-    NamedFrame node = {.id = callers};
-    n->leaf_is_nameless = false;
-    for (size_t level = 0; level < walk->depth; level++) {
-        size_t i = walk->depth - 1 - level;
-        const WalkFrame *frame = &walk->frames[i];
-        if (level < recent->depth && frame->key && recent->frames[level].key == frame->key) {
-            node = recent->frames[level];
-        } else {
-            recent->depth = MIN(recent->depth, level);
-            StackId parent = node.id;
-            int r = name_frame(n, frame, i > 0, &node);
-            if (r >= 0)
-                r = profile_intern_node(n->profile, parent, node.id, &node.id);
-            if (r < 0)
-                return r;
-            if (level < RECENT_DEPTH)
-                recent->frames[recent->depth++] = node;
-        }
-        if (i == walk->kernel_depth)
-            n->leaf_is_nameless = node.is_nameless;
+static void hash_paths(Namer *n, const Walk *walk, StackId callers) {
+    uint64_t key = hash_u64(callers) | 1;
+    for (size_t i = walk->depth; i-- > 0;) {
+        uint64_t frame_key = walk->frames[i].key;
+        key = key && frame_key ? hash_u64(key + hash_u64(frame_key)) | 1 : 0;
+        n->path_keys[i] = key;
+        if (i < PREFETCHED_PATHS)
+            __builtin_prefetch(path_slot(n, i));
     }
-    *ret = node.id;
+}
+
+int namer_intern(Namer *n, const Walk *walk, StackId callers, StackId *ret) {
+    drop_stale_ids(n);
+    hash_paths(n, walk, callers);
+    size_t i = 0;
+    for (; i < walk->depth && (!n->path_keys[i] || path_slot(n, i)->key != n->path_keys[i]); i++)
+        __builtin_prefetch(frame_slot(n, &walk->frames[i]));
+
+    Cached path = i < walk->depth ? *path_slot(n, i) : (Cached){.id = callers};
+    while (i-- > 0) {
+        Cached frame;
+        int r = name_frame(n, &walk->frames[i], i > 0, &frame);
+        if (r >= 0)
+            r = profile_intern_node(n->profile, path.id, frame.id, &path.id);
+        if (r < 0)
+            return r;
+        path.key = n->path_keys[i];
+        if (i >= walk->kernel_depth)
+            path.is_nameless = frame.is_nameless;
+        *path_slot(n, i) = path;
+    }
+    n->leaf_is_nameless = path.is_nameless;
+    *ret = path.id;
     return 0;
 }
 

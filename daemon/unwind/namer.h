@@ -10,8 +10,7 @@ int namer_new(Profile *profile, Tracker *tracker, Namer **ret);
 void namer_free(Namer *n);
 
 /* The stack of the walk's frames, called from `callers`, which may be a StackEnd. */
-int namer_intern(Namer *n, const Walk *walk, const SampleContext *context, StackId callers,
-                 StackId *ret);
+int namer_intern(Namer *n, const Walk *walk, StackId callers, StackId *ret);
 
 /* Whether the last stack's innermost user frame has no name. */
 bool namer_leaf_is_nameless(const Namer *n);

@@ -1,18 +1,15 @@
 #include "daemon/unwind/stream.h"
 
-/* A stack this large is noted for joining even before one of its thread has been cut. */
-#define LARGE_STACK_BYTES (24 * KIB)
-
-static bool is_worth_remembering(const Thread *thread, const Walk *walk) {
+/* A stack that fills 3/8 of its copy is noted even before one of its thread has been cut. */
+static bool is_worth_remembering(const Thread *thread, const Walk *walk, size_t capacity) {
     if (walk->depth == walk->kernel_depth)
         return false;
-    return thread->stack_was_cut ||
-           walk->frames[walk->depth - 1].sp - walk->frames[walk->kernel_depth].sp >=
-               LARGE_STACK_BYTES;
+    uint64_t size = walk->frames[walk->depth - 1].sp - walk->frames[walk->kernel_depth].sp;
+    return thread->stack_was_cut || size >= capacity / 8 * 3;
 }
 
-static int intern_stack(UnwindStream *s, const SampleContext *context, const Walk *walk,
-                        bool may_join, StackEnd *end, StackId *ret) {
+static int intern_stack(UnwindStream *s, const RawSample *raw, const SampleContext *context,
+                        const Walk *walk, bool may_join, StackEnd *end, StackId *ret) {
     Profile *profile = s->sink.profile;
     StackId callers = walk->end;
     if (may_join && walk->end == STACK_COPY_ENDED) {
@@ -20,8 +17,9 @@ static int intern_stack(UnwindStream *s, const SampleContext *context, const Wal
         if (join_find(&s->joins, profile, context->thread, walk, &callers) > 0)
             *end = STACK_JOINED;
     }
-    int r = namer_intern(s->namer, walk, context, callers, ret);
-    if (r >= 0 && may_join && *end <= STACK_JOINED && is_worth_remembering(context->thread, walk))
+    int r = namer_intern(s->namer, walk, callers, ret);
+    if (r >= 0 && may_join && *end <= STACK_JOINED &&
+        is_worth_remembering(context->thread, walk, raw->stack_capacity))
         join_remember(&s->joins, profile, context->thread, walk, *ret);
     return r;
 }
@@ -52,7 +50,7 @@ void unwind_stream_emit(UnwindStream *s, const RawSample *raw, const SampleConte
     StackEnd end = walk->end;
     if (intern_event(s, raw->event) < 0 ||
         sample_context_intern_task(context, s->sink.profile, &sample.task) < 0 ||
-        intern_stack(s, context, walk, may_join, &end, &sample.stack) < 0) {
+        intern_stack(s, raw, context, walk, may_join, &end, &sample.stack) < 0) {
         s->sink.lost(s->sink.userdata);
         return;
     }

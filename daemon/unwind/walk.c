@@ -9,6 +9,8 @@
 #define UNMAPPED_KEY 1 /* no file has the ID 0, and all such frames are the same */
 /* kernel.perf_event_max_stack: a chain this long may have been cut. */
 #define KERNEL_CHAIN_MAX 127
+#define PREFETCHED_BYTES (2 * KIB)
+#define CACHE_LINE_BYTES 64
 #define X86_64_RCX 2
 #define JIT_KEYS (5ULL << 61) /* apart from those of files and of the kernel */
 
@@ -265,7 +267,14 @@ static bool is_past_its_function(const Trail *t) {
                                      index_find_rule(mapping_index(m), offset).kind == RULE_NONE);
 }
 
+/* Each step needs the one before, so without this its cache misses would follow each other. */
+static void prefetch_stack(const StackCopy *stack) {
+    for (size_t offset = 0; offset < MIN(stack->size, PREFETCHED_BYTES); offset += CACHE_LINE_BYTES)
+        __builtin_prefetch(stack->data + offset);
+}
+
 static void walk_stack(Trail *t) {
+    prefetch_stack(&t->sample->stack);
     Walk *walk = t->walk;
     Registers *r = &t->registers;
     *r = t->sample->registers;
