@@ -1,16 +1,18 @@
 #include "daemon/track/binaries.h"
 
+#include <stdatomic.h>
+
 #include "common/base/clock.h"
 #include "common/base/hash.h"
 #include "common/base/text.h"
 
 #define RECHECK_AFTER_NS (2 * NS_PER_SEC) /* sooner, only a sample is worth a look at the file */
 #define RETRY_AFTER_NS (30 * NS_PER_SEC)
-#define RETRY_HUNG_AFTER_NS (10 * NS_PER_MIN)
 #define UNUSED_FILES_MAX 4096 /* each keeps an index mapped */
 
 typedef struct OpenJob {
     Job job;
+    atomic_uint references; /* the pool's, and while it hangs that of `hung_by_device` */
     Binaries *binaries;
     Binary *binary;
     Host *host;
@@ -175,6 +177,33 @@ static void open_run(Job *job) {
         j->host->open_file(j->host, &j->mapped, j->has_known ? &j->known : NULL, &j->opened);
 }
 
+static void open_release(Job *job) {
+    OpenJob *j = (OpenJob *)job;
+    close_at(&j->opened.fd);
+    close_at(&j->opened.root_fd);
+    if (--j->references == 0)
+        free(j);
+}
+
+static uint64_t device_key(const Binary *binary) {
+    return (uint64_t)binary->identity.major << 32 | binary->identity.minor;
+}
+
+static bool drop_hung_job(void *value, void *userdata) {
+    OpenJob *j = value;
+    if (userdata && j->references > 1)
+        return false;
+    if (--j->references == 0)
+        free(j);
+    return true;
+}
+
+/* One file system that hangs must not take every thread. */
+static bool is_hanging(Binaries *b, const Binary *binary) {
+    map_drop_if(&b->hung_by_device, drop_hung_job, b);
+    return map_get(&b->hung_by_device, device_key(binary));
+}
+
 static void open_done(Job *job, int result) {
     OpenJob *j = (OpenJob *)job;
     Binary *binary = j->binary;
@@ -186,18 +215,12 @@ static void open_done(Job *job, int result) {
         binary->error = r;
         binary->failed_ns = clock_now_ns();
         binary->failed_pids[binary->failures++ % BINARY_FAILURES_MAX] = j->mapped.pid;
-        if (result == -ETIMEDOUT)
-            binary->hung_ns = binary->failed_ns;
     }
+    if (result == -ETIMEDOUT && !is_hanging(j->binaries, binary) &&
+        map_put(&j->binaries->hung_by_device, device_key(binary), j) >= 0)
+        j->references++;
     binary_unref(binary);
     lookups_answered(j->binaries->lookups, result);
-}
-
-static void open_release(Job *job) {
-    OpenJob *j = (OpenJob *)job;
-    close_at(&j->opened.fd);
-    close_at(&j->opened.root_fd);
-    free(j);
 }
 
 /* A file that one process could not give may still be reached through another. */
@@ -208,8 +231,6 @@ static bool is_hopeless(const Binaries *b, const Mapping *m, uint32_t tid) {
     if (!binary->failures || !b->lookups->host->is_live)
         return binary->failures > 0;
     uint64_t now_ns = clock_now_ns();
-    if (binary->hung_ns && now_ns - binary->hung_ns < RETRY_HUNG_AFTER_NS)
-        return true;
     if (now_ns - binary->failed_ns > RETRY_AFTER_NS || m->mapped_ns > binary->failed_ns)
         return false;
     for (size_t i = 0; i < BINARY_FAILURES_MAX; i++)
@@ -220,7 +241,7 @@ static bool is_hopeless(const Binaries *b, const Mapping *m, uint32_t tid) {
 
 static void start_opening(Binaries *b, const Mapping *m, uint32_t tid, uint32_t parent_pid) {
     Binary *binary = m->binary;
-    if (binary->opening || is_hopeless(b, m, tid))
+    if (binary->opening || is_hopeless(b, m, tid) || is_hanging(b, binary))
         return;
     size_t path_size = strlen(binary->path) + 1;
     OpenJob *j = malloc(sizeof *j + path_size);
@@ -228,6 +249,7 @@ static void start_opening(Binaries *b, const Mapping *m, uint32_t tid, uint32_t 
         return;
     *j = (OpenJob){
         .job = {.run = open_run, .done = open_done, .release = open_release},
+        .references = 1,
         .binaries = b,
         .binary = binary,
         .host = b->lookups->host,
@@ -315,6 +337,8 @@ void binaries_sweep(Binaries *b, uint64_t now_ns, uint64_t unused_ns) {
 void binaries_done(Binaries *b) {
     map_drop_if(&b->by_identity, drop_binary, NULL);
     map_drop_if(&b->by_stamp, drop_file, NULL);
+    map_drop_if(&b->hung_by_device, drop_hung_job, NULL);
+    map_done(&b->hung_by_device);
     map_done(&b->by_identity);
     map_done(&b->by_stamp);
 }

@@ -35,7 +35,7 @@ typedef struct Binary {
     char *path;                                  /* a label */
     BinaryVersion versions[BINARY_VERSIONS_MAX]; /* the latest first */
     Job *opening;
-    uint64_t failed_ns, hung_ns, used_ns;
+    uint64_t failed_ns, used_ns;
     uint32_t failed_pids[BINARY_FAILURES_MAX];
     unsigned failures;
     int error;
@@ -52,6 +52,7 @@ typedef struct Binaries {
     const Lookups *lookups;
     void (*file_opened)(void *userdata, BinaryFile *file);
     Map by_identity, by_stamp;
+    Map hung_by_device; /* jobs that are past their deadline, and still running */
     uint32_t last_id;
 } Binaries;
 

@@ -25,6 +25,13 @@ def test_kernel_frames_and_threads_have_names(service):
     assert share(stacks, lambda stack: stack.mark is None) >= 0.99
 
 
+def test_a_module_loaded_after_the_start_has_names(service):
+    service.run("perfctl capture --secs 1; modprobe brd rd_nr=1 rd_size=16384")
+    service.start("ram", "sh -c 'while dd if=/dev/ram0 of=/dev/null bs=1M iflag=direct; do :; done'")
+    text = service.output("perfctl capture --unit load-ram.service --secs 3 --samples")
+    assert any("brd_submit_bio" in line and "[brd]" in line for line in text.splitlines())
+
+
 def test_binaries_in_homes_and_private_tmp_have_names(service):
     service.run("install -D -m 700 -o nobody /usr/bin/python3.11 /home/nobody/python3")
     service.start_python("home", "-p User=nobody", "/home/nobody/python3")
