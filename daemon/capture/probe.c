@@ -9,6 +9,9 @@
 #define COST_FACTOR 2
 
 void probe_close(Probe *p) {
+    /* Its kind may still hold one of the events. */
+    if (p->stream)
+        live_stream_stop(p->stream);
     live_stream_close(TAKE(p->stream));
     unwinder_stream_free(TAKE(p->unwinding));
     profile_free(TAKE(p->profile));

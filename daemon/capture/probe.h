@@ -73,7 +73,7 @@ void probe_unwind(Probe *p, const RawSample *sample);
 /* The samples a second that Limits.CaptureCPU pays for. */
 uint64_t probe_affordable_hz(const Probe *p);
 
-/* Whether the samples that wait for indexes take this part of their queue, such as a half. */
+/* Whether the samples that wait for indexes take more than 1/`parts` of their queue. */
 bool probe_queue_exceeds(const Probe *p, unsigned parts);
 
 /* Whether the probe's own table has used up its part of Limits.CaptureMemory. */

@@ -1,4 +1,6 @@
 /* Samples one event, by frequency or by period, within the capture's limits. */
+#include <fcntl.h>
+
 #include "common/base/clock.h"
 #include "common/base/map.h"
 #include "common/profile/waits.h"
@@ -39,6 +41,7 @@ typedef struct Sampler {
     uint64_t most_hz;
     Tally tallies[CPU_SETSIZE];
     uint64_t last_serial;
+    int tracepoint_fd;
     Map weights; /* by serial number, of samples that are still with the unwinder */
 } Sampler;
 
@@ -79,6 +82,12 @@ static void open_tally(Sampler *s, RawSample *sample, uint64_t count, bool is_wa
     t->serial = sample->values[SERIAL] = is_wanted ? ++s->last_serial : 0;
 }
 
+static void hold(Tally *t, const Sample *sample, uint64_t lineage) {
+    t->is_unwound = true;
+    t->sample = *sample;
+    t->lineage = lineage;
+}
+
 static void on_unwound(void *userdata, const Sample *sample, uint64_t lineage) {
     Sampler *s = userdata;
     Tally *t = &s->tallies[sample->cpu % CPU_SETSIZE];
@@ -86,7 +95,7 @@ static void on_unwound(void *userdata, const Sample *sample, uint64_t lineage) {
     if (!is_counted(&s->choice))
         probe_add(&s->probe, sample, lineage);
     else if (serial == t->serial)
-        *t = (Tally){true, t->count, serial, t->earlier, true, *sample, lineage};
+        hold(t, sample, lineage);
     else
         add_weighed(s, *sample, lineage,
                     (uintptr_t)map_remove(&s->weights, serial) ?: sample->values[0]);
@@ -136,6 +145,15 @@ static void on_record(void *userdata, const PerfRecord *record) {
     else
         probe_count(&s->probe, COUNTER_LOST_RING, record->lost.count);
     pace(s, record->lost.count, record->time_ns);
+}
+
+/* Closing a tracepoint's last event waits for every CPU, so that is left to sampler_free. */
+static int hold_tracepoint(void *userdata, unsigned cpu, int fd) {
+    Sampler *s = userdata;
+    (void)cpu;
+    if (s->tracepoint_fd < 0)
+        s->tracepoint_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return 0;
 }
 
 static int sampler_prepare(Probe *p, Problem *problem) {
@@ -193,6 +211,8 @@ static int sampler_start(Probe *p, Problem *problem) {
     settings.sink.sample = on_sample;
     settings.sink.record = on_record;
     event_choice_apply(&s->choice, &settings);
+    if (s->choice.type == PERF_TYPE_TRACEPOINT)
+        settings.opened = hold_tracepoint;
     plan_rate(s, &settings);
     if (probe_config(p)->live_stack && !is_counted(&s->choice))
         settings.live_stack_bytes = probe_config(p)->live_stack_bytes;
@@ -220,8 +240,10 @@ static void sampler_stop(Probe *p) {
 }
 
 static void sampler_free(Probe *p) {
-    map_done(&((Sampler *)p)->weights);
-    free(p);
+    Sampler *s = (Sampler *)p;
+    close_at(&s->tracepoint_fd);
+    map_done(&s->weights);
+    free(s);
 }
 
 Probe *sampler_new(const ProbeHost *host) {
@@ -239,6 +261,7 @@ Probe *sampler_new(const ProbeHost *host) {
     const char *name = request->event[0] ? request->event : host->stages->config->event;
     s->probe = (Probe){.kind = &kind, .host = host};
     s->is_wall = request->wall;
+    s->tracepoint_fd = -1;
     snprintf(s->name, sizeof s->name, "%s", s->is_wall ? event_type_cpu_clock.name : name);
     return &s->probe;
 }

@@ -10,7 +10,7 @@ import stat
 
 import pytest
 
-from harness import BUILD, NOBODY, ROOT, has_chain, parse_folded, run, share, wait_for
+from harness import BUILD, NOBODY, PYTHON, ROOT, has_chain, parse_folded, run, share, wait_for
 from varlink_client import Capture, acting_as, encode, replies
 
 READERS, EXPERTS = grp.getgrnam("users"), grp.getgrnam("staff")
@@ -146,3 +146,11 @@ def test_status_has_only_described_members(perfd):
         members = value if isinstance(value, dict) and key != "counters" else []
         for name in (key, *members):
             assert f"{name}: " in description, json.dumps(value)
+
+
+def test_the_manuals_example_runs(perfd, spinner):
+    example = (ROOT / "docs/protocol.md").read_text().split("```python")[1].split("```")[0]
+    example = example.replace("/run/perfd/perfd.sock", str(perfd.socket))
+    process = perfd.cgroup.start(spinner)
+    output = run(PYTHON, "-c", example.replace('"secs": 10', '"secs": 1'), process.pid).stdout
+    assert "complete _start;" in output and ";main;outer;inner" in output

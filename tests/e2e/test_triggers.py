@@ -109,3 +109,12 @@ def test_bad_trigger_is_refused_with_its_line_and_the_others_work(start_perfd):
     assert f"{perfd.config}:3" in perfd.ctl("trigger", "bad", check=False).stderr
     assert re.search(r"bad .*refused.*\n *good .*ready", perfd.ctl("trigger").stdout)
     assert Path(perfd.ctl("trigger", "good").stdout.strip()).exists()
+
+
+def test_every_condition_of_the_machine_has_a_value(start_perfd):
+    conditions = ("cpu-pressure", "memory-pressure", "io-pressure", "cpu-use")
+    perfd = start_perfd(config="".join(
+        f"[Trigger {when}]\nWhen={when}\nAbove=99\nFor=1\n" for when in conditions))
+    wait_for(lambda: all("percent" in t for t in triggers(perfd).values()), "two readings")
+    for when, trigger in triggers(perfd).items():
+        assert 0 <= trigger["percent"] <= 110 * (os.cpu_count() if when == "cpu-use" else 1)
