@@ -6,7 +6,8 @@ PREFIX ?= /usr/local
 
 CFLAGS ?= -O2 -g
 PERFD_CPPFLAGS = -I. -I$(BUILD)/gen -D_GNU_SOURCE -DPERFD_VERSION='"$(VERSION)"' $(CPPFLAGS)
-WERROR ?= -Werror
+# Another compiler's new warning must not stop a user's build.
+WERROR ?= $(if $(filter true,$(CI)),-Werror)
 WARNINGS := -Wall -Wextra $(WERROR) -Wno-missing-field-initializers -Wshadow -Wformat=2 -Wno-format-nonliteral \
 	-Wstrict-prototypes -Wmissing-prototypes -Wvla
 PERFD_CFLAGS = -std=gnu11 -pthread -fstack-protector-strong -ffunction-sections $(WARNINGS) $(CFLAGS)

@@ -49,3 +49,11 @@ def test_installed_programs_find_their_helpers(perfd, cgroup, spinner, public_di
     report = run(public_directory / "opt/bin/perfctl", "report", "--format", "folded",
                  "--socket", perfd.socket)
     assert total(parse_folded(report.stdout), lambda stack: has_chain(stack, "outer", "inner")) > 0
+
+
+def test_the_package_has_the_builds_version_and_dependencies():
+    version = run(BUILD / "perfd", "--version").stdout.split()[1]
+    assert (ROOT / "debian/changelog").read_text().startswith(f"perfd ({version})")
+    listed = set(re.findall(r"^[a-z]\S*", (ROOT / ".ci/packages-build").read_text(), re.MULTILINE))
+    declared = set(re.findall(r"^ (\S+),$", (ROOT / "debian/control").read_text(), re.MULTILINE))
+    assert listed - declared == {"gcc", "libc6-dev", "make"}  # Debian takes these for granted

@@ -146,7 +146,7 @@ class Image:
         if self.native:
             self.chroot(" ".join([*make, ">/dev/null"]))
         else:
-            call(*make, "-C", self.checkout, "LDFLAGS=-fuse-ld=lld", "WERROR=",
+            call(*make, "-C", self.checkout, "LDFLAGS=-fuse-ld=lld",
                  f"CC=clang --target=aarch64-linux-gnu --sysroot={self.root}",
                  env={"PATH": os.environ["PATH"]}, stdout=subprocess.DEVNULL)
         make_filesystem(self.checkout.parent, self.source_disk, "2G")

@@ -53,13 +53,14 @@ def test_install_capture_upgrade_and_purge(packaged):
 
 
 def test_a_clone_under_another_prefix_runs_without_its_checkout(native, guest, afterwards):
-    # The clone borrows the objects that were built at the host's speed.
+    # The clone borrows what was built at the host's speed.
     guest.run("""export GIT_DIR=/var/tmp/origin.git; git init -q --bare
                  git --work-tree=. add -A
                  git --work-tree=. -c user.name=test -c user.email=test@localhost commit -qm All
                  unset GIT_DIR; git clone -q file:///var/tmp/origin.git /var/tmp/clone
-                 mkdir /var/tmp/clone/build; cp -r build/{gen,obj} /var/tmp/clone/build
-                 cd /var/tmp/clone; find build -type f -exec touch {} +
+                 mkdir /var/tmp/clone/build
+                 cp -r build/{gen,obj,*.a,perf*} /var/tmp/clone/build
+                 cd /var/tmp/clone; find build -type f -exec touch -r build {} +
                  make install PREFIX=/opt/perfd; rm -r /var/tmp/clone /var/tmp/origin.git""")
     afterwards("make uninstall PREFIX=/opt/perfd; rm -r /opt/perfd /var/lib/perfd /bin/perfctl")
     guest.run("ln -s /opt/perfd/bin/perfctl /usr/bin; systemctl start perfd")
