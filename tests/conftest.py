@@ -75,6 +75,12 @@ def spinner(build_program):
 
 
 @pytest.fixture(scope="session")
+def frames(build_program):
+    """`frames recursion` spins 1,000 frames deep. The truth suite has its other modes."""
+    return build_program("frames", ROOT / "tests/truth/programs/frames.c", "-D_GNU_SOURCE")
+
+
+@pytest.fixture(scope="session")
 def shared():
     """shared("perfdata") gives that path under ../shared, or skips the test."""
     def find(name):

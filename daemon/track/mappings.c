@@ -1,5 +1,7 @@
 #include "daemon/track/mappings.h"
 
+#include <assert.h>
+
 #define MAPPINGS_MAX 65536 /* the kernel's own default limit, for all of a process's mappings */
 
 Mappings *mappings_new(Mappings *below) {
@@ -62,6 +64,7 @@ static int insert_at(Mappings *set, size_t i, const Mapping *mapping) {
         return -E2BIG;
     if (ARRAY_RESERVE(set->items, set->capacity, set->count + 1) < 0)
         return -ENOMEM;
+    assert(set->items);
     memmove(&set->items[i + 1], &set->items[i], (set->count++ - i) * sizeof *mapping);
     set->items[i] = mapping_copy(mapping);
     return 0;

@@ -75,8 +75,10 @@ void sample_context_done(SampleContext *c) {
 static int intern_task(const SampleContext *c, const char *thread_name, Profile *profile,
                        TaskId *ret) {
     const Process *p = c->process;
+    /* The process may have been renamed while the sample waited. */
+    bool is_main = c->thread->tid == p->pid && *thread_name;
     const char *text[TASK_TEXT_COUNT] = {
-        [TASK_PROCESS] = *p->name ? p->name : thread_name,
+        [TASK_PROCESS] = *p->name && !is_main ? p->name : thread_name,
         [TASK_THREAD] = *thread_name ? thread_name : p->name,
         [TASK_EXECUTABLE] = p->executable,
         [TASK_SCRIPT] = p->script,

@@ -17,11 +17,6 @@ def about(found, subject):
     return [finding for finding in found if finding["subject"].endswith(subject)]
 
 
-@pytest.fixture
-def deep_program(build_program):
-    return build_program("frames", ROOT / "tests/truth/programs/frames.c", "-D_GNU_SOURCE")
-
-
 def test_doctor_checks_the_machine_without_a_daemon():
     found = findings(perfctl("doctor", "--json"))
     assert about(found, "kernel")[0]["severity"] == "ok"
@@ -38,11 +33,11 @@ def test_doctor_names_the_capability_that_a_user_lacks(public_directory):
     assert "lacks CAP_" in about(found, "rights")[0]["finding"]
 
 
-def test_cut_and_nameless_binaries_get_a_remedy(start_perfd, cgroup, deep_program, spinner):
+def test_cut_and_nameless_binaries_get_a_remedy(start_perfd, cgroup, frames, spinner, tmp_path):
     perfd = start_perfd("Sampling.MaxFrames=100", frequency=499)
-    stripped = deep_program.parent / "stripped\x1b[2J"
+    stripped = tmp_path / "stripped\x1b[2J"
     run("strip", "-o", stripped, spinner)
-    cgroup.start(deep_program, "recursion")
+    cgroup.start(frames, "recursion")
     cgroup.start(stripped)
     cgroup.wait_for_cpu(0.6)
     assert "too-deep" in perfd.ctl("report").stdout
@@ -64,10 +59,9 @@ def test_doctor_names_the_flags_for_a_stock_jvm(perfd, cgroup, tool, tmp_path):
     assert any("-XX:+PreserveFramePointer" in remedy for remedy in remedies)
 
 
-def test_failed_samples_replay_to_their_whole_stacks(start_perfd, cgroup, deep_program, spinner,
-                                                     tmp_path):
+def test_failed_samples_replay_to_their_whole_stacks(start_perfd, cgroup, frames, spinner, tmp_path):
     perfd = start_perfd("Sampling.MaxFrames=100")
-    cgroup.start(deep_program, "recursion")
+    cgroup.start(frames, "recursion")
     cgroup.start(spinner)
     cgroup.wait_for_cpu(0.1)
     raw, replayed = tmp_path / "failed.data", tmp_path / "failed.perfd.zst"

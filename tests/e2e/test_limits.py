@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import ROOT, wait_for
+from harness import wait_for
 
 
 def cpu_seconds_in_history(perfd):
@@ -13,10 +13,9 @@ def cpu_seconds_in_history(perfd):
 
 
 @pytest.mark.parametrize("limit", ["Limits.CPU=1%", "Limits.Memory=1M"])
-def test_past_a_limit_the_rate_falls_and_weights_stay_true(start_perfd, cgroup, build_program, limit):
-    program = build_program("frames", ROOT / "tests/truth/programs/frames.c", "-D_GNU_SOURCE")
+def test_past_a_limit_the_rate_falls_and_weights_stay_true(start_perfd, cgroup, frames, limit):
     perfd = start_perfd(limit, frequency=2000)
-    cgroup.start(program, "recursion")
+    cgroup.start(frames, "recursion")
     wait_for(lambda: limit.partition("=")[0] in perfd.log(), "the warning")
     cgroup.wait_for_cpu(1)
     cgroup.kill()
@@ -24,17 +23,16 @@ def test_past_a_limit_the_rate_falls_and_weights_stay_true(start_perfd, cgroup, 
     status = perfd.status()
     assert status["sampling"]["frequency_hz"] <= 1000 and status["counters"]["rate_lowered"] >= 1
     assert "lowered from 2,000 Hz" in perfd.ctl("status").stdout
-    kept = status["samples"]["recorded"] / (status["samples"]["recorded"] + status["samples"]["lost"])
+    recorded, lost = status["samples"]["recorded"], status["samples"]["lost"]
+    kept = recorded / (recorded + lost)
     assert cpu_seconds_in_history(perfd) == pytest.approx(cgroup.cpu_seconds() * kept, rel=0.1)
 
 
 @pytest.mark.parametrize("copy", ["Sampling.LiveStack=yes", "Sampling.LiveStack=no"])
-def test_samples_lost_to_a_full_ring_are_counted_with_no_later_sample(start_perfd, cgroup,
-                                                                     build_program, copy):
-    program = build_program("frames", ROOT / "tests/truth/programs/frames.c", "-D_GNU_SOURCE")
+def test_a_full_ring_s_losses_are_counted_with_no_later_sample(start_perfd, cgroup, frames, copy):
     perfd = start_perfd(copy, frequency=999)
     perfd.process.send_signal(signal.SIGSTOP)
-    cgroup.start(program, "recursion")
+    cgroup.start(frames, "recursion")
     cgroup.wait_for_cpu(2)
     cgroup.kill()
     perfd.process.send_signal(signal.SIGCONT)
@@ -43,4 +41,5 @@ def test_samples_lost_to_a_full_ring_are_counted_with_no_later_sample(start_perf
     samples = perfd.status()["samples"]
     assert samples["lost"] > 0
     assert samples["written"] == samples["recorded"]
-    assert samples["recorded"] + samples["lost"] == pytest.approx(cgroup.cpu_seconds() * 999, rel=0.05)
+    taken = samples["recorded"] + samples["lost"]
+    assert taken == pytest.approx(cgroup.cpu_seconds() * 999, rel=0.05)

@@ -195,7 +195,8 @@ framed("timer_signal", TIMER, must_see=["inner"])
 framed("timer_signal", TIMER, suffix="32-bit", flags=M32, when=IS_X86, must_see=["inner"])
 framed("timer_signal", TIMER, suffix="musl", compiler="musl-gcc", flags=["-static"], main=MUSL_MAIN,
        must_see=["inner"])
-framed("alternate_stack", f"alternate_stack > raise|gsignal > ... > {TRAMPOLINE} > handler > {WORK}",
+framed("alternate_stack",
+       f"alternate_stack > raise|gsignal > ... > {TRAMPOLINE} > handler > {WORK}",
        cut="always", must_see=["handler"])
 framed("system_calls", "system_calls > syscall|syscall@plt", must_see=["*getppid*_[k]"])
 framed("system_calls", "system_calls > syscall|syscall@plt > __kernel_vsyscall|*pc_thunk*",

@@ -31,7 +31,7 @@ def running(case_run, cgroup, directory):
 def sample(case_run, cgroup, daemons):
     """Lets the running program work, and returns each daemon's stacks of that time."""
     for daemon in daemons:
-        daemon.call("io.perfd.Flush")  # until a changed perf map has been read, its code is nameless
+        daemon.call("io.perfd.Flush")  # code is nameless until its changed perf map has been read
     since = time.time()
     cgroup.wait_for_cpu(CPU_SECONDS * (4 if case_run.comm == "one" else 1))
     selection = ["--since", f"@{since:.3f}", "--until", f"@{time.time():.3f}", "--cgroup",

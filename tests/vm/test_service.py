@@ -27,7 +27,8 @@ def test_kernel_frames_and_threads_have_names(service):
 
 def test_a_module_loaded_after_the_start_has_names(service):
     service.run("perfctl capture --secs 1; modprobe brd rd_nr=1 rd_size=16384")
-    service.start("ram", "sh -c 'while dd if=/dev/ram0 of=/dev/null bs=1M iflag=direct; do :; done'")
+    read = "dd if=/dev/ram0 of=/dev/null bs=1M iflag=direct"
+    service.start("ram", f"sh -c 'while {read}; do :; done'")
     text = service.output("perfctl capture --unit load-ram.service --secs 3 --samples")
     assert any("brd_submit_bio" in line and "[brd]" in line for line in text.splitlines())
 
