@@ -50,8 +50,10 @@ int varlink_connect(const char *path, Varlink **ret, Problem *problem) {
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) < 0 ||
         setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) < 0 ||
-        connect(fd, (struct sockaddr *)&address, sizeof address) < 0)
-        return explain_connect(-errno, path, problem);
+        connect(fd, (struct sockaddr *)&address, sizeof address) < 0) {
+        r = explain_connect(-errno, path, problem);
+        return r < 0 ? r : -EIO;
+    }
 
     Varlink *v = calloc(1, sizeof *v);
     if (!v)

@@ -44,6 +44,8 @@ int gauge_read_total(TriggerCondition condition, const char *directory, uint64_t
         [TRIGGER_IO_PRESSURE] = {"pressure/io", "io.pressure", "total="},
         [TRIGGER_CPU_USE] = {"stat", "cpu.stat", "usage_usec "},
     };
+    if (!files[condition].label)
+        return -EINVAL;
     char path[PATH_MAX], text[512];
     snprintf(path, sizeof path, "%s/%s", directory ? directory : "/proc",
              directory ? files[condition].of_cgroup : files[condition].of_machine);

@@ -1,5 +1,7 @@
 /* Pairs the times that the BPF program reports with the stacks that it took. */
 
+#include <math.h>
+
 #include "common/base/clock.h"
 #include "common/base/map.h"
 #include "common/base/text.h"
@@ -107,7 +109,7 @@ static void share_place(OffCpu *o, Wait *waits, size_t count) {
     }
     for (size_t i = 0; i < count; i++) {
         double share = estimate_ns(&waits[i]) / estimated_ns;
-        add_wait(o, &waits[i], sleeping_ns * share + 0.5, runnable_ns * share + 0.5);
+        add_wait(o, &waits[i], llround(sleeping_ns * share), llround(runnable_ns * share));
     }
 }
 

@@ -3,11 +3,10 @@
 
 #include "daemon/control/connection.h"
 
-/* Root has its own room, which the others cannot take. */
-#define CONNECTIONS_OF_ROOT 128
+/* Root has one pool, and all others share a second. */
+#define CONNECTIONS_OF_POOL 128
 #define CONNECTIONS_OF_USER 32
-#define CONNECTIONS_OF_OTHERS 128
-#define CONNECTIONS_MAX (CONNECTIONS_OF_ROOT + CONNECTIONS_OF_OTHERS)
+#define CONNECTIONS_MAX (2 * CONNECTIONS_OF_POOL)
 #define ACCEPTS_PER_SEC 4000
 #define SWEEP_NS NS_PER_SEC
 
@@ -75,7 +74,7 @@ static bool make_room(Control *c, const Peer *peer, const User *user) {
         if (connection_is_idle(n) && (!idlest || n->active_ns < idlest->active_ns))
             idlest = n;
     }
-    if (!user_is_full && rivals < (is_root(peer) ? CONNECTIONS_OF_ROOT : CONNECTIONS_OF_OTHERS))
+    if (!user_is_full && rivals < CONNECTIONS_OF_POOL)
         return true;
     if (!idlest)
         return false;
