@@ -51,6 +51,8 @@ def test_isolated_cpus_are_left_alone_until_asked_for(boot_with):
 def test_a_kernel_without_btf(service):
     service.configure_unit("InaccessiblePaths=/sys/kernel/btf")
     assert_python_is_profiled(service)
+    copy = service.status()["stack_copy"]
+    assert copy["path"] == "fixed" and "BTF" in copy["reason"]
 
 
 def test_a_pid_namespace_is_refused_by_name(service):

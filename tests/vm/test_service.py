@@ -1,7 +1,5 @@
 """The main job, from `make install`, under the hardened unit."""
 
-import json
-
 from harness import BUILD, ROOT, parse_folded, run, share, total
 from loads import is_true_python_stack
 
@@ -15,6 +13,7 @@ def test_capture_of_stripped_python_gives_true_named_stacks(service):
     assert total(stacks) > 200
     assert share(stacks, is_true_python_stack) >= 0.99
     assert "PyEval_EvalCode" in service.output(f"perfctl capture --pid {pid} --secs 1 --tree")
+    assert service.status()["stack_copy"]["live_samples"] > 0
     assert service.show("perfd", "NRestarts") == "0"
 
 
@@ -90,10 +89,7 @@ def test_systemctl_reload_applies_the_config(service):
 
 def test_systemd_accepts_the_units_and_rates_the_service(service):
     assert service.run("systemd-analyze verify --man=no perfd.service perfd.socket").stderr == ""
-    checks = json.loads(service.output("systemd-analyze security --json=short perfd"))
-    print(*(check["name"] for check in checks if not check["set"]), sep="\n")
-    print(service.output("systemd-analyze security --threshold=45 perfd | tail -n 1"))
-    service.run("systemd-analyze security --threshold=45 perfd")
+    service.run("systemd-analyze security --threshold=36 perfd")
 
 
 def test_a_stock_varlink_client_makes_the_same_capture(service, tool, tmp_path):
