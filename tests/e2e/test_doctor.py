@@ -59,7 +59,7 @@ def test_doctor_names_the_flags_for_a_stock_jvm(perfd, cgroup, tool, tmp_path):
     assert any("-XX:+PreserveFramePointer" in remedy for remedy in remedies)
 
 
-def test_failed_samples_replay_to_their_whole_stacks(start_perfd, cgroup, frames, spinner, tmp_path):
+def test_failed_samples_replay_to_whole_stacks(start_perfd, cgroup, frames, spinner, tmp_path):
     perfd = start_perfd("Sampling.MaxFrames=100")
     cgroup.start(frames, "recursion")
     cgroup.start(spinner)
