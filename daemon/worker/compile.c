@@ -5,6 +5,7 @@
 
 #include "common/base/text.h"
 #include "daemon/worker/cfi.h"
+#include "daemon/worker/escapes.h"
 #include "daemon/worker/gaps.h"
 #include "daemon/worker/go.h"
 #include "daemon/worker/marks.h"
@@ -58,6 +59,7 @@ static void add_everything(Builder *b, const Binary *const *files) {
         plt_name_vdso(b);
         gaps_fill(b);
         repair_rules(b);
+        escapes_add(b);
     }
 }
 

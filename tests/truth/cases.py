@@ -100,6 +100,17 @@ def through_loader(shop):
     return Run([loader, program], [f"{MAIN} > run > {WORK}"])
 
 
+@case("throwing", "cxx", when=IS_X86)
+def throwing(shop):
+    """The unwinder's last instructions before a handler are cut: about 2% of this program."""
+    runtime = "__cxa_*|_Unwind*|*@plt|free|libstdc++*+* > ..."
+    chains = ("catcher", "catcher > guarded", "catcher > guarded > thrower")
+    return Run([shop.build("throw.cc", "-Wl,-z,now", "-fno-reorder-blocks-and-partition",
+                           compiler="g++")],
+               [f"{MAIN} > {chain} > {runtime}" for chain in chains], must_see=["thrower"],
+               least_true=0.9)
+
+
 @case("exceptions", "cxx")
 def cxx(shop):
     serve = f"{MAIN} > shop::serve*"
@@ -107,7 +118,7 @@ def cxx(shop):
                            compiler="g++")],
                [f"{serve} > shop::Order<int>::run* > {WORK}",
                 f"{serve} > shop::Order<int>::run* > __cxa_*|std::*|_Unwind*|*@plt > ...",
-                f"{serve} > __cxa_*|*@plt|_Unwind* > ..."], must_see=["inner"])
+                f"{serve} > __cxa_*|*@plt|_Unwind*|free|libstdc++*+* > ..."], must_see=["inner"])
 
 
 @case("plain", "rust")
@@ -229,6 +240,15 @@ def coroutine(shop):
     return Run([shop.build("frames.c"), "coroutine"],
                [f"__start_context|__startcontext|libc.so.6+* > plain > {WORK}"], cut="always",
                must_see=["plain"])
+
+
+@case("switching")
+def switching(shop):
+    switch = "pass_control > swapcontext*|libc.so.6+*"
+    return Run([shop.build("frames.c", "-Wl,-z,now"), "switching"],
+               [f"{MAIN} > start > switching > {switch}",
+                f"__start_context|__startcontext|libc.so.6+* > partner > {switch}"],
+               cut="always", must_see=["switching", "partner"])
 
 
 # Identity

@@ -194,6 +194,28 @@ static KEEP void coroutine(void) {
     makecontext(&there, plain, 0);
     swapcontext(&here, &there);
 }
+
+/* The top of each stack looks like a return address, as old stack contents often do. */
+static KEEP void pass_control(ucontext_t *from, ucontext_t *to) {
+    const char *volatile stale[4];
+    for (int i = 0; i < 4; i++)
+        stale[i] = (const char *)inner + 1;
+    while (stale[0])
+        swapcontext(from, to);
+}
+
+static ucontext_t first_context, second_context;
+
+static KEEP void partner(void) {
+    pass_control(&second_context, &first_context);
+}
+
+static KEEP void switching(void) {
+    getcontext(&second_context);
+    second_context.uc_stack = (stack_t){.ss_sp = other_stack(), .ss_size = OTHER_STACK_BYTES};
+    makecontext(&second_context, partner, 0);
+    pass_control(&first_context, &second_context);
+}
 #endif
 
 /* A frame whose address is in a register that only libunwind follows, behind an expression. */
@@ -230,7 +252,7 @@ static const struct Mode {
     MODE(recursion),    MODE(endless_recursion), MODE(descent),      MODE(untouched_pages),
     MODE(two_callers),  MODE(ends_with_call),    MODE(long_jumps),
 #ifdef __GLIBC__
-    MODE(coroutine),
+    MODE(coroutine),    MODE(switching),
 #endif
 #ifndef __i386__
     MODE(expression),

@@ -1,0 +1,96 @@
+#include "daemon/worker/escapes.h"
+
+#include "daemon/worker/machine.h"
+
+#define X86_64_RCX 2
+#define I386_ECX 1
+#define UNWINDER_BYTES_MAX (4 * KIB)
+/* A switch saves and loads a set of registers, and does little else. */
+#define SWITCH_BYTES_MIN 48
+#define SWITCH_BYTES_MAX 512
+/* Larger binaries are compilers' work, and to read all their small functions would be slow. */
+#define SWITCH_CODE_BYTES_MAX (4 * MIB)
+
+static const UnwindRule *rule_of_row(const Builder *b, uint32_t row) {
+    return table_row(&b->rules, b->rows[row].rule);
+}
+
+static void cut(Builder *b, uint64_t start, uint64_t end) {
+    builder_add_span(b, SOURCE_REPAIR, start, end - start,
+                     &(UnwindRule){.kind = RULE_SWITCH, .flags = RULE_INFERRED});
+}
+
+/* The row at which __builtin_eh_return has the handler's stack pointer in rcx, or NULL. */
+static const BuilderRow *find_handler_entry(const Builder *b, const Span *span) {
+    Arch arch = b->binary->arch;
+    unsigned rcx = arch == ARCH_I386 ? I386_ECX : X86_64_RCX;
+    for (uint32_t row = span->first_row; row < span->first_row + span->row_count; row++) {
+        const UnwindRule *rule = rule_of_row(b, row);
+        if (rule->kind == RULE_PLAIN && rule->cfa_register == rcx &&
+            rule->cfa_offset == (int32_t)arch_info(arch)->word_size)
+            return &b->rows[row];
+    }
+    return NULL;
+}
+
+/* The last call but one before that row overwrites the function's saved registers, and its return
+ * address, with the handler's. The last call is a hook for debuggers. */
+static void cut_handler_entry(Builder *b, Region code, uint64_t end) {
+    uint64_t last_call = 0, call_before = 0;
+    Instruction i;
+    for (uint64_t at = code.address; at < end && machine_step(b->binary->arch, code, at, NULL, &i);
+         at += i.size) {
+        if (i.flow == FLOW_CALL) {
+            call_before = last_call;
+            last_call = at;
+        }
+    }
+    if (call_before)
+        cut(b, call_before, end);
+}
+
+/* For a function whose only rule is that of its entry. */
+static void cut_switch(Builder *b, Region code) {
+    Arch arch = b->binary->arch;
+    FrameState state = frame_at_entry(arch);
+    uint64_t at = code.address, switched = 0;
+    for (Instruction i; machine_step(arch, code, at, &state, &i);) {
+        at += i.size;
+        if (!switched && state.sp_height == HEIGHT_UNKNOWN)
+            switched = at;
+        if (switched && (i.flow == FLOW_RETURN || i.flow == FLOW_JUMP)) {
+            cut(b, switched, at);
+            return;
+        }
+    }
+}
+
+static bool may_switch(const Builder *b, const Span *span) {
+    const UnwindRule at_entry = rule_at_entry(b->binary->arch);
+    uint32_t size = span->end - span->start;
+    return b->extent <= SWITCH_CODE_BYTES_MAX && span->row_count == 1 && size >= SWITCH_BYTES_MIN &&
+           size <= SWITCH_BYTES_MAX &&
+           memcmp(rule_of_row(b, span->first_row), &at_entry, sizeof at_entry) == 0;
+}
+
+void escapes_add(Builder *b) {
+    AUTO(buffer_done) Buffer bytes = {0};
+    for (size_t i = 0, count = b->span_count; i < count; i++) {
+        Span span = b->spans[i];
+        uint32_t size = span.end - span.start;
+        if (span.source != SOURCE_EH_FRAME || size > UNWINDER_BYTES_MAX)
+            continue;
+        const BuilderRow *entry =
+            b->binary->arch == ARCH_ARM64 ? NULL : find_handler_entry(b, &span);
+        if (!entry && !may_switch(b, &span))
+            continue;
+        uint64_t start = builder_address(b, span.start);
+        if (!binary_read_code(b->binary, start, size, &bytes))
+            continue;
+        Region code = {cursor_make(bytes.data, bytes.size), start};
+        if (entry)
+            cut_handler_entry(b, code, start + (entry->position - span.start));
+        else
+            cut_switch(b, code);
+    }
+}
