@@ -63,6 +63,13 @@ static void print_sampling(const Status *s) {
         print_field(s, "", "lowered from %s Hz to stay within the limits",
                     count(s, "sampling", "configured_hz").text);
 
+    json_object *copy = json_get(s->json, "stack_copy");
+    print_field(s, "Copy", "%s, up to %s of a stack. %s", json_get_string(copy, "path"),
+                format_size(json_get_uint(copy, "max_bytes")).text,
+                json_get_string(copy, "reason"));
+    print_field(s, "", "%s of kernel memory per CPU",
+                format_size(number(s, "usage", "kernel_bytes_per_cpu")).text);
+
     AUTO(buffer_done) Buffer list = {0};
     print_field(s, "Samples", "%s recorded, %s lost", count(s, "samples", "recorded").text,
                 count(s, "samples", "lost").text);
