@@ -58,6 +58,17 @@ static const char *runtime_remedy(const char *path) {
     return remedy->text;
 }
 
+static void check_interpreters(json_object *findings, json_object *builds) {
+    AUTO(buffer_done) Buffer path = {0};
+    for (size_t i = 0; i < json_length(builds); i++) {
+        json_object *build = json_object_array_get_idx(builds, i);
+        if (json_get(build, "problem"))
+            finding_add(findings, SEVERITY_ADVICE, json_get_name(build, "path", &path), NULL,
+                        "%s %s shows only native frames: %s", json_get_string(build, "name"),
+                        json_get_string(build, "version"), json_get_string(build, "problem"));
+    }
+}
+
 void doctor_check_daemon(json_object *findings, json_object *status) {
     AUTO(buffer_done) Buffer text = {0};
     finding_add(findings, SEVERITY_OK, "perfd", NULL, "Running as process %" PRIu64 ", at %.0f Hz",
@@ -68,6 +79,7 @@ void doctor_check_daemon(json_object *findings, json_object *status) {
         finding_add(findings, SEVERITY_ADVICE, "stack copy", NULL,
                     "Stacks are cut at a fixed size, and Python has no frames: %s",
                     json_get_name(copy, "reason", &text));
+    check_interpreters(findings, json_get(status, "interpreters"));
     if (*json_get_name(json_get(status, "history"), "error", &text))
         finding_add(findings, SEVERITY_PROBLEM, "history", loss_remedies[2].text,
                     "It is not being written: %s", buffer_string(&text));

@@ -14,6 +14,11 @@
 #define PROMPT_DELAY_NS (4 * NS_PER_MS)
 #define PROMPT_INTERVAL_NS (100 * NS_PER_MS)
 #define PROMPT_BURST 30
+/* A process that was running before perfd is known only once one of its samples has been drained,
+ * and until then they lack an interpreter's frames. So the first drains come early, ever further
+ * apart, until the rings' own wake-ups are as frequent. */
+#define EARLY_DRAIN_FIRST_NS (15 * NS_PER_MS)
+#define EARLY_DRAIN_LAST_NS (500 * NS_PER_MS)
 #define TRACKING_RECORD_MAX (PATH_MAX + 256)
 
 /* One event on one CPU. */
@@ -59,6 +64,9 @@ struct Live {
     Problem program_problem;
     Assembly assembly;
     uint64_t live_copies, fixed_copies;
+
+    sd_event_source *early_drain;
+    uint64_t early_drain_ns; /* since the one before */
 
     sd_event_source *prompt;
     bool prompt_armed;
@@ -225,6 +233,16 @@ static int on_prompt(sd_event_source *source, uint64_t usec, void *userdata) {
         c->muted = false;
     }
     return 0;
+}
+
+static int on_early_drain(sd_event_source *source, uint64_t usec, void *userdata) {
+    (void)usec;
+    Live *l = userdata;
+    l->wakeups++;
+    l->early_drain_ns = MAX(2 * l->early_drain_ns, EARLY_DRAIN_FIRST_NS);
+    sd_event_source_set_time(source, (live_drain(l) + l->early_drain_ns) / NS_PER_US);
+    return sd_event_source_set_enabled(
+        source, l->early_drain_ns <= EARLY_DRAIN_LAST_NS ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
 }
 
 static void drain_promptly(Live *l, Channel *c) {
@@ -493,6 +511,7 @@ static int live_start(Live *l, Problem *problem) {
     l->tracking = stream_new(l, &tracking, event_plan_tracking());
     l->scratch = malloc(RING_RECORD_MAX);
     if (!l->tracking || !l->scratch ||
+        sd_event_add_time(l->loop, &l->early_drain, CLOCK_MONOTONIC, 0, 1, on_early_drain, l) < 0 ||
         sd_event_add_time(l->loop, &l->prompt, CLOCK_MONOTONIC, UINT64_MAX, 1, on_prompt, l) < 0)
         return problem_set(problem, -ENOMEM, "Out of memory");
     return stream_follow_cpus(l->tracking, problem);
@@ -520,6 +539,7 @@ void live_free(Live *l) {
     while (l->streams)
         live_stream_close(l->streams);
     sd_event_source_disable_unref(l->prompt);
+    sd_event_source_disable_unref(l->early_drain);
     stack_program_free(l->program);
     assembly_done(&l->assembly);
     close_at(&l->cgroup_fd);

@@ -14,9 +14,7 @@
 #define PAUSES_MAX 200000
 #define STACK_BYTES (6 * KIB)
 
-static struct {
-    uint64_t start_ns, length_ns;
-} pauses[PAUSES_MAX];
+static struct { uint64_t start_ns, length_ns; } pauses[PAUSES_MAX];
 static uint64_t lengths[PAUSES_MAX];
 
 static bool sample_self(void) {

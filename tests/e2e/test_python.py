@@ -228,6 +228,7 @@ def test_where_it_cannot_read_the_stack_stays_native(start_perfd, cgroup, versio
     assert share(stacks, lambda s: s.mark is None and "_PyEval_EvalFrameDefault" in s.frames) > 0.5
     problems = [build["problem"] for build in perfd.status()["interpreters"]]
     assert problem in problems[0] if problem else not problems
+    assert ("only native frames" in perfd.ctl("doctor", check=False).stdout) == bool(problem)
 
 
 def test_it_agrees_with_py_spy(warm_perfd, cgroup, tmp_path):
