@@ -131,7 +131,7 @@ def test_calls_and_lines_are_the_programs(warm_perfd, cgroup, version):
 
 
 @pytest.mark.parametrize("version", ["3.9", "3.13"])
-def test_a_stripped_library_in_another_program(warm_perfd, cgroup, build_program, tmp_path, version):
+def test_a_stripped_embedded_library(warm_perfd, cgroup, build_program, tmp_path, version):
     prefix = conda.python(version).parents[1]
     library = tmp_path / f"libpython{version}.so.1.0"
     run("strip", "-o", library, prefix / "lib" / library.name)
@@ -219,7 +219,7 @@ def test_names_survive_lost_samples(warm_perfd, cgroup):
     ("3.14", "Sampling.Interpreters=yes", "3.9 to 3.13"),
     ("debian", "Sampling.LiveStack=no", "BPF"),
     ("debian", "Sampling.Interpreters=no", None)])
-def test_where_it_cannot_read_the_stack_stays_native(start_perfd, cgroup, version, setting, problem):
+def test_an_unread_one_stays_native(start_perfd, cgroup, version, setting, problem):
     python = interpreter(version)
     perfd = start_perfd(setting, frequency=999)
     cgroup.run(python, PROGRAM, 0.4, "plain")
