@@ -80,6 +80,12 @@ static const char format_32[] =
     "\tfield:size_t bytes_alloc;\toffset:20;\tsize:4;\tsigned:0;\n\n"
     "print fmt: \"%s\", (((( nonsense\n";
 
+/* libtraceevent leaks a word when a format ends in the middle of a line. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void) {
+    return "leak:libtraceevent.so\n";
+}
+
 static void layout_comes_from_the_format(void **state) {
     (void)state;
     SlabLayout layout;
