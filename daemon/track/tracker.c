@@ -312,6 +312,21 @@ static bool wants_facts(const Process *p, uint64_t time_ns) {
     return !p->facts_ns || (p->facts_ns < settled_ns && time_ns >= settled_ns);
 }
 
+/* The previous program's stack pointer points at nothing in the new one, unless addresses are not
+ * randomized. Then only the kernel's own frames tell. */
+static bool shows_exec_is_over(const Tracker *t, const RawSample *sample) {
+    const CallChain *chain = &sample->kernel_chain;
+    if (chain->count > 0 && sample->stack.size == 0)
+        return false;
+    for (size_t i = 0; i < chain->count; i++) {
+        KernelSymbol symbol;
+        kernel_symbols_find(t->kernel, chain->addresses[i], &symbol);
+        if (text_after(symbol.name, "load_elf_binary"))
+            return false;
+    }
+    return true;
+}
+
 int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret) {
     Process *p = find_current_process(t, sample->pid, sample->time_ns);
     Thread *thread = p ? find_thread(t, p, sample->tid) : NULL;
@@ -319,8 +334,7 @@ int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret) {
         return -ENOMEM;
     if (!thread->exited_ns && wants_facts(p, sample->time_ns))
         loader_start(&t->loader, p, LOAD_FACTS, sample->time_ns);
-    /* The stack pointer of the previous program points at nothing in the new one. */
-    if (sample->stack.size > 0 || sample->kernel_chain.count == 0)
+    if (p->is_in_exec && shows_exec_is_over(t, sample))
         p->is_in_exec = false;
 
     thread->references++;

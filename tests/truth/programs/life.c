@@ -76,6 +76,11 @@ static KEEP void spawn(char **programs, int reuse) {
     }
 }
 
+/* Becomes the next program, which is told to become this one again. */
+static KEEP void take_turns(char **argv) {
+    execl(argv[2], argv[2], argv[1], argv[0], NULL);
+}
+
 static KEEP void from_memfd(char **argv) {
     int fd = memfd_create("program", MFD_CLOEXEC), file = open(argv[0], O_RDONLY);
     while (sendfile(fd, file, NULL, 1 << 20) > 0)
@@ -139,6 +144,8 @@ KEEP int main(int argc, char **argv) {
         in_vfork();
     else if (strcmp(mode, "spawn") == 0 || strcmp(mode, "reuse-pid") == 0)
         spawn(argv + 2, mode[0] == 'r');
+    else if (strcmp(mode, "take-turns") == 0)
+        take_turns(argv);
     else if (strcmp(mode, "memfd") == 0)
         from_memfd(argv + 2);
     else if (strcmp(mode, "swap-libraries") == 0)
