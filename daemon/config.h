@@ -1,8 +1,7 @@
 /* The settings: defaults, then the INI file, then the command line. See perfd.conf(5). */
 #pragma once
 
-#include <sched.h>
-
+#include "common/base/cpus.h"
 #include "common/base/log.h"
 #include "daemon/config_triggers.h"
 
@@ -28,7 +27,7 @@ typedef struct Config {
     bool command_lines;        /* CommandLines */
     char *cgroup;              /* Cgroup: a directory, or NULL */
     TextList exclude_cgroups;  /* ExcludeCgroups: paths from cgroup2's root */
-    cpu_set_t exclude_cpus;    /* ExcludeCPUs */
+    CpuSet exclude_cpus;       /* ExcludeCPUs */
     bool isolated_cpus;        /* IsolatedCPUs: sample them too */
 
     /* [Storage] */

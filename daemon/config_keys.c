@@ -116,12 +116,12 @@ static int add_cgroups(TextList *list, const char *text, Problem *problem) {
     return 0;
 }
 
-static int add_cpus(cpu_set_t *set, const char *text, Problem *problem) {
-    cpu_set_t more;
+static int add_cpus(CpuSet *set, const char *text, Problem *problem) {
+    CpuSet more;
     if (cpus_parse(text, &more) < 0)
         return problem_set(problem, -EINVAL, "expected CPU numbers below %d, such as 0,4-7",
-                           CPU_SETSIZE);
-    CPU_OR(set, set, &more);
+                           CPUS_MAX);
+    cpus_add_all(set, &more);
     return 0;
 }
 
@@ -176,7 +176,7 @@ void config_key_clear(const ConfigKey *key, void *object) {
         free(TAKE(list->items));
         break;
     case CONFIG_CPUS:
-        CPU_ZERO((cpu_set_t *)member);
+        *(CpuSet *)member = (CpuSet){0};
         break;
     default:
         *(uint64_t *)member = 0;

@@ -13,7 +13,7 @@ typedef enum ConfigKind {
     CONFIG_DURATION, /* nanoseconds */
     CONFIG_TEXT,     /* char *, NULL if empty */
     CONFIG_CGROUPS,  /* TextList; each assignment adds to it */
-    CONFIG_CPUS,     /* cpu_set_t; likewise */
+    CONFIG_CPUS,     /* CpuSet; likewise */
 } ConfigKind;
 
 typedef struct ConfigKey {

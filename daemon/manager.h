@@ -22,7 +22,7 @@ typedef struct Manager {
     Config config;
     Origin origin;
     char *state_directory; /* absolute */
-    cpu_set_t excluded_cpus;
+    CpuSet excluded_cpus;
     bool is_stopping;
     uint64_t started_ns;
     uint64_t period_ns; /* of the always-on event: longer than configured under overload */

@@ -73,12 +73,12 @@ ControlAccess settings_access(const Config *c) {
     return access;
 }
 
-cpu_set_t settings_excluded_cpus(const Config *c) {
+CpuSet settings_excluded_cpus(const Config *c) {
     static const char *const lists[] = {"isolated", "nohz_full"};
-    cpu_set_t excluded = c->exclude_cpus, listed;
+    CpuSet excluded = c->exclude_cpus, listed;
     for (size_t i = 0; i < ARRAY_SIZE(lists) && !c->isolated_cpus; i++)
         if (cpus_read(lists[i], &listed) >= 0)
-            CPU_OR(&excluded, &excluded, &listed);
+            cpus_add_all(&excluded, &listed);
     return excluded;
 }
 

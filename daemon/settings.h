@@ -13,7 +13,7 @@ int settings_origin(const Config *c, Origin *ret, Problem *problem);
 /* A group that does not exist gives nobody access. */
 ControlAccess settings_access(const Config *c);
 
-cpu_set_t settings_excluded_cpus(const Config *c);
+CpuSet settings_excluded_cpus(const Config *c);
 StoreSettings settings_store(const Config *c);
 UnwinderSettings settings_unwinder(const Config *c);
 IndexerSettings settings_indexer(const Config *c, const char *cache_directory);

@@ -11,12 +11,11 @@ static int take_cpu(const char **text, unsigned long *ret) {
     char *end;
     *ret = strtoul(*text, &end, 10);
     *text = end + strspn(end, " \t");
-    return *ret < CPU_SETSIZE ? 0 : -ERANGE;
+    return *ret < CPUS_MAX ? 0 : -ERANGE;
 }
 
-int cpus_parse(const char *text, cpu_set_t *ret) {
-    cpu_set_t set;
-    CPU_ZERO(&set);
+int cpus_parse(const char *text, CpuSet *ret) {
+    CpuSet set = {0};
     while (*(text += strspn(text, ", \t\r\n"))) {
         unsigned long first = 0;
         int r = take_cpu(&text, &first);
@@ -30,13 +29,13 @@ int cpus_parse(const char *text, cpu_set_t *ret) {
         if (last < first)
             return -EINVAL;
         for (; first <= last; first++)
-            CPU_SET(first, &set);
+            cpus_add(&set, first);
     }
     *ret = set;
     return 0;
 }
 
-int cpus_read(const char *list, cpu_set_t *ret) {
+int cpus_read(const char *list, CpuSet *ret) {
     char path[96];
     snprintf(path, sizeof path, "/sys/devices/system/cpu/%s", list);
     AUTO(buffer_done) Buffer text = {0};

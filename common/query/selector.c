@@ -81,7 +81,7 @@ static void normalise_cgroup(const char *value, Buffer *out) {
 static int normalise(Selector *s, SelectorKey key, const char *value, Buffer *out,
                      Problem *problem) {
     uint64_t number;
-    cpu_set_t cpus;
+    CpuSet cpus;
     switch (key) {
     case SELECT_PID:
         if (parse_uint(value, INT32_MAX, &number) < 0)
@@ -107,10 +107,10 @@ static int normalise(Selector *s, SelectorKey key, const char *value, Buffer *ou
             return problem_set(problem, -EINVAL, "'%s' is not a label; write KEY=VALUE", value);
         break;
     case SELECT_CPU:
-        if (cpus_parse(value, &cpus) < 0 || !CPU_COUNT(&cpus))
+        if (cpus_parse(value, &cpus) < 0 || !cpus_count(&cpus))
             return problem_set(problem, -EINVAL, "'%s' is not a list of CPUs, such as 0,2-3",
                                value);
-        CPU_OR(&s->cpus, &s->cpus, &cpus);
+        cpus_add_all(&s->cpus, &cpus);
         break;
     default:
         break;

@@ -34,7 +34,7 @@ typedef struct Selector {
     SelectorTerm *terms;
     size_t term_count, term_capacity;
     uint32_t keys;             /* a bit for each key that has a term */
-    cpu_set_t cpus;            /* of all SELECT_CPU terms */
+    CpuSet cpus;               /* of all SELECT_CPU terms */
     struct SelectorMemo *memo; /* verdicts by ID, for one generation of one profile */
 } Selector;
 
@@ -60,7 +60,7 @@ bool selector_matches_task(Selector *s, const Profile *profile, TaskId task);
 bool selector_matches_stack(Selector *s, const Profile *profile, StackId stack);
 
 static inline bool selector_matches_cpu(const Selector *s, uint16_t cpu) {
-    return !selector_has(s, SELECT_CPU) || CPU_ISSET(cpu, &s->cpus);
+    return !selector_has(s, SELECT_CPU) || cpus_have(&s->cpus, cpu);
 }
 
 /* Whether a cgroup path passes the SELECT_CGROUP and SELECT_UNIT terms. */

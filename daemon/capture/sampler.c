@@ -39,7 +39,7 @@ typedef struct Sampler {
     Pacer pacer;
     uint64_t wanted_hz; /* a rate that the request itself asked the pacer to keep; or 0 */
     uint64_t most_hz;
-    Tally tallies[CPU_SETSIZE];
+    Tally tallies[CPUS_MAX];
     uint64_t last_serial;
     int tracepoint_fd;
     Map weights; /* by serial number, of samples that are still with the unwinder */
@@ -66,15 +66,17 @@ static void close_tally(Sampler *s, Tally *t, uint64_t events) {
 
 static void close_tallies(Sampler *s) {
     uint64_t period = s->pacer.least_period;
-    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++) {
         Tally *t = &s->tallies[cpu];
+        if (!t->has_sampled)
+            continue;
         uint64_t count = t->serial ? MAX(live_stream_count(s->probe.stream, cpu), t->count) : 0;
         close_tally(s, t, (count - MIN(count, t->count)) / period * period + period);
     }
 }
 
 static void open_tally(Sampler *s, RawSample *sample, uint64_t count, bool is_wanted) {
-    Tally *t = &s->tallies[sample->cpu % CPU_SETSIZE];
+    Tally *t = &s->tallies[sample->cpu % CPUS_MAX];
     uint64_t earlier = t->has_sampled ? 0 : count - MIN(count, s->pacer.least_period);
     /* The count starts again when a CPU comes back online. */
     close_tally(s, t, count > t->count ? count - t->count : sample->values[0]);
@@ -90,7 +92,7 @@ static void hold(Tally *t, const Sample *sample, uint64_t lineage) {
 
 static void on_unwound(void *userdata, const Sample *sample, uint64_t lineage) {
     Sampler *s = userdata;
-    Tally *t = &s->tallies[sample->cpu % CPU_SETSIZE];
+    Tally *t = &s->tallies[sample->cpu % CPUS_MAX];
     uint64_t serial = sample->values[SERIAL];
     if (!is_counted(&s->choice))
         probe_add(&s->probe, sample, lineage);

@@ -39,7 +39,7 @@ struct LiveStream {
     LiveStream *next;
     StreamSettings settings;
     EventPlan plan;
-    Channel *channels[CPU_SETSIZE];
+    Channel *channels[CPUS_MAX];
     uint64_t earlier_period, period_changed_ns;
     bool stopped;
     Problem fixed_copy_reason; /* empty if every channel has a tap */
@@ -52,7 +52,7 @@ struct Live {
     int cgroup_fd;
     bool cgroup_is_gone;
     bool lacks_events; /* some could not be opened, and are tried again */
-    cpu_set_t online, excluded;
+    CpuSet online, excluded;
     LiveStream *tracking, *streams;
 
     Channel **channels; /* of all streams */
@@ -339,8 +339,8 @@ static int channel_open(LiveStream *s, unsigned cpu, Problem *problem) {
  * it costs them no interrupt, and a process can map a file on any. */
 static int stream_follow_cpus(LiveStream *s, Problem *problem) {
     const Live *l = s->live;
-    for (unsigned cpu = 0; cpu < CPU_SETSIZE && !s->stopped; cpu++) {
-        if (!CPU_ISSET(cpu, &l->online) || (s != l->tracking && CPU_ISSET(cpu, &l->excluded))) {
+    for (unsigned cpu = 0; cpu < CPUS_MAX && !s->stopped; cpu++) {
+        if (!cpus_have(&l->online, cpu) || (s != l->tracking && cpus_have(&l->excluded, cpu))) {
             channel_free(TAKE(s->channels[cpu]));
         } else if (!s->channels[cpu]) {
             int r = channel_open(s, cpu, problem);
@@ -390,7 +390,7 @@ int live_stream_open(Live *l, const StreamSettings *settings, LiveStream **ret, 
 
 static int stream_ioctl(LiveStream *s, unsigned long request, void *argument) {
     int r = 0;
-    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++)
+    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
         if (s->channels[cpu] && ioctl(s->channels[cpu]->fd, request, argument) < 0)
             r = -errno;
     return r;
@@ -404,7 +404,7 @@ void live_stream_stop(LiveStream *s) {
 void live_stream_close(LiveStream *s) {
     if (!s)
         return;
-    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++)
+    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
         channel_free(s->channels[cpu]);
     LiveStream **link = &s->live->streams;
     while (*link != s)
@@ -434,10 +434,10 @@ int live_read_interpreter(Live *l, uint32_t pid, const InterpreterProcess *how) 
     return l->program ? stack_program_read_interpreter(l->program, pid, how) : -EOPNOTSUPP;
 }
 
-void live_update_cpus(Live *l, const cpu_set_t *excluded_cpus) {
-    cpu_set_t online;
-    if (cpus_read("online", &online) < 0 || (!l->lacks_events && CPU_EQUAL(&online, &l->online) &&
-                                             CPU_EQUAL(excluded_cpus, &l->excluded)))
+void live_update_cpus(Live *l, const CpuSet *excluded_cpus) {
+    CpuSet online;
+    if (cpus_read("online", &online) < 0 || (!l->lacks_events && cpus_equal(&online, &l->online) &&
+                                             cpus_equal(excluded_cpus, &l->excluded)))
         return;
     live_drain(l);
     l->online = online;
@@ -458,11 +458,11 @@ void live_update_cpus(Live *l, const cpu_set_t *excluded_cpus) {
 static void close_events(Live *l, unsigned cpu) {
     for (LiveStream *s = l->streams; s; s = s->next)
         channel_free(TAKE(s->channels[cpu]));
-    CPU_CLR(cpu, &l->online);
+    cpus_remove(&l->online, cpu);
 }
 
 void live_cpu_replugged(Live *l, unsigned cpu) {
-    if (cpu >= CPU_SETSIZE)
+    if (cpu >= CPUS_MAX)
         return;
     live_drain(l);
     close_events(l, cpu);
@@ -492,7 +492,7 @@ void live_update_cgroup(Live *l) {
     close_at(&l->cgroup_fd);
     l->cgroup_fd = take_fd(&fd);
     l->cgroup_is_gone = false;
-    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++)
+    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
         close_events(l, cpu);
     live_update_cpus(l, &l->excluded);
 }
@@ -556,8 +556,8 @@ LiveStats live_stats(const Live *l) {
         .live_copies = l->live_copies,
         .fixed_copies = l->fixed_copies,
     };
-    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        stats.cpus += CPU_ISSET(cpu, &l->online) && !CPU_ISSET(cpu, &l->excluded);
+    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
+        stats.cpus += cpus_have(&l->online, cpu) && !cpus_have(&l->excluded, cpu);
     for (size_t i = 0; i < l->channel_count; i++)
         stats.ring_bytes += l->channels[i]->ring.size + getpagesize();
     return stats;

@@ -1,9 +1,9 @@
 /* The live source: per-CPU perf rings, merged by time. */
 #pragma once
 
-#include <sched.h>
 #include <systemd/sd-event.h>
 
+#include "common/base/cpus.h"
 #include "common/base/log.h"
 #include "daemon/source/bpf/format.h"
 #include "daemon/source/source.h"
@@ -15,7 +15,7 @@ typedef struct LiveStream LiveStream;
 
 typedef struct LiveSettings {
     const char *cgroup_directory; /* NULL for the whole machine */
-    const cpu_set_t *excluded_cpus;
+    const CpuSet *excluded_cpus;
     void *userdata;
     /* Mapping, process, cgroup and kernel symbol records, and LOST where some of those were. */
     void (*record)(void *userdata, const PerfRecord *record);
@@ -72,7 +72,7 @@ int live_read_interpreter(Live *l, uint32_t pid, const InterpreterProcess *how);
 uint64_t live_drain(Live *l);
 
 /* Follows CPUs that came online or were newly excluded. */
-void live_update_cpus(Live *l, const cpu_set_t *excluded_cpus);
+void live_update_cpus(Live *l, const CpuSet *excluded_cpus);
 
 /* A CPU that goes offline takes its events with it for good, even if it is back before anyone
  * looks. This opens them again. */

@@ -111,9 +111,11 @@ static void quantities_are_read_as_people_type_them(void **state) {
     assert_string_equal(format_size(1536 * KIB).text, "1.5M");
     assert_string_equal(format_duration(90 * NS_PER_MIN).text, "1h 30min");
 
-    cpu_set_t cpus;
+    CpuSet cpus;
     assert_ok(cpus_parse("0, 2-4\n", &cpus));
-    assert_true(CPU_COUNT(&cpus) == 4 && CPU_ISSET(4, &cpus));
+    assert_true(cpus_count(&cpus) == 4 && cpus_have(&cpus, 4));
+    assert_ok(cpus_parse("0-8191", &cpus));
+    assert_true(cpus_count(&cpus) == 8192 && cpus_have(&cpus, 8191));
     assert_int_equal(cpus_parse("4-2", &cpus), -EINVAL);
     assert_int_equal(cpus_parse("99999", &cpus), -ERANGE);
 }

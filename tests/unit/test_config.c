@@ -71,7 +71,7 @@ static void lists_add_up_and_labels_are_sorted(void **state) {
     assert_int_equal(c.exclude_cgroups.count, 2);
     assert_string_equal(c.exclude_cgroups.items[0], "/a");
     assert_int_equal(strlen(c.exclude_cgroups.items[1]), 301);
-    assert_int_equal(CPU_COUNT(&c.exclude_cpus), 3);
+    assert_int_equal(cpus_count(&c.exclude_cpus), 3);
     assert_string_equal(c.labels, "role=web db\nrole2=b\nzone=x=y\n");
 }
 
