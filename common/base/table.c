@@ -4,6 +4,8 @@
 
 #include "common/base/hash.h"
 
+#define INDEXED_AT_ONCE 32
+
 void table_done(Table *t) {
     free(t->rows);
     free(t->slots);
@@ -16,18 +18,46 @@ static uint64_t load_word(const void *data) {
     return word;
 }
 
-/* The slot that holds the key, or the empty one where it belongs. Stack nodes, by far the most
- * common rows, have one-word keys. */
-static inline uint32_t *find_slot(const Table *t, const void *key) {
-    bool is_word = t->key_size == sizeof(uint64_t);
-    size_t i = is_word ? hash_u64(load_word(key)) : hash_bytes(key, t->key_size);
-    for (;; i++) {
-        uint32_t *slot = &t->slots[i & (t->slot_count - 1)];
+/* Stack nodes, by far the most common rows, have one-word keys. */
+static inline uint64_t hash_key(const Table *t, const void *key) {
+    return t->key_size == sizeof(uint64_t) ? hash_u64(load_word(key))
+                                           : hash_bytes(key, t->key_size);
+}
+
+static inline bool has_key(const Table *t, uint32_t id, const void *key) {
+    const void *row = table_row(t, id);
+    return t->key_size == sizeof(uint64_t) ? load_word(row) == load_word(key)
+                                           : memcmp(row, key, t->key_size) == 0;
+}
+
+/* A slot's bits above the row number are from the hash, so that a search of a large table does not
+ * miss the cache for each row that it passes. */
+static inline uint32_t tag_of(const Table *t, uint64_t hash) {
+    return (hash >> 32) & ~(t->slot_count - 1);
+}
+
+/* The slot that holds the key, or the empty one where it belongs. */
+static inline uint32_t *find_slot(const Table *t, const void *key, uint64_t hash) {
+    uint32_t mask = t->slot_count - 1, tag = tag_of(t, hash);
+    for (size_t i = hash;; i++) {
+        uint32_t *slot = &t->slots[i & mask];
+        if (!*slot || ((*slot & ~mask) == tag && has_key(t, (*slot & mask) - 1, key)))
+            return slot;
+    }
+}
+
+/* A few at a time, so that their cache misses overlap. */
+static void index_some(Table *t) {
+    uint64_t hashes[INDEXED_AT_ONCE];
+    uint32_t count = MIN(t->count - t->indexed, INDEXED_AT_ONCE);
+    for (uint32_t i = 0; i < count; i++) {
+        hashes[i] = hash_key(t, table_row(t, t->indexed + i));
+        __builtin_prefetch(&t->slots[hashes[i] & (t->slot_count - 1)]);
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t *slot = find_slot(t, table_row(t, t->indexed++), hashes[i]);
         if (!*slot)
-            return slot;
-        const void *row = table_row(t, *slot - 1);
-        if (is_word ? load_word(row) == load_word(key) : memcmp(row, key, t->key_size) == 0)
-            return slot;
+            *slot = tag_of(t, hashes[i]) | t->indexed;
     }
 }
 
@@ -44,11 +74,8 @@ static int update_index(Table *t) {
         t->slot_count = wanted;
         t->indexed = 0;
     }
-    for (; t->indexed < t->count; t->indexed++) {
-        uint32_t *slot = find_slot(t, table_row(t, t->indexed));
-        if (!*slot)
-            *slot = t->indexed + 1;
-    }
+    while (t->indexed < t->count)
+        index_some(t);
     return 0;
 }
 
@@ -66,14 +93,16 @@ int table_intern(Table *t, const void *row, uint32_t *ret) {
     int r = update_index(t);
     if (r < 0)
         return r;
-    uint32_t *slot = find_slot(t, row);
+    uint64_t hash = hash_key(t, row);
+    uint32_t *slot = find_slot(t, row, hash);
     bool is_new = !*slot;
     if (is_new) {
         r = table_append(t, row);
         if (r < 0)
             return r;
-        *slot = t->indexed = t->count;
+        t->indexed = t->count;
+        *slot = tag_of(t, hash) | t->count;
     }
-    *ret = *slot - 1;
+    *ret = (*slot & (t->slot_count - 1)) - 1;
     return is_new;
 }

@@ -13,7 +13,7 @@ typedef struct Table {
     uint32_t row_size;
     uint32_t key_size;
     uint32_t indexed; /* rows from here on were appended, and are not in `slots` yet */
-    uint32_t *slots;  /* row number + 1, or 0 */
+    uint32_t *slots;  /* row number + 1 below some bits of its hash, or 0 */
     size_t slot_count;
 } Table;
 

@@ -237,6 +237,7 @@ int main(int argc, char **argv) {
                            &plan.hz,   &plan.seconds, &plan.churn_seconds, &plan.lose_one_in};
     if (argc != 2 + ARRAY_SIZE(numbers))
         return log_error(-EINVAL, "See tests/e2e/simulation.py for the arguments") < 0;
+    hash_seed = 0; /* the same stream every time */
     plan.directory = argv[1];
     for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
         *numbers[i] = strtoull(argv[2 + i], NULL, 10);
