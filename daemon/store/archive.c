@@ -8,6 +8,9 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 
+/* Until it has its first chunk, so that a crash leaves no snapshot that cannot be opened. */
+#define UNNAMED ".new"
+
 /* Failure is no reason to stop: perfd may not be root, and then the files stay its own. */
 static void share(int fd, uint32_t group, mode_t owner_mode, mode_t group_mode) {
     bool is_shared = group != UINT32_MAX && fchown(fd, -1, group) == 0;
@@ -82,8 +85,9 @@ static int create_snapshot(Archive *a, const ChunkHeader *first) {
     snprintf(a->name, sizeof a->name, "%s.%03" PRIu64 "Z-%s" SNAPSHOT_SUFFIX, date,
              wall_ns % NS_PER_SEC / NS_PER_MS, id);
 
+    unlinkat(a->directory_fd, UNNAMED, 0);
     a->fd =
-        openat(a->directory_fd, a->name, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600);
+        openat(a->directory_fd, UNNAMED, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600);
     if (a->fd < 0)
         return -errno;
     /* Tells readers that the file lacks its summary because it is open, not because it was cut. */
@@ -98,7 +102,12 @@ static int create_snapshot(Archive *a, const ChunkHeader *first) {
 /* On failure the snapshot is cut back to its whole chunks. */
 static int write_bytes(Archive *a, const Buffer *bytes, bool sync) {
     int r = is_deleted(a->fd) ? -ENOENT : file_write_all(a->fd, bytes->data, bytes->size);
-    if (r >= 0 && sync && (fdatasync(a->fd) < 0 || (!a->is_synced && fsync(a->directory_fd) < 0)))
+    if (r >= 0 && sync && fdatasync(a->fd) < 0)
+        r = -errno;
+    if (r >= 0 && !a->usage.open_bytes &&
+        renameat(a->directory_fd, UNNAMED, a->directory_fd, a->name) < 0)
+        r = -errno;
+    if (r >= 0 && sync && !a->is_synced && fsync(a->directory_fd) < 0)
         r = -errno;
     if (r < 0) {
         if (ftruncate(a->fd, a->usage.open_bytes) < 0)
@@ -116,10 +125,12 @@ void archive_rotate(Archive *a) {
     if (a->fd < 0)
         return;
     AUTO(buffer_done) Buffer bytes = {0};
-    if (!a->usage.open_bytes)
+    if (!a->usage.open_bytes) {
+        unlinkat(a->directory_fd, UNNAMED, 0);
         unlinkat(a->directory_fd, a->name, 0);
-    else if (packer_end(&a->packer, &bytes) >= 0)
+    } else if (packer_end(&a->packer, &bytes) >= 0) {
         write_bytes(a, &bytes, true);
+    }
     close_at(&a->fd);
     a->is_synced = false;
     a->usage.open_bytes = a->oldest_modified_wall_ns = 0;
