@@ -127,8 +127,15 @@ static int parse_arguments(int argc, char **argv, Arguments *a) {
 
 static int replay(Arguments *a) {
     /* A recording gives the same snapshot on every machine, unless a file is named. */
-    if (!a->manager.config.path)
+    if (!a->manager.config.path) {
         a->manager.config.path = "/dev/null";
+        /* A larger table makes a smaller file, and here nothing else needs the memory. */
+        if (add_override(a, "Limits.StackTable=", "64M") < 0)
+            return -ENOMEM;
+        char *first = a->overrides[a->override_count - 1];
+        memmove(a->overrides + 1, a->overrides, (a->override_count - 1) * sizeof first);
+        a->overrides[0] = first;
+    }
     AUTO(config_done) Config config = {0};
     Problem problem;
     int r = config_load(&a->manager.config, &config, &problem);
@@ -140,7 +147,7 @@ static int replay(Arguments *a) {
 }
 
 static void prepare_process(void) {
-    /* Each CPU needs descriptors for its events, and each binary one for its index. */
+    /* Each CPU needs descriptors for its events, and each large binary one for its index. */
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;

@@ -13,9 +13,6 @@
 #define BATCH_SAMPLES_MAX (32 * KIB)
 #define BATCH_NS (5 * NS_PER_SEC)
 
-/* A larger table than the daemon's makes a smaller file, and here nothing else needs the memory. */
-#define TABLE_BYTES_MIN (64 * MIB)
-
 #define WAITING_BYTES_MAX (8 * MIB)
 #define SAMPLES_PER_POLL 64
 #define TROUBLES_SHOWN 5
@@ -82,7 +79,7 @@ static int write_batch(Replay *r) {
     batch_clear(&r->batch);
     r->batch.start_ns = r->batch.end_ns;
     if (result < 0 || replay_kmem_holds_samples(&r->kmem) ||
-        profile_bytes(r->profile) < MAX(r->options->config->table_bytes, TABLE_BYTES_MIN))
+        profile_bytes(r->profile) < r->options->config->table_bytes)
         return result;
     result = profile_clear(r->profile);
     return result < 0 ? result : intern_events(r);

@@ -257,6 +257,9 @@ static int deliver_sample(Recording *r, const RecordedEvent *event, PerfRecord *
     drop_null_addresses(r, &record->sample);
     raw_sample_from_perf(record, r->arch, &sample);
     sample.event = &event->type;
+    /* The queue's copy of a record has lost the unused part of its stack. */
+    if (sample.stack_capacity)
+        sample.stack_capacity = MAX(sample.stack_capacity, event->perf->attr.sample_stack_user);
     sample.chains_point_at_calls = r->info.chains_point_at_calls;
     /* Having unwound a stack itself, simpleperf leaves the fields for its copy empty. */
     if (r->info.is_simpleperf && record->pid != 0)

@@ -132,6 +132,7 @@ static BinaryFile *find_file(Binaries *b, const Binary *binary, OpenedFile *open
     BinaryFile *file = map_get(&b->by_stamp, key);
     if (file && !file->wants_reopening)
         return file;
+    unsigned retries = file ? file->retries + (file->retry_ns > 0) : 0;
     binary_file_unref(map_remove(&b->by_stamp, key));
     file = malloc(sizeof *file);
     if (!file)
@@ -140,6 +141,7 @@ static BinaryFile *find_file(Binaries *b, const Binary *binary, OpenedFile *open
         .references = 1,
         .id = ++b->last_id,
         .stamp = opened->stamp,
+        .retries = retries,
         .path = strdup(binary->path),
     };
     memcpy(file->build_id, opened->build_id, sizeof file->build_id);
@@ -286,6 +288,21 @@ bool mapping_recall_file(Mapping *m) {
             m->file = binary_file_ref(v->file);
     }
     return m->file;
+}
+
+void mapping_forget_file(Mapping *m) {
+    BinaryVersion *versions = m->binary->versions;
+    m->file->wants_reopening = true;
+    size_t kept = 0;
+    for (size_t i = 0; i < BINARY_VERSIONS_MAX; i++) {
+        BinaryVersion version = versions[i];
+        versions[i] = (BinaryVersion){0};
+        if (version.file == m->file)
+            binary_file_unref(version.file);
+        else
+            versions[kept++] = version;
+    }
+    binary_file_unref(TAKE(m->file));
 }
 
 int binaries_resolve(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid) {

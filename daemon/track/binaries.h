@@ -19,6 +19,8 @@ typedef struct BinaryFile {
     void *module;                             /* the unwind stage's */
     void (*free_module)(void *module);
     bool wants_reopening; /* set by the unwind stage, where it could not use the file this time */
+    uint64_t retry_ns;    /* likewise: when to give it another chance; or 0 */
+    unsigned retries;
     uint64_t used_ns;
 } BinaryFile;
 
@@ -72,6 +74,9 @@ void binaries_sweep(Binaries *b, uint64_t now_ns, uint64_t unused_ns);
 
 /* Sets m->file if that is known without asking the host. */
 bool mapping_recall_file(Mapping *m);
+
+/* Unsets m->file, so that it is opened and indexed afresh. */
+void mapping_forget_file(Mapping *m);
 
 /* A copy with references of its own. */
 Mapping mapping_copy(const Mapping *m);

@@ -140,11 +140,28 @@ static void ask_host(Cgroups *c, Cgroup *cgroup, uint32_t tid, uint64_t time_ns)
     cgroup->asked_ns = time_ns;
 }
 
+static bool drop_cgroup(void *value, void *userdata) {
+    Cgroup *cgroup = value;
+    if (cgroup->used_ns >= *(const uint64_t *)userdata)
+        return false;
+    cgroup_unref(cgroup);
+    return true;
+}
+
+/* Forgets those that were last used before the average one. */
+static void make_room(Cgroups *c) {
+    uint64_t mean_ns = 0;
+    size_t position = 0;
+    for (const Cgroup *cgroup; (cgroup = map_next(&c->by_id, &position));)
+        mean_ns += cgroup->used_ns / c->by_id.count + 1;
+    map_drop_if(&c->by_id, drop_cgroup, &mean_ns);
+}
+
 static Cgroup *find_or_add(Cgroups *c, uint64_t id, uint64_t time_ns) {
     Cgroup *cgroup = map_get(&c->by_id, id);
     if (!cgroup) {
         if (c->by_id.count >= CGROUPS_MAX)
-            cgroups_sweep(c, UINT64_MAX);
+            make_room(c);
         cgroup = calloc(1, sizeof *cgroup);
         if (!cgroup || map_put(&c->by_id, id, cgroup) < 0) {
             free(cgroup);
@@ -170,14 +187,6 @@ Cgroup *cgroups_get(Cgroups *c, uint64_t id, uint32_t tid, uint64_t time_ns) {
     ask_host(c, cgroup, tid, time_ns);
     cgroup->references++;
     return cgroup;
-}
-
-static bool drop_cgroup(void *value, void *userdata) {
-    Cgroup *cgroup = value;
-    if (cgroup->used_ns >= *(const uint64_t *)userdata)
-        return false;
-    cgroup_unref(cgroup);
-    return true;
 }
 
 void cgroups_sweep(Cgroups *c, uint64_t before_ns) {

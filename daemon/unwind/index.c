@@ -5,8 +5,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "common/base/file.h"
 #include "daemon/unwind/index_format.h"
 
+#define COPIED_BYTES_MAX (256 * KIB)
 #define PAGE_MASK ((1U << INDEX_PAGE_BITS) - 1)
 
 struct Index {
@@ -88,7 +90,25 @@ const IndexInfo *index_info(const Index *index) {
     return &index->info;
 }
 
-int index_fd(const Index *index) {
+void index_spare_fd(Index *index) {
+    if (index->size <= COPIED_BYTES_MAX)
+        close_at(&index->fd);
+}
+
+static int sealed_copy(const Index *index) {
+    AUTO_CLOSE int fd = memfd_create("perfd-index", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0)
+        return -errno;
+    int r = file_write_all(fd, index->data, index->size);
+    if (r < 0)
+        return r;
+    int seals = F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL;
+    return fcntl(fd, F_ADD_SEALS, seals) < 0 ? -errno : take_fd(&fd);
+}
+
+int index_fd(Index *index) {
+    if (index->fd < 0)
+        index->fd = sealed_copy(index);
     return index->fd;
 }
 

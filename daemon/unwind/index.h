@@ -48,8 +48,13 @@ bool index_find_function(const Index *index, uint64_t offset, IndexFunction *ret
 /* Takes the index's pages out of this process's resident memory, until they are next read. */
 void index_release_pages(const Index *index);
 
-/* For a worker that runs libunwind. Read-only, and the index's own. */
-int index_fd(const Index *index);
+/* A small index gives up its descriptor: a machine can have more binaries than perfd may have open
+ * files, and few of them ever need libunwind. */
+void index_spare_fd(Index *index);
+
+/* For a worker that runs libunwind. Read-only, and the index's own. After index_spare_fd it is that
+ * of a copy in memory, or an error. */
+int index_fd(Index *index);
 
 typedef struct IndexFrameEntry {
     Cursor eh_frame;

@@ -220,7 +220,7 @@ static int make_room(IndexCache *c, uint64_t bytes) {
     return c->bytes + bytes <= c->bytes_max ? 0 : trim(c, (c->bytes_max - bytes) / 8 * 7);
 }
 
-int index_cache_store(IndexCache *c, const IndexKey *key, const Index *index, Index **ret) {
+int index_cache_store(IndexCache *c, const IndexKey *key, Index *index, Index **ret) {
     uint64_t sum = 0, size = lseek(index_fd(index), 0, SEEK_END);
     uint64_t bytes = roundup(size + sizeof sum, BLOCK_BYTES);
     int r = make_room(c, bytes);

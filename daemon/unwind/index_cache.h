@@ -25,4 +25,4 @@ int index_cache_load(IndexCache *c, const IndexKey *key, Index **ret);
 
 /* Copies an index into the cache, making room by removing those that have been unused longest, and
  * opens the copy. */
-int index_cache_store(IndexCache *c, const IndexKey *key, const Index *index, Index **ret);
+int index_cache_store(IndexCache *c, const IndexKey *key, Index *index, Index **ret);

@@ -100,8 +100,10 @@ static void add_debug_file(IndexRequest *q) {
 
 static void request_run(Job *job) {
     IndexRequest *q = (IndexRequest *)job;
-    if (load_or_build(q, -1, &q->index) >= 0)
+    if (load_or_build(q, -1, &q->index) >= 0) {
         add_debug_file(q);
+        index_spare_fd(q->index);
+    }
     close_at(&q->fd);
     close_at(&q->root_fd);
 }

@@ -1,6 +1,12 @@
 #include "daemon/unwind/module.h"
 
+#include "common/base/clock.h"
 #include "common/base/text.h"
+
+/* A worker may have failed for a passing reason, such as the OOM killer. A file that is still
+ * sampled is tried again after 5 s, 20 s and so on, up to about a day. */
+#define RETRY_AFTER_NS (5 * NS_PER_SEC)
+#define RETRY_STEPS_MAX 7
 
 static void unlink_module(Module *m) {
     if (!m->link)
@@ -38,6 +44,8 @@ static void on_indexed(void *userdata, Index *index, const char *problem) {
     m->index = index;
     if (!index) {
         m->problem = strdup(problem);
+        m->file->retry_ns =
+            clock_now_ns() + (RETRY_AFTER_NS << 2 * MIN(m->file->retries, RETRY_STEPS_MAX));
         log_debug("No index for %s: %s", m->file->path, problem);
     }
     binary_file_unref(m->file);

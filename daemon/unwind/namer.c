@@ -3,9 +3,11 @@
 #include "common/base/hash.h"
 #include "daemon/unwind/interpreters/interpreter.h"
 
+/* The least sizes. Each cache grows with the table that it stands before. */
 #define FUNCTION_CACHE_SIZE 4096
 #define FRAME_CACHE_SIZE 8192
 #define PATH_CACHE_SIZE 32768
+#define NODES_PER_CACHED_PATH 4
 #define PREFETCHED_PATHS 12
 
 typedef struct Cached {
@@ -13,6 +15,11 @@ typedef struct Cached {
     uint32_t id;
     bool is_nameless; /* of a path: its innermost user frame */
 } Cached;
+
+typedef struct Cache {
+    Cached *slots;
+    size_t size; /* a power of two */
+} Cache;
 
 /* perfd wakes with cold caches, so a sample's cost is its misses that must follow each other. In
  * the tree each node's lookup needs its parent's ID. A path's key is a 64-bit hash of its frames'
@@ -25,9 +32,7 @@ struct Namer {
     uint32_t kernel_version;
     bool leaf_is_nameless;
     uint64_t path_keys[PROFILE_DEPTH_MAX]; /* of the stack in hand, innermost first; 0 for none */
-    Cached functions[FUNCTION_CACHE_SIZE];
-    Cached frames[FRAME_CACHE_SIZE];
-    Cached paths[PATH_CACHE_SIZE];
+    Cache functions, frames, paths;
 };
 
 /* A frame in words, before it has IDs. */
@@ -39,10 +44,39 @@ typedef struct Description {
     uint32_t line;
 } Description;
 
+static Cached *cache_slot(const Cache *c, uint64_t key) {
+    return &c->slots[hash_u64(key) & (c->size - 1)];
+}
+
+/* Without memory it stays as it is. */
+static void cache_grow(Cache *c, size_t wanted) {
+    if (c->size >= wanted)
+        return;
+    Cache larger = {.size = c->size ? 2 * c->size : wanted};
+    if (!(larger.slots = calloc(larger.size, sizeof(Cached))))
+        return;
+    for (size_t i = 0; i < c->size; i++)
+        if (c->slots[i].key)
+            *cache_slot(&larger, c->slots[i].key) = c->slots[i];
+    free(c->slots);
+    *c = larger;
+}
+
+static void cache_clear(Cache *c) {
+    memset(c->slots, 0, c->size * sizeof(Cached));
+}
+
 int namer_new(Profile *profile, Tracker *tracker, Namer **ret) {
     Namer *n = calloc(1, sizeof *n);
     if (!n)
         return -ENOMEM;
+    cache_grow(&n->functions, FUNCTION_CACHE_SIZE);
+    cache_grow(&n->frames, FRAME_CACHE_SIZE);
+    cache_grow(&n->paths, PATH_CACHE_SIZE);
+    if (!n->functions.slots || !n->frames.slots || !n->paths.slots) {
+        namer_free(n);
+        return -ENOMEM;
+    }
     n->profile = profile;
     n->tracker = tracker;
     *ret = n;
@@ -50,6 +84,11 @@ int namer_new(Profile *profile, Tracker *tracker, Namer **ret) {
 }
 
 void namer_free(Namer *n) {
+    if (!n)
+        return;
+    free(n->functions.slots);
+    free(n->frames.slots);
+    free(n->paths.slots);
     free(n);
 }
 
@@ -120,7 +159,7 @@ static void describe_interpreted(const WalkFrame *frame, Description *d) {
 static int find_function(Namer *n, const WalkFrame *frame, const Description *d, FunctionId *ret) {
     bool has_key = frame->key && frame->kind == FRAME_NATIVE;
     uint64_t key = has_key ? frame->key - d->offset + d->start : 0;
-    Cached *cached = &n->functions[hash_u64(key) % FUNCTION_CACHE_SIZE];
+    Cached *cached = cache_slot(&n->functions, key);
     if (!key || cached->key != key || cached->is_nameless != !*d->name) {
         FunctionId id;
         int r = intern_function(n->profile, d, &id);
@@ -133,7 +172,7 @@ static int find_function(Namer *n, const WalkFrame *frame, const Description *d,
 }
 
 static Cached *frame_slot(Namer *n, const WalkFrame *frame) {
-    return &n->frames[hash_u64(frame->key) % FRAME_CACHE_SIZE];
+    return cache_slot(&n->frames, frame->key);
 }
 
 static int name_frame(Namer *n, const WalkFrame *frame, bool is_caller, Cached *ret) {
@@ -171,16 +210,16 @@ static void drop_stale_ids(Namer *n) {
     if (n->generation == n->profile->generation && n->kernel_version == kernel_version)
         return;
     if (n->generation) {
-        memset(n->functions, 0, sizeof n->functions);
-        memset(n->frames, 0, sizeof n->frames);
-        memset(n->paths, 0, sizeof n->paths);
+        cache_clear(&n->functions);
+        cache_clear(&n->frames);
+        cache_clear(&n->paths);
     }
     n->generation = n->profile->generation;
     n->kernel_version = kernel_version;
 }
 
 static Cached *path_slot(Namer *n, size_t i) {
-    return &n->paths[(n->path_keys[i] >> 1) % PATH_CACHE_SIZE];
+    return cache_slot(&n->paths, n->path_keys[i]);
 }
 
 static void hash_paths(Namer *n, const Walk *walk, StackId callers) {
@@ -196,6 +235,9 @@ static void hash_paths(Namer *n, const Walk *walk, StackId callers) {
 
 int namer_intern(Namer *n, const Walk *walk, StackId callers, StackId *ret) {
     drop_stale_ids(n);
+    cache_grow(&n->functions, n->profile->functions.count);
+    cache_grow(&n->frames, 2 * (size_t)n->profile->frames.count);
+    cache_grow(&n->paths, n->profile->nodes.count / NODES_PER_CACHED_PATH);
     hash_paths(n, walk, callers);
     size_t i = 0;
     for (; i < walk->depth && (!n->path_keys[i] || path_slot(n, i)->key != n->path_keys[i]); i++)

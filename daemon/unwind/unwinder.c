@@ -287,6 +287,7 @@ void unwinder_retry(Unwinder *u) {
 
 void unwinder_file_opened(Unwinder *u, BinaryFile *file) {
     modules_add(&u->modules, file);
+    walker_fit(u->walker, tracker_stats(u->tracker).files);
 }
 
 static int on_flush_due(sd_event_source *source, uint64_t usec, void *userdata) {

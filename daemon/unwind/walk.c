@@ -4,7 +4,9 @@
 #include "daemon/unwind/jit/frame.h"
 #include "daemon/unwind/jit/jit.h"
 
-#define RULE_CACHE_SIZE 8192
+#define RULE_CACHE_SIZE_MIN 8192
+#define RULE_CACHE_SIZE_MAX (256 * KIB)
+#define RULES_PER_FILE 16
 #define KEY_OFFSET_BITS 34
 #define UNMAPPED_KEY 1 /* no file has the ID 0, and all such frames are the same */
 /* kernel.perf_event_max_stack: a chain this long may have been cut. */
@@ -39,11 +41,23 @@ typedef struct Trail {
 
 int walker_new(Tracker *tracker, Walker **ret) {
     AUTO_FREE Walker *w = calloc(1, sizeof *w);
-    if (!w || !(w->rules = calloc(RULE_CACHE_SIZE, sizeof *w->rules)))
+    if (!w || !(w->rules = calloc(RULE_CACHE_SIZE_MIN, sizeof *w->rules)))
         return -ENOMEM;
+    w->rule_count = RULE_CACHE_SIZE_MIN;
     w->tracker = tracker;
     *ret = TAKE(w);
     return 0;
+}
+
+void walker_fit(Walker *w, size_t file_count) {
+    if (w->rule_count >= MIN(file_count * RULES_PER_FILE, RULE_CACHE_SIZE_MAX))
+        return;
+    RuleCacheEntry *larger = calloc(2 * w->rule_count, sizeof *larger);
+    if (!larger)
+        return;
+    free(w->rules);
+    w->rules = larger;
+    w->rule_count *= 2;
 }
 
 void walker_free(Walker *w) {
@@ -88,6 +102,12 @@ static void name_generated(Trail *t, WalkFrame *frame) {
     frame->key = JIT_KEYS | found.serial;
 }
 
+/* Not for a process that has gone: its file may have gone too, and with it the reason. */
+static bool is_due_for_retry(const Trail *t, const BinaryFile *file) {
+    return file->retry_ns && t->sample->time_ns > file->retry_ns &&
+           !t->context->thread->exited_ns && tracker_lookups(t->walker->tracker)->host->is_live;
+}
+
 /* Adds a user frame. False if the walk ends with it, or before it. */
 static bool add_frame(Trail *t, uint64_t address, uint64_t sp) {
     Walk *walk = t->walk;
@@ -107,6 +127,8 @@ static bool add_frame(Trail *t, uint64_t address, uint64_t sp) {
         return true;
     }
 
+    if (m->file && is_due_for_retry(t, m->file))
+        mapping_forget_file(m);
     if (!m->file && tracker_find_file(t->walker->tracker, t->context, m) == -EAGAIN)
         return wait_for(t, NULL);
     const Module *module = mapping_module(m);
@@ -117,7 +139,7 @@ static bool add_frame(Trail *t, uint64_t address, uint64_t sp) {
 }
 
 static const UnwindRule *find_rule(Walker *w, const WalkFrame *frame) {
-    RuleCacheEntry *entry = &w->rules[hash_u64(frame->key) % RULE_CACHE_SIZE];
+    RuleCacheEntry *entry = &w->rules[hash_u64(frame->key) & (w->rule_count - 1)];
     if (entry->key != frame->key || !frame->key) {
         entry->key = frame->key;
         entry->rule = index_find_rule(mapping_index(frame->mapping), file_offset(frame));

@@ -50,11 +50,15 @@ typedef struct Walker {
     uint32_t frames_max;
     bool kernel_frames;
     struct RuleCacheEntry *rules;
+    size_t rule_count; /* a power of two */
     Walk walk;
 } Walker;
 
 int walker_new(Tracker *tracker, Walker **ret);
 void walker_free(Walker *w);
+
+/* Lets the cache of rules grow with the number of binaries. */
+void walker_fit(Walker *w, size_t file_count);
 
 /* `hard` may be NULL. The result lasts until the next walk, and no longer than the context. */
 Walk *walker_walk(Walker *w, const RawSample *sample, const SampleContext *context,
