@@ -28,9 +28,12 @@ def stolen_time(directory):
     with (Cgroup() as bare, Cgroup() as live, Cgroup() as fixed, Perfd(live, frequency=999),
           Perfd(fixed, "Sampling.LiveStack=no", frequency=999)):
         runs = [(bare, "bare"), (live,), (fixed,)]
-        rounds = [[int(cgroup.run(program, 0.5, *flags).stdout) / 1000 for cgroup, *flags in runs]
-                  for _ in range(max(3, round(9 * SCALE)))]
-    floor, with_bpf, without = map(statistics.median, zip(*rounds))
+        rounds = [[int(cgroup.run(program, 0.25, *flags).stdout) / 1000 for cgroup, *flags in runs]
+                  for _ in range(max(7, round(25 * SCALE)))]
+    # A virtual machine's interrupts change in cost, so each round is compared within itself.
+    floor = statistics.median(times[0] for times in rounds)
+    with_bpf, without = (floor * statistics.median(times[i] / times[0] for times in rounds)
+                         for i in (1, 2))
     yield Row("time taken from the program per sample", with_bpf, floor, "µs", at_most=1.2,
               of_peer=True)
     yield Row("  with the fixed copy", without, floor, "µs")

@@ -40,6 +40,16 @@ while time.process_time() < 1:
     (odd if number % 2 else even)(number)
 """
 
+MANY_THREADS = """
+import threading, time
+for _ in range(500):
+    threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
+def spin(end):
+    while time.process_time() < end:
+        sum(range(9999))
+spin(time.process_time() + 0.5)
+"""
+
 # Using the type gives the program a copy of it, in place of the library's.
 EMBEDDER = """
 int Py_BytesMain(int argc, char **argv);
@@ -164,6 +174,13 @@ def test_a_process_that_was_running_before(start_perfd, cgroup):
     for frequency in ((), ("--frequency", 500)):
         stacks = perfd.capture("--secs", 1, *frequency)
         assert share(stacks, lambda stack: has_chain(stack, "<module>_[j]", "main_[j]")) > 0.95
+
+
+@pytest.mark.parametrize("version", ["3.10", "3.13"])
+def test_the_oldest_of_many_threads(warm_perfd, cgroup, version):
+    perfd = warm_perfd(interpreter(version))
+    cgroup.run(interpreter(version), "-c", MANY_THREADS)
+    assert total(perfd.report(), lambda stack: python_names(stack) == ["<module>", "spin"]) > 300
 
 
 def test_a_forked_child(warm_perfd, cgroup):

@@ -224,13 +224,12 @@ void interpreters_add_record(Interpreters *all, const PerfRecord *record) {
     if (!all->is_enabled)
         return;
     bool is_process = record->pid == record->tid;
+    bool is_exec = record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC);
     if (record->type == PERF_RECORD_MMAP2 && is_hinted(record->mmap.path))
         add_candidate(all, (Candidate){record->pid, record->mmap.start});
     else if (record->type == PERF_RECORD_FORK && is_process)
         on_fork(all, record->pid, record->task.parent_pid);
-    else if (record->type == PERF_RECORD_EXIT && is_process)
-        forget(all, record->pid);
-    else if (record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC))
+    else if ((record->type == PERF_RECORD_EXIT && is_process) || is_exec)
         forget(all, record->pid);
 }
 

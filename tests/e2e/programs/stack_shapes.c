@@ -1,5 +1,5 @@
 /* stack_shapes SHAPE [thread]: uses a second of CPU time in spin(), on a stack of that shape. */
-#define _GNU_SOURCE
+#include <alloca.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
@@ -11,7 +11,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#define KEPT __attribute__((noinline, noclone))
+#define KEPT __attribute__((noinline, used))
 #define AFTER_CALL(value) __asm__ volatile("" : : "r"(value) : "memory")
 #define KIB ((size_t)1024)
 
