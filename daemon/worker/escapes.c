@@ -34,19 +34,21 @@ static const BuilderRow *find_handler_entry(const Builder *b, const Span *span) 
 }
 
 /* The last call but one before that row overwrites the function's saved registers, and its return
- * address, with the handler's. The last call is a hook for debuggers. */
-static void cut_handler_entry(Builder *b, Region code, uint64_t end) {
-    uint64_t last_call = 0, call_before = 0;
-    Instruction i;
-    for (uint64_t at = code.address; at < end && machine_step(b->binary->arch, code, at, NULL, &i);
-         at += i.size) {
+ * address, with the handler's. The last call is a hook for debuggers. The jump that follows is cut
+ * too: its rule takes the handler's address for that of a call. */
+static void cut_handler_entry(Builder *b, Region code, uint64_t row_address) {
+    uint64_t at = code.address, last_call = 0, call_before = 0;
+    for (Instruction i; machine_step(b->binary->arch, code, at, NULL, &i);) {
         if (i.flow == FLOW_CALL) {
             call_before = last_call;
             last_call = at;
         }
+        at += i.size;
+        if (at > row_address && (i.flow == FLOW_RETURN || i.flow == FLOW_JUMP))
+            break;
     }
     if (call_before)
-        cut(b, call_before, end);
+        cut(b, call_before, at);
 }
 
 /* For a function whose only rule is that of its entry. */

@@ -102,7 +102,7 @@ def through_loader(shop):
 
 @case("throwing", "cxx", when=IS_X86)
 def throwing(shop):
-    """The unwinder's last instructions before a handler are cut: about 2% of this program."""
+    """The unwinder's last instructions before a handler are cut: a few percent of this program."""
     runtime = "__cxa_*|_Unwind*|*@plt|free|libstdc++*+* > ..."
     chains = ("catcher", "catcher > guarded", "catcher > guarded > thrower")
     return Run([shop.build("throw.cc", "-Wl,-z,now", "-fno-reorder-blocks-and-partition",
