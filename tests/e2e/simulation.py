@@ -1,15 +1,18 @@
 """Replays a simulated machine: tests/tools/simulate_machine.c, piped into `perfd --replay -`."""
 
+import collections
 import json
 import subprocess
 from dataclasses import astuple, dataclass
 
 from harness import BUILD, ROOT, compile_program, perfctl, run
 
+Counts = collections.namedtuple("Counts", "stored cut lost")
+
 
 @dataclass(frozen=True)
 class Machine:
-    """All its CPUs are busy. Stacks are 13 to 44 frames deep, and about 4 KB."""
+    """All its CPUs are busy. Stacks are 13 to 44 frames deep, and about 6 KB."""
 
     cpus: int = 256
     threads: int = 50_000
@@ -64,5 +67,8 @@ class Simulation:
         user, system, peak_kilobytes = map(float, usage.read_text().split())
         return Replay(generated, lost, user + system, int(peak_kilobytes) * 1024)
 
-    def report(self, *args):
-        return json.loads(perfctl("report", self.snapshot, "--format", "json", *args).stdout)
+    def counts(self):
+        """The snapshot's samples, those of them that do not reach _start, and its lost ones."""
+        [verdict] = json.loads(perfctl("verify", self.snapshot, "--json").stdout)
+        rest = json.loads(perfctl("report", self.snapshot, "--json", "--ignore", "^_start$").stdout)
+        return Counts(verdict["samples"], rest["events"][0]["samples"], rest["lost"])

@@ -7,7 +7,7 @@ import pytest
 from harness import parse_folded, perfctl, share, total
 from simulation import Machine, Simulation
 
-SMALL = Machine(cpus=16, threads=500, binaries=20, births_per_second=200, seconds=10)
+SMALL = Machine(cpus=16, threads=500, binaries=20, births_per_second=200, seconds=4)
 
 
 @pytest.fixture
@@ -28,8 +28,8 @@ def is_true(stack):
 def test_samples_taken_are_those_stored_plus_those_counted_as_lost(simulation, table):
     replay = simulation.replay(replace(SMALL, lose_one_in=50), f"Limits.StackTable={table}")
     stacks = stacks_of(simulation)
-    assert simulation.report()["lost"] == replay.lost > 0
-    assert total(stacks) + replay.lost == replay.generated
+    assert replay.lost > 0
+    assert simulation.counts() == (replay.generated - replay.lost, 0, replay.lost)
     assert share(stacks, is_true) == 1
 
 

@@ -131,17 +131,22 @@ static void make_cgroup(uint64_t id) {
     emit(PERF_RECORD_CGROUP, 1, 1, (PerfRecord){.cgroup = {id, path}});
 }
 
-static void start_process(uint32_t pid, uint32_t parent, uint64_t binary) {
-    char name[32], path[PATH_MAX];
-    snprintf(name, sizeof name, "program-%" PRIu64, binary);
+/* Not on the stack, where it would be part of every copy. */
+static const char *library_path(uint64_t binary) {
+    static char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%" PRIu64 ".so", plan.directory, binary);
+    return path;
+}
+
+static void start_process(uint32_t pid, uint32_t parent, uint64_t binary) {
+    char name[32];
+    snprintf(name, sizeof name, "program-%" PRIu64, binary);
     emit(PERF_RECORD_FORK, pid, pid, (PerfRecord){.task = {parent, parent}});
     emit(PERF_RECORD_COMM, pid, pid,
          (PerfRecord){.misc = PERF_RECORD_MISC_COMM_EXEC, .comm = {name}});
-    mappings[mapping_count - 1].path = path; /* the library was loaded last */
+    mappings[mapping_count - 1].path = library_path(binary); /* it was loaded last */
     for (size_t i = 0; i < mapping_count; i++)
         emit(PERF_RECORD_MMAP2, pid, pid, (PerfRecord){.mmap = mappings[i]});
-    mappings[mapping_count - 1].path = NULL;
 }
 
 static void boot(void) {
@@ -242,9 +247,7 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
         *numbers[i] = strtoull(argv[2 + i], NULL, 10);
 
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/0.so", plan.directory);
-    void *library = dlopen(path, RTLD_NOW);
+    void *library = dlopen(library_path(0), RTLD_NOW);
     if (!library)
         return log_error(-ENOENT, "%s", dlerror()) < 0;
     take_shapes(dlsym(library, "follow"));
