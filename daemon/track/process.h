@@ -33,6 +33,7 @@ struct Process {
     Attachment *attachments;
 
     /* The tracker's. */
+    bool has_vdso;
     unsigned thread_count;
     struct ProcessLoad *load;
     uint64_t facts_ns, mappings_ns; /* when the host was last asked for them, or 0 */

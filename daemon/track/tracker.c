@@ -241,6 +241,10 @@ static void on_mmap(Tracker *t, const PerfRecord *record) {
     if (!p)
         return;
 
+    /* exec maps the vDSO last, so what is mapped after it is the program's own doing. */
+    p->is_in_exec &= !p->has_vdso;
+    p->has_vdso |= text_equal(mmap->path, "[vdso]");
+
     AUTO(mapping_done) Mapping mapping = {0};
     int r = binaries_describe(&t->binaries, mmap, record->time_ns, &mapping);
     /* It may be the same text, moved onto huge pages. The host can tell. */
@@ -313,15 +317,16 @@ static bool wants_facts(const Process *p, uint64_t time_ns) {
 }
 
 /* The previous program's stack pointer points at nothing in the new one, unless addresses are not
- * randomized. Then only the kernel's own frames tell. */
+ * randomized. Then only the kernel's own frames tell, if the sample has them and they have names.
+ */
 static bool shows_exec_is_over(const Tracker *t, const RawSample *sample) {
     const CallChain *chain = &sample->kernel_chain;
-    if (chain->count > 0 && sample->stack.size == 0)
+    if (chain->count == 1 || (chain->count > 0 && sample->stack.size == 0))
         return false;
     for (size_t i = 0; i < chain->count; i++) {
         KernelSymbol symbol;
         kernel_symbols_find(t->kernel, chain->addresses[i], &symbol);
-        if (text_after(symbol.name, "load_elf_binary"))
+        if (!*symbol.name || text_after(symbol.name, "load_elf_binary"))
             return false;
     }
     return true;

@@ -3,7 +3,7 @@
 import pytest
 
 from cases import Workshop
-from harness import total
+from harness import share, total
 
 
 def is_loading(stack):
@@ -12,16 +12,28 @@ def is_loading(stack):
                and frame.endswith("_[k]") for frame in stack.frames)
 
 
-@pytest.mark.privileged
-def test_the_previous_programs_registers_name_no_frame(start_perfd, cgroup, public_directory, tool):
-    shop = Workshop(public_directory, tool)
-    first, second = (shop.build("life.c", "-static", level, name=f"turn{level}")
-                     for level in ("-O0", "-O2"))
-    perfd = start_perfd(frequency=999)
-    cgroup.start(tool("setarch"), "-R", first, "take-turns", second)
-    cgroup.wait_for_cpu(0.5)  # by now the kernel's symbols have been read
-    stacks = perfd.capture("--secs", "2")
+@pytest.fixture
+def exec_loop(start_perfd, cgroup, public_directory, tool):
+    """The stacks of two programs that execute each other, with no randomized addresses."""
+    def capture(*settings):
+        shop = Workshop(public_directory, tool)
+        first, second = (shop.build("life.c", "-static", level, name=f"turn{level}")
+                         for level in ("-O0", "-O2"))
+        perfd = start_perfd(*settings, frequency=999)
+        cgroup.start(tool("setarch"), "-R", first, "take-turns", second)
+        cgroup.wait_for_cpu(0.5)  # by now the kernel's symbols have been read
+        return perfd.capture("--secs", "2")
+    return capture
+
+
+def test_the_previous_programs_registers_name_no_frame(exec_loop):
+    stacks = exec_loop()
     loading = [stack for stack in stacks if is_loading(stack)]
     assert total(loading) > 0
     assert [stack for stack in loading
             if not all(frame.endswith("_[k]") for frame in stack.frames)] == []
+
+
+def test_without_kernel_frames_they_name_none_either(exec_loop):
+    stacks = exec_loop("Sampling.Kernel=no")
+    assert share(stacks, lambda stack: stack.mark == "truncated" and stack.frames) < 0.02
