@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 
+#include "common/base/cgroup.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "daemon/capture/captures.h"
@@ -265,6 +266,8 @@ int manager_run(const ManagerOptions *options) {
     log_info("Sampling %s on %u CPUs at %ju Hz, into %s",
              m.config.cgroup ? m.config.cgroup : "the whole machine", live_stats(m.live).cpus,
              (uintmax_t)m.config.frequency_hz, m.state_directory);
+    if (!cgroup_is_in_samples())
+        log_warning("Samples will have no cgroup, unit or container: " CGROUP_V1_ADVICE);
     sd_notify(false, "READY=1");
     r = sd_event_loop(m.loop);
     return r < 0 ? log_errno(r, "The event loop failed") : 0;

@@ -58,3 +58,13 @@ int cgroup_path_of_pid(uint32_t pid, Buffer *out) {
         path += strlen("\n0::");
     return path ? set_text(out, path, strcspn(path, "\n")) : -ENODATA;
 }
+
+bool cgroup_is_in_samples(void) {
+    AUTO(buffer_done) Buffer text = {0};
+    /* Out of descriptors, nothing is known, and the usual case is assumed. */
+    if (cgroup_mount_point(&text) == -ENOENT)
+        return false;
+    return file_read(AT_FDCWD, "/proc/self/cgroup", MIB, &text) < 0 ||
+           !(strstr(buffer_string(&text), "perf_event:/") ||
+             strstr(buffer_string(&text), ":perf_event,"));
+}

@@ -14,3 +14,10 @@ int cgroup_path_of_directory(const char *directory, Buffer *out);
 
 /* -ESRCH if there is no such process. */
 int cgroup_path_of_pid(uint32_t pid, Buffer *out);
+
+/* Whether the cgroups that samples report are cgroup2's. They are not where the perf_event
+ * controller is bound to cgroup v1, as systemd's hybrid layout has it. */
+bool cgroup_is_in_samples(void);
+
+#define CGROUP_V1_ADVICE                                                                           \
+    "the perf_event controller is not in cgroup2. Boot with systemd.unified_cgroup_hierarchy=1"

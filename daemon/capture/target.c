@@ -119,6 +119,12 @@ static int check_unit(const Scope *scope, const char *unit, Problem *problem) {
 }
 
 int target_check(const Scope *scope, const SelectorTerm *term, Problem *problem) {
+    bool needs_cgroups = term->key == SELECT_CGROUP || term->key == SELECT_UNIT ||
+                         term->key == SELECT_CONTAINER || term->key == SELECT_POD ||
+                         term->key == SELECT_NAMESPACE;
+    if (needs_cgroups && !cgroup_is_in_samples())
+        return problem_set(problem, -ESRCH, "Cannot select by --%s: " CGROUP_V1_ADVICE,
+                           selector_key_names[term->key]);
     switch (term->key) {
     case SELECT_PID:
         return check_process(scope, strtoul(term->value, NULL, 10), problem);

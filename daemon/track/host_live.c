@@ -96,7 +96,7 @@ static int cgroup_path_of_id(int mount_fd, uint64_t id, Buffer *out) {
 
 static int read_cgroup(Host *h, uint64_t id, uint32_t tid, Buffer *out) {
     (void)h;
-    int r = cgroup_mount_point(out);
+    int r = cgroup_is_in_samples() ? cgroup_mount_point(out) : -EOPNOTSUPP;
     if (r < 0)
         return r;
     AUTO_CLOSE int mount_fd = open(buffer_string(out), O_RDONLY | O_DIRECTORY | O_CLOEXEC);

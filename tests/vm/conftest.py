@@ -72,3 +72,19 @@ def native(image):
     """Skips a test that needs tests/vm/packages-native."""
     if not image.native:
         pytest.skip("needs a guest of the host's architecture")
+
+
+@pytest.fixture(scope="session")
+def package(image):
+    if not image.native:
+        pytest.skip("the package is built natively")
+    image.chroot("make deb-package")
+    return next((image.checkout / "build/deb").glob("perfd_*.deb"))
+
+
+@pytest.fixture
+def packaged(package, guest, afterwards):
+    guest.write("/var/tmp/perfd.deb", package.read_bytes())
+    afterwards("dpkg --purge perfd")
+    guest.run("dpkg -i /var/tmp/perfd.deb")
+    return guest

@@ -17,26 +17,21 @@ def boot_with(service):
     service.reboot()
 
 
-def assert_python_is_profiled(guest, selector=None):
+def assert_python_is_profiled(guest):
     pid = guest.start_python()
-    stacks = guest.folded(f"capture {selector or f'--pid {pid}'} --secs 3")
+    stacks = guest.folded(f"capture --pid {pid} --secs 3")
     assert share(stacks, is_true_python_stack) >= 0.98
 
 
-def test_cgroup_v1_alone(boot_with):
+@pytest.mark.parametrize("alone", [0, 1], ids=["beside v2", "alone"])
+def test_cgroup_v1(boot_with, alone):
     guest = boot_with("systemd.unified_cgroup_hierarchy=0 "
-                      "systemd.legacy_systemd_cgroup_controller=1")
-    assert "cgroup2" not in guest.output("cat /proc/mounts")
+                      f"systemd.legacy_systemd_cgroup_controller={alone}")
     assert_python_is_profiled(guest)
     for command in ("perfctl capture --unit load-python.service --secs 1",
                     "perfd --socket /run/s --state-dir /run/d --cgroup /sys/fs/cgroup/perf_event"):
         refused = guest.run(command, check=False, timeout=20)
-        assert refused.returncode == 1 and "cgroup" in refused.stderr, refused
-
-
-def test_the_hybrid_cgroup_layout(boot_with):
-    guest = boot_with("systemd.unified_cgroup_hierarchy=0")
-    assert_python_is_profiled(guest, "--unit load-python.service")
+        assert refused.returncode == 1 and "cgroup2" in refused.stderr, refused
 
 
 def test_isolated_cpus_are_left_alone_until_asked_for(boot_with):

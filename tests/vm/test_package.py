@@ -1,28 +1,10 @@
 """The ways to roll perfd out: the Debian package, and a clone under a prefix of its own."""
 
-import pytest
-
 from harness import run, share, total
 from loads import is_true_python_stack
 
 DEB = "/var/tmp/perfd.deb"
 NEWER_DEB = "/var/tmp/perfd-newer.deb"
-
-
-@pytest.fixture(scope="module")
-def package(image):
-    if not image.native:
-        pytest.skip("the package is built natively")
-    image.chroot("make deb-package")
-    return next((image.checkout / "build/deb").glob("perfd_*.deb"))
-
-
-@pytest.fixture
-def packaged(package, guest, afterwards):
-    guest.write(DEB, package.read_bytes())
-    afterwards("dpkg --purge perfd")
-    guest.run(f"dpkg -i {DEB}")
-    return guest
 
 
 def test_lintian_passes(package, tool):

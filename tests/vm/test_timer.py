@@ -1,7 +1,5 @@
 """The packaged timer pushes, under its hardened unit, with a systemd credential."""
 
-from test_package import package, packaged  # noqa: F401
-
 STORE = """
 import sys, time
 sys.path.append(sys.argv[1])
@@ -15,7 +13,7 @@ with Pyroscope() as store:
 """
 
 
-def test_the_timer_pushes(packaged, afterwards):  # noqa: F811
+def test_the_timer_pushes(packaged, afterwards):
     guest = packaged
     assert guest.output("systemctl is-enabled perfd-push.timer", check=False) == "disabled"
     afterwards("systemctl disable --now perfd-push.timer; rm -rf /etc/credstore /run/pushed")
