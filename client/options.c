@@ -289,6 +289,15 @@ static int refuse_option(const Options *o, const char *why, const char *word) {
                        o->verb ? " " : "");
 }
 
+/* getopt wants "=" before an optional value, and would take the word in "--tree callers" for a
+ * file. */
+static bool is_optional_value(const Option *option, const char *word) {
+    if (text_equal(option->name, "tree"))
+        return text_equal(word, "callers") || text_equal(word, "callees");
+    return text_equal(option->name, "anonymize") &&
+           (text_equal(word, "md5") || text_after(word, "key:"));
+}
+
 static int apply_option(Options *o, const Option *option) {
     if (o->verb && !applies(option, o->verb))
         return usage_error("%s has no option --%s; see perfctl %s --help", o->verb->name,
@@ -308,6 +317,8 @@ static int read_words(Options *o, int argc, char **argv) {
         const Option *option = option_of(&g, code);
         bool is_letter = optopt > 0 && optopt < FIRST_CODE;
         const char *word = is_letter ? (char[]){'-', optopt, '\0'} : argv[optind - 1];
+        if (option && !optarg && optind < argc && is_optional_value(option, argv[optind]))
+            optarg = argv[optind++];
         if (option)
             r = apply_option(o, option);
         else if (code == ':')

@@ -152,6 +152,11 @@ def test_tree_from_the_callers_side(shop):
         ("30.0%", "walk")]
 
 
+def test_an_optional_value_may_follow_a_space(shop):
+    assert tree(shop, "--tree", "callers") == tree(shop, "--tree=callers") != tree(shop, "--tree")
+    assert folded("--anonymize", "md5", shop) == folded("--anonymize=md5", shop) != folded(shop)
+
+
 def test_tree_from_the_callees_side(shop):
     assert tree(shop, "--tree=callers", "--depth", "2", "--min-percent", "10")[:5] == [
         ("50.0%", "parse"), ("40.0%", "serve"), ("10.0%", "deep"), ("30.0%", "walk"),
