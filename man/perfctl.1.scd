@@ -79,7 +79,7 @@ character is written as *\\x*_NN_.
 
 *import* _perf.data_ *-o* _OUT.perfd.zst_
 	Turn a recording of *perf*(1), simpleperf or quipper into a snapshot. Needs
-	no daemon and no root.
+	no daemon and no root. The extension of another format gives that format.
 
 *dump* _perf.data_
 	Print every record and field, as text or with *--format json*.

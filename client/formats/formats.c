@@ -33,8 +33,8 @@ static const Format *find_by_name(const Format *table, size_t count, const char 
 }
 
 /* The longest extension wins, so that "x.speedscope.json" is not plain JSON. */
-static const Format *find_by_extension(const char *path) {
-    const Format *best = &formats[0];
+const Format *format_of_path(const char *path) {
+    const Format *best = NULL;
     size_t length = strlen(path), longest = 0;
     for (const Format *f = formats; f < formats + ARRAY_SIZE(formats); f++) {
         for (size_t i = 0; i < ARRAY_SIZE(f->extensions) && f->extensions[i]; i++) {
@@ -59,7 +59,7 @@ static int refuse_format(const char *name) {
 int format_choose(const Options *o, const Format **ret) {
     const char *name = o->format ? o->format : o->json ? "json" : NULL;
     const Format *format = name ? find_by_name(formats, ARRAY_SIZE(formats), name)
-                                : find_by_extension(o->output ? o->output : "");
+                                : format_of_path(o->output ?: "") ?: &formats[0];
     if (!format)
         return refuse_format(name);
     if (o->samples)

@@ -26,6 +26,9 @@ typedef struct Format {
 /* By --format, --json, --samples and the extension of --output. Logs what is wrong. */
 int format_choose(const Options *o, const Format **ret);
 
+/* By the extension; NULL if it is no format's. */
+const Format *format_of_path(const char *path);
+
 int format_text(FILE *out, Report *report);
 int format_folded(FILE *out, Report *report);
 int format_json(FILE *out, Report *report);

@@ -1,6 +1,7 @@
 /* The verbs that work on perf.data files: dump, pack and import. */
 #include <inttypes.h>
 
+#include "client/formats/formats.h"
 #include "client/output.h"
 #include "client/perfdata/dump.h"
 #include "client/program.h"
@@ -31,8 +32,9 @@ int verb_import(Options *o) {
                            "run.perfd.zst'");
     if (goes_to_terminal(o))
         return usage_error("A snapshot is not for a terminal; give a file with -o");
-    if (o->anonymize) {
-        o->format = "snapshot";
+    const Format *named = format_of_path(o->output);
+    if (o->anonymize || (named && named->print != format_snapshot)) {
+        o->format = named ? named->name : "snapshot";
         return verb_report(o);
     }
 

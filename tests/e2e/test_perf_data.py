@@ -48,6 +48,15 @@ def test_public_files_import_with_their_totals(row, shared, tmp_path):
     assert sum(weight for _, weight in found) == int(row["period_sum"])
 
 
+def test_import_writes_the_format_of_the_extension(shared, tmp_path):
+    path = shared("perfdata") / "quipper/singleprocess-3.8.data"
+    for name, start in (("a.pb.gz", b"\x1f\x8b"), ("a.folded", b"echo;"), ("a.json", b"{")):
+        perfctl("import", path, "-o", tmp_path / name)
+        assert (tmp_path / name).read_bytes().startswith(start)
+    perfctl("import", path, "-o", tmp_path / "plain")
+    assert pd.totals(tmp_path / "plain") == {"cycles": (13, 1010740)}
+
+
 @public_files
 def test_public_files_survive_the_round_trip_byte_for_byte(row, shared, tmp_path):
     path = shared("perfdata") / row["file"]
