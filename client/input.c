@@ -2,11 +2,13 @@
 
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include "client/fleet_call.h"
 #include "client/program.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/protocol/interface.h"
 #include "common/protocol/varlink.h"
 
@@ -96,6 +98,14 @@ static int add_path(Input *in, const char *path) {
                                        : history_add_file(&in->history, path);
 }
 
+static uint64_t read_began_ns(const char *directory) {
+    char text[24] = {0};
+    uint64_t began_ns = 0;
+    if (getxattr(directory, STATE_BEGAN_ATTRIBUTE, text, sizeof text - 1) > 0)
+        parse_uint(text, INT64_MAX, &began_ns);
+    return began_ns;
+}
+
 int input_add_daemon(Input *in) {
     AUTO_JSON json_object *reply = NULL;
     Problem problem;
@@ -112,7 +122,9 @@ int input_add_daemon(Input *in) {
     }
     in->is_daemons = true;
     AUTO(buffer_done) Buffer name = {0};
-    return history_add_directory(&in->history, json_get_name(reply, "state_directory", &name));
+    const char *directory = json_get_name(reply, "state_directory", &name);
+    in->began_ns = read_began_ns(directory);
+    return history_add_directory(&in->history, directory);
 }
 
 int input_open(Input *in, const Options *o, Side *side) {
@@ -126,6 +138,8 @@ int input_open(Input *in, const Options *o, Side *side) {
         if (r < 0)
             return r;
     }
+    if (side->arguments.count == 1)
+        in->began_ns = read_began_ns(side->arguments.items[0]);
     if (side->arguments.count)
         return in->history.file_count ? 0 : -ENOENT; /* each argument has said why */
 

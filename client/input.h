@@ -13,6 +13,7 @@ typedef struct Input {
     Selector *selector;
     unsigned detail;        /* that the report needs: set it before input_open */
     uint64_t resolution_ns; /* its times are no finer than this */
+    uint64_t began_ns;      /* when its history began, expired files included; 0 if unknown */
     bool is_selected;       /* by perfd already, so the selector is only for show */
     bool is_recent;         /* the window is the default one, and shrinks to what there is */
     bool is_daemons;        /* the history is the running daemon's */

@@ -2,8 +2,6 @@
 
 #include "client/formats/grid.h"
 #include "client/report/filter.h"
-#include "common/protocol/interface.h"
-#include "common/protocol/varlink.h"
 
 #define GAP_MIN_NS (20 * NS_PER_MS)
 #define GAPS_SHOWN 3
@@ -17,17 +15,24 @@ void describe_selection(const Options *o, const Selector *selector, Buffer *out)
     buffer_puts(out, text + (*text == ' '));
 }
 
-/* The files cannot tell what was deleted from what never was. The daemon sometimes can. */
+GapCause leading_gap_cause(const Input *input, Window window) {
+    uint64_t oldest_ns = history_span(&input->history).since;
+    if (window.since >= oldest_ns)
+        return GAP_NOT_RUNNING;
+    /* The files cannot tell what was deleted from what never was. Their directory can. */
+    if (!input->began_ns)
+        return GAP_UNKNOWN;
+    Window deleted = window_overlap(window, (Window){input->began_ns, oldest_ns});
+    return window_length_ns(deleted) >= NS_PER_MS ? GAP_EXPIRED : GAP_NOT_RUNNING;
+}
+
 static const char *explain_before_history(const Input *input, Window window) {
-    AUTO_JSON json_object *status = NULL;
-    if (input->is_daemons)
-        varlink_call(input->options->socket, PERFD_INTERFACE ".Status", NULL, &status, NULL);
-    uint64_t age_ns = clock_wall_ns() - window.until;
-    uint64_t max_age_ns = json_get_uint(json_get(status, "history"), "max_age_ns");
-    if (age_ns + NS_PER_SEC < json_get_uint(status, "uptime_ns") ||
-        (max_age_ns && age_ns > max_age_ns))
-        return "older data has expired (see Storage in perfd.conf)";
-    return "perfd was not running before that, or older data has expired";
+    static const char *const causes[] = {
+        [GAP_UNKNOWN] = "perfd was not running before that, or older data has expired",
+        [GAP_NOT_RUNNING] = "perfd was not running then",
+        [GAP_EXPIRED] = "older data has expired (see Storage in perfd.conf)",
+    };
+    return causes[leading_gap_cause(input, window)];
 }
 
 static void explain_no_sampling(const Input *input, Window window, Buffer *out) {
@@ -87,6 +92,18 @@ bool next_gap(const Result *result, uint32_t *position, Window *ret) {
     return false;
 }
 
+/* The oldest files expire first, so only a gap at the start can be their doing. */
+static const char *explain_gaps(const Result *result, size_t count) {
+    uint32_t position = 0;
+    Window first;
+    if (!next_gap(result, &position, &first) || first.since > result->window.since ||
+        result->leading_gap == GAP_NOT_RUNNING)
+        return "perfd was not running";
+    if (result->leading_gap == GAP_UNKNOWN)
+        return "perfd was not running, or it has expired";
+    return count == 1 ? "it has expired" : "the first has expired; later perfd was not running";
+}
+
 static void describe_gaps(const Result *result, Buffer *out) {
     AUTO(buffer_done) Buffer list = {0};
     uint64_t total_ns = 0;
@@ -100,11 +117,9 @@ static void describe_gaps(const Result *result, Buffer *out) {
     if (count > GAPS_SHOWN)
         buffer_printf(&list, "; and %zu more", count - GAPS_SHOWN);
     if (count && result->coverage.count)
-        buffer_printf(
-            out,
-            "The window has %s %s with no data (perfd was not running, or it has expired): %s.\n",
-            count == 1 ? "a gap of" : "gaps of", format_duration(total_ns).text,
-            buffer_string(&list));
+        buffer_printf(out, "The window has %s %s with no data (%s): %s.\n",
+                      count == 1 ? "a gap of" : "gaps of", format_duration(total_ns).text,
+                      explain_gaps(result, count), buffer_string(&list));
 }
 
 void describe_losses(const Result *result, Buffer *out) {

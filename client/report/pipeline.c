@@ -110,6 +110,8 @@ static int open_view(Report *report, size_t side, Pass *pass) {
     int r = transforms_apply(report->options, &pass->result);
     if (r < 0)
         return r;
+    pass->result.leading_gap = leading_gap_cause(pass->input, pass->result.window);
+    pass->losses.leading_gap = pass->result.leading_gap;
     const char *event = side == SIDE_BEFORE ? view_event_name(&report->views[SIDE_AFTER]) : NULL;
     *v = (View){&pass->result, pass->input->selector, .event = choose_event(&pass->result, event)};
     r = choose_column(report->options, v);

@@ -6,6 +6,10 @@
 
 #define SNAPSHOT_SUFFIX ".perfd.zst"
 
+/* An extended attribute of a state directory: when its first snapshot ever began, in decimal
+ * nanoseconds since 1970. It tells history that has expired from history that never was. */
+#define STATE_BEGAN_ATTRIBUTE "user.perfd.began"
+
 /* Writes a whole snapshot to a stream, on the calling thread. */
 typedef struct SnapshotWriter SnapshotWriter;
 

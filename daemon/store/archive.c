@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include "common/base/clock.h"
 #include "common/base/file.h"
@@ -71,6 +72,13 @@ static bool is_deleted(int fd) {
     return fstat(fd, &st) == 0 && st.st_nlink == 0;
 }
 
+/* Only the first call for a directory has an effect. Where it fails, perfctl says less. */
+static void note_beginning(const Archive *a) {
+    char text[24];
+    int length = snprintf(text, sizeof text, "%" PRIu64, a->usage.oldest_wall_ns);
+    fsetxattr(a->directory_fd, STATE_BEGAN_ATTRIBUTE, text, length, XATTR_CREATE);
+}
+
 /* Names sort by time, and differ between hosts. */
 static int create_snapshot(Archive *a, const ChunkHeader *first) {
     int r = is_deleted(a->directory_fd) ? open_directory(a) : 0;
@@ -96,6 +104,7 @@ static int create_snapshot(Archive *a, const ChunkHeader *first) {
     a->usage.files++;
     if (!a->usage.oldest_wall_ns)
         a->usage.oldest_wall_ns = wall_ns;
+    note_beginning(a);
     return 0;
 }
 

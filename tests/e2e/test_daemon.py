@@ -95,6 +95,11 @@ def test_files_rotate_and_expire_by_age(start_perfd, cgroup, spinner):
     first = wait_for(daemon.snapshots, "a snapshot")[0]
     wait_for(lambda: daemon.call("io.perfd.Flush") and not first.exists(), "expiry")
     assert daemon.snapshots()
+    began = int(os.getxattr(daemon.state, "user.perfd.began")) / 1e9
+    told = daemon.ctl("report", "--since", f"@{began:.3f}", "--until", f"@{began + 0.1:.3f}").stdout
+    assert "expired" in told and "not running" not in told
+    told = daemon.ctl("report", "--since", "-2h", "--until", "-1h").stdout
+    assert "not running" in told and "expired" not in told
 
 
 def test_a_second_daemon_is_refused_and_harms_nothing(perfd, tmp_path):

@@ -59,6 +59,18 @@ def test_an_empty_window_says_why(with_gap, flags, why):
     assert report_json(with_gap, *flags)["stacks"] == []
 
 
+@pytest.mark.parametrize("began, since, until, has_expired", [
+    (0, -30, -20, False), (0, -30, 5, False), (-100, -300, -200, False), (-100, 5, 65, False),
+    (-100, 20, 65, False), (-100, -30, -20, True), (-100, -300, -20, True), (-100, -30, 5, True),
+])
+def test_missing_data_has_one_cause(with_gap, tmp_path, began, since, until, has_expired):
+    state = shutil.copytree(with_gap, tmp_path / "state")
+    os.setxattr(state, "user.perfd.began", str(ns(began)).encode())
+    for flags in ([], ["--samples"]):
+        told = report(state, "--since", at(since), "--until", at(until), *flags).stderr
+        assert ("expired" in told, "not running" in told) == (has_expired, not has_expired)
+
+
 def test_gaps_and_losses_are_told_and_do_not_dilute_the_cores(with_gap):
     result = report(with_gap)
     for text in (result.stdout, result.stderr):
