@@ -9,7 +9,7 @@ typedef struct Path {
 static void (*const *table(void))(Path);
 
 #define STEP(name, bytes)                                                                          \
-    __attribute__((noipa)) static void name(Path p) {                                              \
+    __attribute__((noinline)) static void name(Path p) {                                           \
         volatile char frame[bytes];                                                                \
         frame[0] = 0;                                                                              \
         if (*p.steps)                                                                              \
