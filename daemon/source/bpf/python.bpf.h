@@ -6,6 +6,7 @@
 
 #define PYTHON_STATES_MAX 2048 /* interpreters and threads looked at in a search */
 #define PYTHON_FRAMES_MAX 2048
+#define PYTHON_CIRCLE_MAX 64 /* frames */
 #define PYTHON_KNOWN_THREADS 512
 #define PYTHON_LINE_PARTS 4
 #define PYTHON_LINE_PART_BYTES (LINES_BYTES_MAX / PYTHON_LINE_PARTS)
@@ -33,6 +34,7 @@ typedef struct PythonText {
 typedef struct PythonState {
     __u64 tls, interpreter, thread; /* of the search */
     __u64 frame;                    /* the next to read */
+    __u64 landmark;                 /* an earlier one, to which a circular chain comes back */
     __u64 cframe, outer_cframe, outer_frame;
     __u64 code_type;                      /* that has been checked */
     __u64 code, code_id, file, file_hash; /* of the last frame, which the next often shares */
@@ -237,7 +239,6 @@ static __always_inline long python_stop(PythonState *s, ItemKind end) {
 /* Each run of the evaluator keeps something on the C stack: in 3.11 a C frame, which names its
  * innermost frame, and later a dummy frame below its outermost. */
 static long python_frame_step(__u32 index, PythonReader *r) {
-    (void)index;
     PythonState *s = r->state;
     const PythonLayout *l = &r->process->python.layout;
     if (s->outer_cframe && s->frame == s->outer_frame) {
@@ -248,8 +249,11 @@ static long python_frame_step(__u32 index, PythonReader *r) {
     }
     if (!s->frame)
         return python_stop(s, s->outer_cframe ? ITEM_FRAME : ITEM_END);
-    if (!read_user(s->frame_words, l->frame_bytes, s->frame))
+    /* While the evaluator starts, it points at what an earlier run left, which can be a circle. */
+    if (s->frame == s->landmark || !read_user(s->frame_words, l->frame_bytes, s->frame))
         return python_stop(s, ITEM_FRAME);
+    if (index % PYTHON_CIRCLE_MAX == 0)
+        s->landmark = s->frame;
     bool is_dummy =
         l->frame_owner && (__u8)member(s->frame_words, l->frame_owner) == PYTHON_OWNED_BY_C_STACK;
     if (!(is_dummy ? python_add_anchor(r, s->frame) : python_add_frame(r)))
@@ -267,7 +271,7 @@ static __always_inline void python_read(void *context, Output *o, const Interpre
     PythonReader reader = {.context = context, .output = o, .process = p, .state = s};
     __u64 tag = mix(p->secret, tid), slot = tag % PYTHON_KNOWN_THREADS;
     s->tls = tls;
-    s->frame = s->outer_cframe = s->code = s->file = s->file_hash = 0;
+    s->frame = s->landmark = s->outer_cframe = s->code = s->file = s->file_hash = 0;
     s->thread = s->known[slot].thread;
     if (s->known[slot].tag != tag || !python_try_thread(s, l, s->thread)) {
         s->thread = 0;

@@ -244,7 +244,7 @@ static int replace_all(Weaver *w, bool is_too_deep) {
 int weaver_weave(Weaver *w, const Weave *weave, Walk *walk) {
     size_t frames;
     ItemKind last = survey(weave->items, &frames);
-    if (last != ITEM_END && last != ITEM_TOO_DEEP)
+    if (last != ITEM_END && (last != ITEM_TOO_DEEP || frames == 0))
         return -EBADMSG;
     w->weave = weave;
     w->walk = walk;
