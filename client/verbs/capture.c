@@ -159,18 +159,32 @@ static int capture(Options *o, const Pipeline *pipeline, Input *input) {
     return input_add_spool(input, "the capture", spool);
 }
 
-int verb_capture(Options *o) {
+static int check_flags(const Options *o) {
     bool has_waits = o->capture.off_cpu || o->capture.wall;
+    bool is_kmem = o->event && text_equal(o->event, "kmem");
     if (o->capture.frequency_hz && o->capture.period)
         return usage_error("Give --frequency or --period, not both");
     if (has_waits && (o->event || o->capture.period))
         return usage_error("--off-cpu and --wall go with neither --event nor --period");
     if (o->command && o->before_ns)
         return usage_error("--before does not go with a command, which has no past");
+    if (o->before_ns && (has_waits || is_kmem))
+        return usage_error("--before reads history, which has neither waits nor allocations");
+    if (is_kmem && (o->capture.frequency_hz || o->capture.period))
+        return usage_error("--event kmem counts every allocation: omit --frequency and --period");
+    if (o->capture.off_cpu && !o->capture.wall && o->capture.frequency_hz)
+        return usage_error("--off-cpu times every wait: omit --frequency, or use --wall");
+    return 0;
+}
+
+int verb_capture(Options *o) {
+    int r = check_flags(o);
+    if (r < 0)
+        return r;
     AUTO(pipeline_done) Pipeline pipeline = {0};
     AUTO(input_done) Input input = {
         .options = o, .window = WINDOW_ALL, .selector = &o->sides[0].selector, .is_selected = true};
-    int r = pipeline_open(&pipeline, o);
+    r = pipeline_open(&pipeline, o);
     if (r >= 0)
         r = capture(o, &pipeline, &input);
     pipeline.event = NULL; /* perfd gave what was asked for, maybe under other names */
