@@ -90,7 +90,9 @@ static int compare_places(const void *left, const void *right) {
     const WaitReport *a = &((const Wait *)left)->report, *b = &((const Wait *)right)->report;
     if (a->who.tid != b->who.tid)
         return a->who.tid < b->who.tid ? -1 : 1;
-    return (a->site.place > b->site.place) - (a->site.place < b->site.place);
+    if (a->site.place != b->site.place)
+        return a->site.place < b->site.place ? -1 : 1;
+    return (a->site.callers > b->site.callers) - (a->site.callers < b->site.callers);
 }
 
 static double estimate_ns(const Wait *wait) {

@@ -104,6 +104,22 @@ def test_a_flood_of_waits_is_scaled_and_drowns_no_rare_one(perfd, waits):
     assert perfd.status()["samples"]["lost"] == 0
 
 
+def test_a_rare_wait_keeps_its_caller_at_the_place_of_a_flood(perfd, waits):
+    capture = Capture(perfd, off_cpu=True, secs=600)
+    truth = measured(perfd.cgroup.run(waits, "fidget", 5000))
+    stop(perfd, capture)
+    assert total(capture.stacks(column=0), within("nap_long")) == approx(truth["nap_long"],
+                                                                         rel=0.05)
+
+
+@pytest.mark.parametrize("flags", ["--off-cpu --before 5", "--wall --before 5",
+                                   "--event kmem --before 5", "--off-cpu --frequency 99",
+                                   "--event kmem --period 9", "--event kmem --frequency 99"])
+def test_a_flag_that_would_mean_nothing_is_wrong_usage(flags):
+    result = perfctl("capture", *flags.split(), check=False)
+    assert result.returncode == 2 and flags.split()[-2] in result.stderr
+
+
 def test_off_cpu_text_names_the_wait_and_its_caller(perfd, waits):
     text = perfd.ctl("capture", "--off-cpu", "--", waits, "naps", 10,
                      preexec_fn=perfd.cgroup.enter).stdout

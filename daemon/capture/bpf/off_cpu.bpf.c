@@ -5,6 +5,9 @@
 #define USUAL_GAP_NS 10000000 /* longer gaps count as this */
 #define FLOOD_GAP_NS 250000   /* a site with waits closer than this is sampled, */
 #define FLOOD_STACK_EVERY_NS 4000000
+#define CALLER_BLOCKS 4 /* of the user stack, in which to look for return addresses */
+#define CALLER_BLOCK_WORDS 16
+#define ADDRESS_MASK ((1ULL << 48) - 1) /* arm64 signs return addresses in the bits above */
 
 #if defined(__TARGET_ARCH_x86)
 struct pt_regs {
@@ -53,11 +56,42 @@ static __always_inline void report(const Waiter *w, WaitSite *site) {
     site->count = site->sleeping_ns = site->runnable_ns = site->stack_id = 0;
 }
 
-/* The site at this place, or else the one that has been unused longest. */
-static __noinline __u64 choose_site(const Waiter *w, __u64 place) {
+static __always_inline __u64 mix(__u64 hash, __u64 value) {
+    return (hash + value) * 0x9e3779b97f4a7c15;
+}
+
+/* All ones if the offset is within the size. With a branch for each word, the verifier would have
+ * too many paths to follow. */
+static __always_inline __u64 mask_below(__u64 offset, __u64 size) {
+    __u64 bits = (offset - size) & ~offset;
+    barrier_var(bits);
+    return (__s64)bits >> 63;
+}
+
+/* Callers with frames of one size reach a wait at one pc and sp. What tells them apart is the words
+ * nearby that point into the executable, or into the libraries from the C library up. */
+static __noinline __u32 hash_callers(struct mm_struct *mm, __u64 pc, __u64 sp) {
+    __u64 code = mm->start_code, code_size = mm->end_code - code, hash = 0;
+    __u64 libraries_size = pc - code < code_size || pc > mm->mmap_base ? 0 : mm->mmap_base - pc;
+    /* On the stack, to which copying is safe even on the kernels that the live copy avoids. */
+    __u64 words[CALLER_BLOCK_WORDS];
+    for (unsigned block = 0; block < CALLER_BLOCKS; block++, sp += sizeof words) {
+        if (bpf_probe_read_user(words, sizeof words, (void *)sp) < 0)
+            break;
+        for (unsigned i = 0; i < CALLER_BLOCK_WORDS; i++) {
+            __u64 word = words[i] & ADDRESS_MASK;
+            hash = mix(hash, word & (mask_below(word - code, code_size) |
+                                     mask_below(word - pc, libraries_size)));
+        }
+    }
+    return hash >> 32;
+}
+
+/* The site of these callers at this place, or else the one that has been unused longest. */
+static __noinline __u64 choose_site(const Waiter *w, __u64 place, __u32 callers) {
     __u64 oldest = 1, oldest_ns = w->sites[1].last_ns;
     for (unsigned i = 1; i < WAITER_SITES; i++) {
-        if (w->sites[i].place == place)
+        if (w->sites[i].place == place && w->sites[i].callers == callers)
             return i;
         if (w->sites[i].last_ns < oldest_ns) {
             oldest = i;
@@ -65,6 +99,14 @@ static __noinline __u64 choose_site(const Waiter *w, __u64 place) {
         }
     }
     return oldest;
+}
+
+/* A site at this place, whatever its callers; or 0. */
+static __noinline __u64 find_neighbour(const Waiter *w, __u64 place) {
+    for (unsigned i = 1; i < WAITER_SITES; i++)
+        if (w->sites[i].place == place)
+            return i;
+    return 0;
 }
 
 static __always_inline void note_gap(WaitSite *site, __u64 now_ns) {
@@ -84,10 +126,11 @@ static __always_inline __u32 choose_skip(__u32 gap_ns) {
 }
 
 /* Returns the site that this wait belongs to. */
-static __always_inline __u64 enter_site(void *context, Waiter *w, __u64 place, __u64 now_ns) {
-    __u64 index = choose_site(w, place) % WAITER_SITES, stack_id = make_id(now_ns);
+static __always_inline __u64 enter_site(void *context, Waiter *w, __u64 place, __u32 callers,
+                                        __u64 now_ns) {
+    __u64 index = choose_site(w, place, callers) % WAITER_SITES, stack_id = make_id(now_ns);
     WaitSite *site = &w->sites[index];
-    bool is_known = site->place == place;
+    bool is_known = site->place == place && site->callers == callers;
     if (is_known) {
         note_gap(site, now_ns);
         if (site->skip > 0) {
@@ -95,12 +138,14 @@ static __always_inline __u64 enter_site(void *context, Waiter *w, __u64 place, _
             return index;
         }
     }
-    if (!take_stack(context, now_ns, !is_known, &stack_id, sizeof stack_id))
-        return is_known ? index : 0;
+    __u64 fallback = is_known ? index : find_neighbour(w, place);
+    if (!take_stack(context, now_ns, fallback == 0, &stack_id, sizeof stack_id))
+        return fallback;
 
     report(w, site);
     if (!is_known) {
         site->place = place;
+        site->callers = callers;
         site->gap_ns = USUAL_GAP_NS;
         site->last_ns = now_ns;
     }
@@ -126,11 +171,12 @@ static __always_inline void switch_out(void *context, struct task_struct *task, 
         return;
     __u64 state = preempted ? 0 : task->__state;
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
-    __u64 place = (USER_PC(regs) * 0x9e3779b97f4a7c15 + regs->sp) * 0x9e3779b97f4a7c15 + state + 1;
+    __u64 place = mix(mix(0, USER_PC(regs)), regs->sp) + state + 1;
+    __u32 callers = task->mm ? hash_callers(task->mm, USER_PC(regs), regs->sp) : 0;
     end_missed_wait(w, task, now_ns);
     w->who = who;
     w->cpu_ns = task->se.sum_exec_runtime;
-    w->site = enter_site(context, w, place, now_ns);
+    w->site = enter_site(context, w, place, callers, now_ns);
     w->left_ns = now_ns;
     w->woken_ns = state ? 0 : now_ns;
 }

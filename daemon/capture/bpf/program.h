@@ -54,7 +54,12 @@ struct sched_entity {
     __u64 sum_exec_runtime;
 } KERNEL_STRUCT;
 
+struct mm_struct {
+    unsigned long mmap_base, start_code, end_code;
+} KERNEL_STRUCT;
+
 struct task_struct {
+    struct mm_struct *mm;
     struct sched_entity se;
     unsigned __state, flags;
     int pid, tgid;

@@ -33,9 +33,9 @@ typedef struct WaitSite {
     __u64 sleeping_ns, runnable_ns;
     __u64 last_ns;
     __u32 count;
-    __u32 gap_ns; /* between waits, lately */
-    __u32 skip;   /* waits to go before the next stack */
-    __u32 unused;
+    __u32 gap_ns;  /* between waits, lately */
+    __u32 skip;    /* waits to go before the next stack */
+    __u32 callers; /* a hash of the return addresses near sp */
 } WaitSite;
 
 typedef struct Identity {

@@ -35,6 +35,11 @@ FUNCTION void nap_long(void) {
     sink--;
 }
 
+FUNCTION void nap_tiny(void) {
+    usleep(1);
+    sink += 2;
+}
+
 static long measure(void (*function)(void)) {
     long before = time_off();
     function();
@@ -48,6 +53,17 @@ static void naps(long count) {
         long_ns += measure(nap_long);
     }
     printf("nap_short %ld\nnap_long %ld\n", short_ns, long_ns);
+}
+
+/* The long naps are at the same pc and sp as the flood. */
+static void fidget(long count) {
+    long long_ns = 0;
+    for (long i = 1; i <= count; i++) {
+        void (*volatile nap)(void) = i % 500 ? nap_tiny : nap_long;
+        long ns = measure(nap);
+        long_ns += i % 500 ? 0 : ns;
+    }
+    printf("nap_long %ld\n", long_ns);
 }
 
 static int ping[2], pong[2];
@@ -112,6 +128,8 @@ int main(int argc, char **argv) {
         naps(count);
     if (strcmp(argv[1], "ping-pong") == 0)
         ping_pong(count, 10);
+    if (strcmp(argv[1], "fidget") == 0)
+        fidget(count);
     if (strcmp(argv[1], "faults") == 0)
         touch_pages(count);
     if (strcmp(argv[1], "calls") == 0)
