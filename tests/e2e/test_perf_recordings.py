@@ -149,7 +149,7 @@ def test_a_deleted_binary_comes_from_perfs_cache(home, build_program):
 
 
 def test_import_needs_no_root(home, program, public_directory):
-    directory = public_directory / "unprivileged"
+    directory = public_directory / "importer"
     directory.mkdir()
     shutil.chown(directory, "nobody")
     for path in (record(home, DWARF, program, 0.15), *BUILD.glob("perf[cd]*")):

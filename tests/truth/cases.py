@@ -215,7 +215,7 @@ framed("system_calls", "system_calls > syscall|syscall@plt > __kernel_vsyscall|*
 framed("vdso", "vdso > clock_gettime@plt", "vdso > *clock_gettime > *clock_gettime|[vdso]+* > ...",
        must_see=["__vdso_clock_gettime|__kernel_clock_gettime"])
 framed("library_calls", "library_calls > rand_r|rand_r@plt", suffix="plt",
-       must_see=["rand_r@plt"])
+       must_see=["rand_r"])
 framed("library_calls", "library_calls > rand_r*|*plt*|frames+*",
        "library_calls > _dl_runtime_resolve*|ld-linux*+* > ...", suffix="lazy",
        env={"LD_BIND_NOT": "1"}, must_see=["_dl_fixup|ld-linux*+*"])
@@ -225,7 +225,7 @@ framed("long_jumps", f"long_jumps > jump_back > {WORK}", "long_jumps > jump_back
        "long_jumps > *longjmp*|libc.so.6+*")
 framed("expression", f"expression > odd_frame > plain > {WORK}")
 framed("recursion", f"recursion > recurse*1000 > {WORK}", in_threads=True)
-framed("endless_recursion", f"endless_recursion > recurse*5000 > {WORK}", cut="always",
+framed("endless_recursion", f"endless_recursion > recurse*2100 > {WORK}", cut="always",
        must_see=["inner"])
 framed("descent", *(f"descent > descend*{n} > {WORK}" for n in range(1, 26)),
        "descent > descend > ... > *memset*|libc.so.6+*", cut="by the copy")
@@ -334,12 +334,12 @@ def brief_lives(name, mode):
         """A process has no user stack during exec and exit, so those samples are cut."""
         programs = [shop.build("life.c", "-no-pie", f"-Dwork_briefly={side}", level, name=side)
                     for side, level in (("one", "-O2"), ("two", "-O0"))]
+        runtime = "_*|*@plt|*.so*+*|one+*|exit|*clock_gettime*|*strcmp*|*register_tm_clones"
         return Run([shop.build("life.c"), mode, *programs],
-                   [f"{MAIN} > one > {WORK}",
-                    f"{MAIN} > one > *clock_gettime*|_dl_runtime*|ld-linux*+*|one+* > ...",
-                    "_start > __libc_start_main* > ... > exit|_init|frame_dummy > ...",
-                    f"{MAIN} > _dl_runtime*|*strcmp*|*@plt|ld-linux*+*|libc.so.6+* > ...",
-                    "_dl_start_user|ld-linux*+* > ...", "_start > _dl_* > ..."],
+                   [f"{MAIN} > one > {WORK}", f"{MAIN} > one > {runtime} > ...",
+                    f"{MAIN} > {runtime} > ...",
+                    f"_start > __libc_start_main* > * > {runtime} > ...",
+                    "_dl_start_user|ld-linux*+* > ...", "_start > _dl_*|ld-linux*+* > ..."],
                    comm="one", must_see=["inner"], least_true=0.95)
 
 

@@ -18,7 +18,7 @@ def parse(chain):
     for word in chain.split(" > "):
         name, _, count = word.rpartition("*")
         words += [name] * int(count) if count.isdigit() else [word]
-    return words
+    return tuple(words)
 
 
 @functools.cache
@@ -27,25 +27,26 @@ def fits(frame, word):
                for pattern in word.split("|"))
 
 
+@functools.cache
 def follows(frames, words, starts):
     """Whether the frames can be laid along the words, from one of these positions."""
     positions = set(starts)
     for frame in frames:
-        positions |= {i + 1 for i in positions if words[i:i + 1] == ["..."]}
+        positions |= {i + 1 for i in positions if words[i:i + 1] == ("...",)}
         positions = {i if words[i] == "..." else i + 1 for i in positions
                      if i < len(words) and (words[i] == "..." or fits(frame, words[i]))}
     # An inner "..." may not swallow the rest of the stack, or anything would fit.
-    return any(words[i:i + 1] != ["..."] or i == len(words) - 1 or not frames
+    return any(words[i:i + 1] != ("...",) or i == len(words) - 1 or not frames
                or fits(frames[-1], words[i - 1]) for i in positions)
 
 
 def verdict(stack, chains):
-    frames = [frame for frame in stack.frames if not frame.endswith("_[k]")]
+    frames = tuple(frame for frame in stack.frames if not frame.endswith("_[k]"))
     if stack.mark == "truncated":
         # What is left of a cut stack must be true as well.
         is_part = any(follows(frames, parse(chain), range(len(parse(chain)))) for chain in chains)
         return "marked" if is_part else "false"
-    if frames and any(follows(frames, parse(chain), [0]) for chain in chains):
+    if frames and any(follows(frames, parse(chain), (0,)) for chain in chains):
         return "true"
     return "marked" if stack.mark else "false"
 

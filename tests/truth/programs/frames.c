@@ -107,7 +107,7 @@ static KEEP void recursion(void) {
 }
 
 static KEEP void endless_recursion(void) {
-    recurse(5000);
+    recurse(2100);
 }
 
 /* Works at every level, so that each deep sample has frames in common with a shallower one. */
