@@ -74,9 +74,15 @@ void cgroup_unref(Cgroup *cgroup) {
 }
 
 static void set_path(Cgroup *cgroup, const char *path) {
-    if (cgroup->path || !*path || !(cgroup->path = strdup(path)))
+    if (cgroup->path || !*path)
         return;
-    cgroup_path_unit(path, cgroup->unit, sizeof cgroup->unit);
+    char unit[256];
+    cgroup_path_unit(path, unit, sizeof unit);
+    size_t path_size = strlen(path) + 1, unit_size = strlen(unit) + 1;
+    if (!(cgroup->path = malloc(path_size + unit_size)))
+        return;
+    memcpy(cgroup->path, path, path_size);
+    cgroup->unit = memcpy(cgroup->path + path_size, unit, unit_size);
     cgroup_path_container_id(path, cgroup->container_id);
     cgroup->version++;
 }

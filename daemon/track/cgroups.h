@@ -11,7 +11,7 @@ typedef struct Cgroup {
     uint64_t id;
     uint32_t version; /* grows when a name changes */
     char *path;       /* NULL while unknown */
-    char unit[256];
+    const char *unit; /* likewise, and in the same allocation */
     char container_id[CONTAINER_ID_LENGTH + 1];
     ContainerNames *container; /* NULL while unknown */
     Job *reading;
