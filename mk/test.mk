@@ -18,7 +18,7 @@ test-programs: all man unit-programs $$(TEST_PROGRAMS)
 # ONLY="NAME..." picks tests/vm/test_NAME.py. Another architecture is slow, and runs only two.
 GUEST_TESTS = $(or $(ONLY),$(if $(ARCH),service truth))
 test-vm: packages-vm $(if $(ARCH),packages-cross)
-	@$(AS_ROOT) env PERFD_BUILD=$(BUILD) ARCH=$(ARCH) DEBIAN_MIRROR=$(DEBIAN_MIRROR) \
+	@$(AS_ROOT) env PERFD_BUILD=$(BUILD) ARCH=$(ARCH) CASES="$(CASES)" DEBIAN_MIRROR=$(DEBIAN_MIRROR) \
 		$(PYTHON) -B -m pytest -v --tb=short --durations=5 $(or $(GUEST_TESTS:%=tests/vm/test_%.py),tests/vm)
 
 demo: packages-demo

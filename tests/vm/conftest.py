@@ -88,3 +88,9 @@ def packaged(package, guest, afterwards):
     afterwards("dpkg --purge perfd")
     guest.run("dpkg -i /var/tmp/perfd.deb")
     return guest
+
+
+def pytest_runtest_logreport(report):
+    """A run is long, so a failure is shown at once."""
+    if report.failed:
+        print(f"\n{report.longreprtext}", flush=True)
