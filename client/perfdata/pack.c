@@ -10,6 +10,14 @@
 #define OBJECT_BYTES_MAX GIB
 #define PIECE_BYTES (64 * KIB)
 
+/* The objects may be the items of an array, as after jq -s. */
+typedef enum ArrayPlace {
+    ARRAY_OUTSIDE,
+    ARRAY_AT_START,
+    ARRAY_AFTER_ITEM,
+    ARRAY_AFTER_COMMA,
+} ArrayPlace;
+
 typedef struct Packer {
     FILE *out;
     PerfWriter *writer;
@@ -17,6 +25,7 @@ typedef struct Packer {
     JsonSource json;
     json_tokener *tokener;
     json_object *object; /* that is being packed */
+    ArrayPlace array;
     Buffer bytes, more;
     Problem problem;
     uint64_t line, object_line, object_bytes;
@@ -70,7 +79,7 @@ static int get_type(Packer *p, const char *field, const PerfLayout *(*named)(con
     if (layout)
         *ret = layout->type;
     else if (!json_source_number(value, ret) || *ret > max)
-        return problem_set(&p->problem, -EINVAL, "field \"%s\": %.60s is not known", field,
+        return problem_set(&p->problem, -EINVAL, "field \"%s\": '%.60s' is not known", field,
                            json_object_get_string(value));
     return 0;
 }
@@ -230,18 +239,11 @@ static int pack_by_type(Packer *p) {
 }
 
 static int pack_value(Packer *p, json_object *value) {
-    int r = 0;
-
-    if (json_object_is_type(value, json_type_array)) {
-        for (size_t i = 0; r >= 0 && i < json_object_array_length(value); i++)
-            r = pack_value(p, json_object_array_get_idx(value, i));
-        return r;
-    }
     if (!json_object_is_type(value, json_type_object))
         return problem_set(&p->problem, -EINVAL, "an object with the field \"type\" was expected");
     p->object = value;
     buffer_clear(&p->bytes);
-    r = pack_by_type(p);
+    int r = pack_by_type(p);
     const char *unused = r >= 0 ? json_source_unused(value) : NULL;
     if (unused)
         return problem_set(
@@ -264,14 +266,33 @@ static int syntax_error(Packer *p, const char *text, size_t end, const char *wha
                        (int)MIN(colon - quote + 1, 60), quote, what);
 }
 
+/* json-c gets one item at a time, so that memory stays small and a fault has its own line. Returns
+ * whether the character was the array's. */
+static bool take_punctuation(Packer *p, char c) {
+    if (c == '[' && p->array == ARRAY_OUTSIDE)
+        p->array = ARRAY_AT_START;
+    else if (c == ']' && (p->array == ARRAY_AT_START || p->array == ARRAY_AFTER_ITEM))
+        p->array = ARRAY_OUTSIDE;
+    else if (c == ',' && p->array == ARRAY_AFTER_ITEM)
+        p->array = ARRAY_AFTER_COMMA;
+    else
+        return false;
+    return true;
+}
+
 /* An object may take several lines, as after jq. */
 static int pack_text(Packer *p, const char *text, size_t size) {
     while (size > 0) {
         if (p->object_bytes == 0) {
-            size_t blank = strspn(text, " \t\r\n");
-            text += blank;
-            if ((size -= blank) == 0)
-                break;
+            if (strchr(" \t\r\n", *text) || take_punctuation(p, *text)) {
+                text++;
+                size--;
+                continue;
+            }
+            if (p->array == ARRAY_AFTER_ITEM)
+                return syntax_error(p, text, 0, "a comma is missing");
+            if (p->array != ARRAY_OUTSIDE)
+                p->array = ARRAY_AFTER_ITEM;
             p->object_line = p->line;
         }
         json_object *value = json_tokener_parse_ex(p->tokener, text, (int)size);
@@ -318,7 +339,7 @@ static size_t read_piece(FILE *in, char *piece) {
 }
 
 static int pack_lines(Packer *p, FILE *in) {
-    char piece[PIECE_BYTES + 1];
+    char piece[PIECE_BYTES + 1] = {0};
     int r = 0;
 
     for (size_t size, number = 0; r >= 0 && (size = read_piece(in, piece)) > 0; number++) {
@@ -335,6 +356,8 @@ static int pack_lines(Packer *p, FILE *in) {
         return problem_set(&p->problem, -EIO, "%m");
     if (r >= 0 && p->object_bytes > 0)
         return syntax_error(p, piece, 0, "the input ends within an object");
+    if (r >= 0 && p->array != ARRAY_OUTSIDE)
+        return syntax_error(p, piece, 0, "the input ends within an array");
     if (r >= 0 && !p->writer)
         return problem_set(&p->problem, -ENODATA, "the input is empty");
     return r;

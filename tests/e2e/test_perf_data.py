@@ -48,6 +48,20 @@ def test_public_files_import_with_their_totals(row, shared, tmp_path):
     assert sum(weight for _, weight in found) == int(row["period_sum"])
 
 
+def test_pack_names_the_line_of_an_item_in_an_array(tmp_path):
+    def pack(text):
+        return perfctl("pack", "-", "-o", tmp_path / "out.data", input=text, check=False)
+
+    start = '[\n{"type": "HEADER", "mode": "pipe"},\n{"type": "FINISHED_ROUND", "misc": 0}'
+    assert "line 4: field \"type\"" in pack(start + ',\n{"type": "NONE"}\n]\n').stderr
+    assert "line 4: not JSON" in pack(start + ",\n]").stderr
+    assert "line 4: not JSON: a comma" in pack(start + "\n{}]").stderr
+    assert "ends within an array" in pack(start).stderr
+    assert not (tmp_path / "out.data").exists()
+    assert pack(start + "\n]\n").returncode == 0
+    assert [r.type for r in pd.parse((tmp_path / "out.data").read_bytes()).records] == [68]
+
+
 def test_import_writes_the_format_of_the_extension(shared, tmp_path):
     path = shared("perfdata") / "quipper/singleprocess-3.8.data"
     for name, start in (("a.pb.gz", b"\x1f\x8b"), ("a.folded", b"echo;"), ("a.json", b"{")):
