@@ -20,6 +20,14 @@ const char *const clickhouse_task_columns[TASK_TEXT_COUNT] = {
     [TASK_HOST] = "host",
 };
 
+const unsigned clickhouse_text_details[TASK_TEXT_COUNT] = {
+    [TASK_PROCESS] = DETAIL_PROCESS,  [TASK_THREAD] = DETAIL_THREAD,
+    [TASK_CGROUP] = DETAIL_CGROUP,    [TASK_UNIT] = DETAIL_CGROUP,
+    [TASK_CONTAINER] = DETAIL_CGROUP, [TASK_CONTAINER_ID] = DETAIL_CGROUP,
+    [TASK_POD] = DETAIL_CGROUP,       [TASK_NAMESPACE] = DETAIL_CGROUP,
+    [TASK_HOST] = DETAIL_HOST,        [TASK_LABELS] = DETAIL_HOST,
+};
+
 /* Without this, an error late in a query would arrive as part of a 200. */
 #define WHOLE_REPLY "wait_end_of_query=1"
 

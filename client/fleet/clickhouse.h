@@ -3,11 +3,14 @@
 
 #include "client/fleet/http.h"
 #include "common/base/cursor.h"
-#include "common/profile/profile.h"
+#include "common/query/result.h"
 
 /* The columns of perfd_counts that are a task's texts, and their names; NULL for the others. The
  * labels are not among them, being an array. */
 extern const char *const clickhouse_task_columns[TASK_TEXT_COUNT];
+
+/* The Detail that needs each of them, and the labels. */
+extern const unsigned clickhouse_text_details[TASK_TEXT_COUNT];
 
 /* Each leaves the reply in http->reply. -ENOENT: a table or the database is missing. */
 int clickhouse_execute(Http *http, const Buffer *statement, Problem *problem);

@@ -10,15 +10,6 @@
 #define DEFAULT_WINDOW_NS NS_PER_HOUR
 #define LABEL_LINES "arrayStringConcat(arrayMap(label -> concat(label, '\\n'), labels))"
 
-/* The detail that needs each of a task's texts. */
-static const unsigned text_details[TASK_TEXT_COUNT] = {
-    [TASK_PROCESS] = DETAIL_PROCESS,  [TASK_THREAD] = DETAIL_THREAD,
-    [TASK_CGROUP] = DETAIL_CGROUP,    [TASK_UNIT] = DETAIL_CGROUP,
-    [TASK_CONTAINER] = DETAIL_CGROUP, [TASK_CONTAINER_ID] = DETAIL_CGROUP,
-    [TASK_POD] = DETAIL_CGROUP,       [TASK_NAMESPACE] = DETAIL_CGROUP,
-    [TASK_HOST] = DETAIL_HOST,        [TASK_LABELS] = DETAIL_HOST,
-};
-
 /* What a hash of the database stands for here. */
 typedef struct Known {
     uint64_t hash;
@@ -31,6 +22,7 @@ typedef struct Group {
     uint64_t time_ns;
     TaskId task;
     EventId event;
+    uint32_t first_time; /* a slice that has it */
     bool is_known;
 } Group;
 
@@ -137,8 +129,19 @@ static void put_keys(Buffer *sql, const FleetQuery *query) {
     buffer_puts(sql, query->detail & DETAIL_PID ? ", pid" : "");
     buffer_puts(sql, query->detail & DETAIL_THREAD ? ", tid" : "");
     for (size_t i = 0; i < TASK_TEXT_COUNT; i++)
-        if (query->detail & text_details[i])
+        if (query->detail & clickhouse_text_details[i])
             buffer_printf(sql, ", %s", i == TASK_LABELS ? LABEL_LINES : clickhouse_task_columns[i]);
+}
+
+/* A hash of those keys, which spares ClickHouse from reading their texts. */
+static void put_group_hash(Buffer *sql, const FleetQuery *query) {
+    buffer_puts(sql, "cityHash64(event_key");
+    buffer_puts(sql, wants_times(query) ? ", time" : "");
+    buffer_puts(sql, query->detail & DETAIL_PROCESS ? ", process_key" : "");
+    buffer_puts(sql, query->detail & DETAIL_CGROUP ? ", cgroup_key" : "");
+    buffer_puts(sql, query->detail & DETAIL_PID ? ", pid" : "");
+    buffer_puts(sql, query->detail & DETAIL_THREAD ? ", tid, thread_key" : "");
+    buffer_puts(sql, query->detail & DETAIL_HOST ? ", host_key)" : ")");
 }
 
 static int get_group(Asking *a, Cursor *c) {
@@ -152,7 +155,7 @@ static int get_group(Asking *a, Cursor *c) {
     task.pid = detail & DETAIL_PID ? cursor_u32(c) : PROFILE_UNKNOWN_ID;
     task.tid = detail & DETAIL_THREAD ? cursor_u32(c) : PROFILE_UNKNOWN_ID;
     for (size_t i = 0; i < TASK_TEXT_COUNT; i++)
-        if (detail & text_details[i])
+        if (detail & clickhouse_text_details[i])
             task.text[i] = get_string(a, c);
 
     uint32_t row;
@@ -182,6 +185,9 @@ static int get_sum(Asking *a, Cursor *c) {
     if (table_intern(&a->groups, &(Group){.hash = cursor_u64(c)}, &sample.task) < 0 ||
         table_intern(&a->stacks, &(Known){cursor_u64(c), STACK_NOT_SEEN}, &sample.stack) < 0)
         return -ENOMEM;
+    Group *group = table_row(&a->groups, sample.task);
+    uint32_t time = cursor_u32(c);
+    group->first_time = group->first_time ? MIN(group->first_time, time) : time;
     uint64_t count = cursor_u64(c);
     return add_sum(a, sample, count, cursor_u64(c));
 }
@@ -194,39 +200,46 @@ static int read_rows(Asking *a, int (*get_row)(Asking *, Cursor *)) {
     return check_reply(a, &c, r);
 }
 
-/* Summing by a hash of the keys, and asking for the keys afterwards, takes half the time: else
- * ClickHouse copies and compares their strings for every stack. */
-static int ask_for_sums(Asking *a) {
-    AUTO(buffer_done) Buffer sql = {0}, keys = {0};
-    put_keys(&keys, a->query);
-    const char *key_list = buffer_string(&keys);
-    buffer_printf(&sql,
-                  "SELECT keys, stack, sum(n), sum(weight) FROM perfd_counts FINAL "
-                  "ARRAY JOIN stacks AS stack, counts AS n, weights AS weight, "
-                  "arrayResize(emptyArrayUInt64(), length(stacks), cityHash64(%s)) AS keys",
-                  key_list);
-    put_where(&sql, a->query, false);
-    buffer_puts(&sql, " GROUP BY keys, stack");
-    int r = execute(a, &sql);
-    if (r >= 0)
-        r = read_rows(a, get_sum);
-    if (r < 0)
-        return r;
-
-    buffer_clear(&sql);
-    buffer_printf(&sql, "SELECT cityHash64(%s), %s FROM perfd_counts", key_list, key_list);
-    put_where(&sql, a->query, false);
-    buffer_printf(&sql, " AND event != '' GROUP BY %s", key_list);
-    r = execute(a, &sql);
-    return r < 0 ? r : read_rows(a, get_group);
-}
-
 static int look_up(Asking *a, const char *statement, const Table *wanted) {
     AUTO(buffer_done) Buffer ids = {0};
     for (uint32_t i = 0; i < wanted->count; i++)
         buffer_uint(&ids, ((const Known *)table_row(wanted, i))->hash, 8);
     buffer_clear(&a->http->reply);
     return wanted->count ? clickhouse_look_up(a->http, statement, &ids, &a->problem) : 0;
+}
+
+static int ask_for_sums(Asking *a) {
+    AUTO(buffer_done) Buffer sql = {0};
+    buffer_puts(&sql, "SELECT ");
+    put_group_hash(&sql, a->query);
+    buffer_puts(&sql, " AS keys, stack, min(time), sum(n), sum(weight) FROM perfd_counts FINAL "
+                      "ARRAY JOIN stacks AS stack, counts AS n, weights AS weight");
+    put_where(&sql, a->query, false);
+    buffer_puts(&sql, " GROUP BY keys, stack");
+    int r = execute(a, &sql);
+    return r < 0 ? r : read_rows(a, get_sum);
+}
+
+/* What the sums' hashes stand for. One slice of each is enough, which is few in all. */
+static int ask_for_groups(Asking *a) {
+    AUTO(table_done) Table times = TABLE_KEYED(Known, id);
+    for (uint32_t i = 0; i < a->groups.count; i++) {
+        const Group *group = table_row(&a->groups, i);
+        if (table_intern(&times, &(Known){.hash = group->first_time}, &(uint32_t){0}) < 0)
+            return problem_set(&a->problem, -ENOMEM, "Out of memory");
+    }
+    AUTO(buffer_done) Buffer sql = {0};
+    buffer_puts(&sql, "SELECT ");
+    put_group_hash(&sql, a->query);
+    buffer_puts(&sql, " AS keys, ");
+    put_keys(&sql, a->query);
+    buffer_puts(&sql, " FROM perfd_counts");
+    put_where(&sql, a->query, false);
+    buffer_puts(&sql, " AND toUInt64(time) IN wanted AND event != '' GROUP BY keys, ");
+    put_keys(&sql, a->query);
+    int r = sql.failed ? problem_set(&a->problem, -ENOMEM, "Out of memory")
+                       : look_up(a, buffer_string(&sql), &times);
+    return r < 0 ? r : read_rows(a, get_group);
 }
 
 static int find_known(Table *table, uint64_t hash, uint32_t standard, Known **ret) {
@@ -372,6 +385,8 @@ int clickhouse_query(Http *http, FleetQuery *query, FILE *out) {
         r = ask_for_spans(&a);
     if (r >= 0)
         r = ask_for_sums(&a);
+    if (r >= 0)
+        r = ask_for_groups(&a);
     if (r >= 0)
         r = ask_for_stacks(&a);
     if (r >= 0)

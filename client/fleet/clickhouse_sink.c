@@ -22,6 +22,7 @@ static const char *const inserts[TABLE_COUNT] = {
     "INSERT INTO perfd_stacks (stack, ending, functions)",
     "INSERT INTO perfd_counts (time, snapshot, number, labels, service, pid, tid, process, thread, "
     "cgroup, unit, container_id, container, pod, namespace, host, event, weight_name, weight_unit, "
+    "event_key, process_key, thread_key, cgroup_key, host_key, "
     "stacks, counts, weights, since_ns, until_ns, lost)",
 };
 
@@ -189,6 +190,25 @@ static void put_key(Buffer *out, const Delivery *d, uint64_t slice, size_t row) 
     buffer_uint(out, d->info.number << 32 | row, 8);
 }
 
+static uint64_t hash_text(const Profile *p, StringId id, uint64_t seed) {
+    const char *text = profile_string(p, id);
+    return XXH3_64bits_withSeed(text, strlen(text), seed);
+}
+
+static void put_group_keys(Buffer *out, const Profile *p, const ProfileEvent *event,
+                           const ProfileTask *task) {
+    uint64_t key = hash_text(p, event->columns[0].name, event->columns[0].unit);
+    buffer_uint(out, hash_text(p, event->name, key), 8);
+    static const unsigned details[] = {DETAIL_PROCESS, DETAIL_THREAD, DETAIL_CGROUP, DETAIL_HOST};
+    for (size_t detail = 0; detail < ARRAY_SIZE(details); detail++) {
+        key = 0;
+        for (size_t i = 0; i < TASK_TEXT_COUNT; i++)
+            if (clickhouse_text_details[i] == details[detail])
+                key = hash_text(p, task->text[i], key);
+        buffer_uint(out, key, 8);
+    }
+}
+
 static void put_counts(ClickHouseSink *s, const Tally *tallies, size_t count) {
     const Profile *p = s->profile;
     const ProfileTask *task = profile_task(p, tallies->task);
@@ -204,6 +224,7 @@ static void put_counts(ClickHouseSink *s, const Tally *tallies, size_t count) {
     row_put_string(out, profile_string(p, event->name));
     row_put_string(out, profile_string(p, event->columns[0].name));
     buffer_uint(out, event->columns[0].unit, 1);
+    put_group_keys(out, p, event, task);
 
     static const size_t arrays[] = {offsetof(Tally, stack), offsetof(Tally, count),
                                     offsetof(Tally, weight)};
@@ -222,7 +243,7 @@ static void put_span(Buffer *out, const Delivery *d) {
     for (size_t i = 0; i < TASK_TEXT_COUNT; i++)
         if (clickhouse_task_columns[i])
             row_put_string(out, i == TASK_HOST ? d->origin->host : "");
-    buffer_uint(out, 0, 6); /* the event's three columns, and the three arrays */
+    buffer_append(out, (uint8_t[46]){0}, 46); /* the event's columns, the keys and the arrays */
     buffer_uint(out, d->info.start_wall_ns, 8);
     buffer_uint(out, d->info.end_wall_ns, 8);
 

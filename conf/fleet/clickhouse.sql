@@ -39,6 +39,11 @@ CREATE TABLE IF NOT EXISTS perfd_counts (
     event String,
     weight_name String, -- cpu for CPU time
     weight_unit UInt8,  -- 0 count, 1 nanoseconds, 2 bytes
+    event_key UInt64,   -- a hash of those three, which is quicker to group by
+    process_key UInt64, -- likewise of process,
+    thread_key UInt64,  -- of thread,
+    cgroup_key UInt64,  -- of the columns from cgroup to namespace,
+    host_key UInt64,    -- and of host and labels
     stacks Array(UInt64),
     counts Array(UInt64),  -- of samples, for each stack
     weights Array(UInt64), -- likewise
