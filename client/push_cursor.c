@@ -20,7 +20,17 @@ static int find_mark(PushCursor *c, uint64_t key, PushMark **ret) {
     return r;
 }
 
+/* Without the blanks that an editor may leave at its end. */
+static char *take_line(char **rest) {
+    char *line = strsep(rest, "\n");
+    for (size_t length = strlen(line); length && strchr(" \t\r", line[length - 1]);)
+        line[--length] = '\0';
+    return line;
+}
+
 static int parse_line(PushCursor *c, char *line) {
+    if (!*line)
+        return 0;
     const char *word = strsep(&line, " ");
     uint64_t numbers[3] = {0};
     for (size_t i = 0; line && i < ARRAY_SIZE(numbers); i++)
@@ -47,13 +57,13 @@ static int load(PushCursor *c, int fd) {
         return r;
     buffer_string(&file);
     char *rest = (char *)file.data;
-    const char *store = text_after(strsep(&rest, "\n"), SIGNATURE);
+    const char *store = text_after(take_line(&rest), SIGNATURE);
     if (!store || !rest)
         return -EBADMSG;
     if (c->store && !text_equal(store, c->store))
         return -EXDEV;
     while (r >= 0 && strchr(rest, '\n'))
-        r = parse_line(c, strsep(&rest, "\n"));
+        r = parse_line(c, take_line(&rest));
     return r < 0 ? r : (int)(rest - (char *)file.data);
 }
 

@@ -21,7 +21,7 @@ _/etc/perfd/push.conf_, and then run *systemctl enable --now perfd-push.timer*.
 The cursor moves only when the store has answered, so an outage or a kill loses nothing that is still
 on disk. Time-outs and the statuses 408, 429 and 5xx are retried, with a growing delay or the one in
 Retry-After. Data that the store refuses for good (400, 413, 422) is counted, reported and skipped.
-Anything else ends the run.
+Anything else ends the run, as does a 400 that says that the port or the scheme is wrong.
 
 # OPTIONS
 
@@ -37,8 +37,8 @@ Anything else ends the run.
 	Where to remember what has been sent. Each store needs its own. Without one, all is sent.
 
 *--credentials* _FILE_
-	A file of one line: _USER_*:*_PASSWORD_, or *Bearer* _TOKEN_. The default is the systemd
-	credential *perfd-push.credentials*. A URL with credentials in it is refused.
+	A file of one line: _USER_*:*_PASSWORD_, or *Bearer* _TOKEN_. Blanks around it are ignored.
+	The default is the systemd credential *perfd-push.credentials*. A URL with credentials in it is refused.
 
 *--ca-file* _FILE_
 	Trust the certificates in this file. TLS is always verified.

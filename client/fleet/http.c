@@ -1,5 +1,6 @@
 #include "client/fleet/http.h"
 
+#include <ctype.h>
 #include <sys/random.h>
 
 #include "client/options.h"
@@ -44,13 +45,17 @@ static int load_credentials(Http *h, const char *path) {
     int r = file_read(AT_FDCWD, path, 64 * KIB, &file);
     if (r < 0)
         return log_errno(r, "Cannot read the credentials in %s", path);
-    while (file.size && (file.data[file.size - 1] == '\n' || file.data[file.size - 1] == '\r'))
+    while (file.size && isspace(file.data[file.size - 1]))
         file.size--;
     const char *text = buffer_string(&file);
-    bool is_text = strlen(text) == file.size && !has_control_characters(text);
+    bool is_text = strlen(text) == file.size;
     text = text_after(text, "\xef\xbb\xbf") ?: text;
-    if (is_text && !*text)
+    text += strspn(text, " \t\r\n");
+    is_text = is_text && !has_control_characters(text);
+    if (is_text && !*text && h->settings.may_lack_credentials) {
+        h->settings.credentials = NULL;
         return 0;
+    }
     if (is_text && strncasecmp(text, "Bearer ", 7) == 0) {
         curl_easy_setopt(h->curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
         curl_easy_setopt(h->curl, CURLOPT_XOAUTH2_BEARER, text + 7 + strspn(text + 7, " "));
@@ -158,6 +163,17 @@ static int explain_failure(const Http *h, CURLcode code, Problem *problem) {
     return problem_set(problem, -EAGAIN, "No answer from %s: %s", h->shown_url, reason);
 }
 
+/* Servers answer plain HTTP on a port for TLS, or for ClickHouse's own protocol, with a 400 that is
+ * no verdict on the data. */
+static bool is_wrong_port(const char *reply) {
+    static const char *const signs[] = {"is for clickhouse-client", "HTTPS port", "HTTPS server",
+                                        "SSL-enabled", "requires TLS"};
+    for (size_t i = 0; i < ARRAY_SIZE(signs); i++)
+        if (strstr(reply, signs[i]))
+            return true;
+    return false;
+}
+
 static int explain_status(Http *h, Problem *problem) {
     long status = h->status;
     const char *type = NULL;
@@ -170,15 +186,20 @@ static int explain_status(Http *h, Problem *problem) {
         return 0;
     /* Its reply might repeat them. */
     if (status == 401 || status == 403 || status == 407)
-        return problem_set(problem, -EACCES, "%s %s (HTTP %ld). Check %s.", h->shown_url,
-                           h->settings.credentials ? "refused the credentials"
-                                                   : "needs credentials",
-                           status, h->settings.credentials ?: "--credentials");
+        return problem_set(
+            problem, -EACCES, "%s %s (HTTP %ld). Check %s.", h->shown_url,
+            h->settings.credentials ? "refused the credentials" : "needs credentials", status,
+            h->settings.credentials ?: "--credentials, or for the timer /etc/credstore");
+    const char *reply = buffer_string(&h->reply);
+    if (status == 400 && is_wrong_port(reply))
+        return problem_set(problem, -EPROTO,
+                           "%s does not take such requests. Check the URL's port, and whether it "
+                           "needs https. ClickHouse's HTTP ports are 8123 and 8443.",
+                           h->shown_url);
     int error = status == 408 || status == 429 || status / 100 == 5 ? -EAGAIN
                 : status == 400 || status == 413 || status == 422   ? HTTP_REFUSED
                 : status == 404                                     ? -ENOENT
                                                                     : -EPROTO;
-    const char *reply = buffer_string(&h->reply);
     return problem_set(problem, error, "%s answered HTTP %ld: %.*s%s", h->shown_url, status,
                        (int)MIN(strcspn(reply, "\r\n"), REPLY_SHOWN_MAX), reply,
                        error == -EPROTO || error == -ENOENT ? " (is the URL right?)" : "");

@@ -13,6 +13,7 @@ typedef struct HttpSettings {
     const char *tenant;      /* or NULL */
     uint64_t timeout_ns;     /* for one request */
     uint64_t retries;
+    bool may_lack_credentials; /* an empty file is no mistake */
 } HttpSettings;
 
 typedef struct Http {

@@ -99,14 +99,25 @@ static int compare_names(const FTSENT **a, const FTSENT **b) {
     return strcmp((*a)->fts_name, (*b)->fts_name);
 }
 
+/* Incidents repeat the history, and the indexes are closed to perfd's group. */
+static bool is_left_out(const char *name) {
+    return *name == '.' || text_equal(name, HISTORY_INCIDENTS) || text_equal(name, "indexes") ||
+           text_equal(name, "lost+found");
+}
+
 static int push_entry(Push *p, FTS *walk, FTSENT *entry) {
     bool is_top = entry->fts_level == FTS_ROOTLEVEL;
-    if (!is_top && (*entry->fts_name == '.' || text_equal(entry->fts_name, HISTORY_INCIDENTS)))
+    if (!is_top && is_left_out(entry->fts_name))
         return fts_set(walk, entry, FTS_SKIP);
     if (entry->fts_info == FTS_F && (is_top || text_ends_with(entry->fts_name, SNAPSHOT_SUFFIX)))
         return push_file(p, entry->fts_path, entry->fts_statp);
     if (is_top && entry->fts_errno)
         return log_errno(-entry->fts_errno, "Cannot read %s", entry->fts_path);
+    /* What has gone has just expired. */
+    if (entry->fts_errno && entry->fts_errno != ENOENT) {
+        log_warning_errno(-entry->fts_errno, "Cannot read %s", entry->fts_path);
+        p->unreadable_count++;
+    }
     return 0;
 }
 
@@ -127,7 +138,8 @@ int push_run(const char *path, Sink *sink, PushCursor *cursor, const Anonymizer 
     if (r >= 0 || p.sent)
         log_info("Sent %" PRIu64 " samples to %s.", p.sent, sink->http->shown_url);
     if (r >= 0 && p.unreadable_count)
-        return log_error(-EIO, "%zu snapshots could not be read.", p.unreadable_count);
+        return log_error(-EIO, "%zu snapshots or directories could not be read.",
+                         p.unreadable_count);
     if (r < 0)
         return r;
     cursor->totals.success_wall_ns = started_wall_ns;

@@ -39,6 +39,7 @@ static int connect_to_store(Http *http, char **words, uint64_t timeout_ns, uint6
     if (!settings.credentials && directory) {
         snprintf(credential, sizeof credential, "%s/" CREDENTIAL_NAME, directory);
         settings.credentials = access(credential, F_OK) == 0 ? credential : NULL;
+        settings.may_lack_credentials = true;
     }
     return http_open(http, &settings);
 }

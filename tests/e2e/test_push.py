@@ -1,6 +1,7 @@
 """`perfctl push` against a stand-in for Pyroscope: what is sent, the cursor, and faults."""
 
 import base64
+import os
 import signal
 import subprocess
 import time
@@ -168,7 +169,8 @@ def test_another_file_is_never_taken_for_a_cursor(push, minute, tmp_path):
 
 @pytest.mark.parametrize("text, header", [
     ("\ufeffme:se cret\r\n", "Basic " + base64.b64encode(b"me:se cret").decode()),
-    ("bearer se.cret\n", "Bearer se.cret")])
+    ("\n me:secret \n  \n", "Basic " + base64.b64encode(b"me:secret").decode()),
+    ("bearer se.cret \n", "Bearer se.cret")])
 def test_credentials_come_from_a_file(store, push, minute, tmp_path, text, header):
     (tmp_path / "perfd-push.credentials").write_text(text)
     store.faults = [403]
@@ -176,6 +178,49 @@ def test_credentials_come_from_a_file(store, push, minute, tmp_path, text, heade
     push(env={"CREDENTIALS_DIRECTORY": str(tmp_path), **NO_PROXY})
     assert {request.headers["Authorization"] for request in store.requests} == {header}
     assert "refused the credentials" in refused.stderr and "cret" not in refused.stderr
+
+
+def test_only_the_timers_credentials_may_be_empty(store, push, minute, tmp_path):
+    (tmp_path / "perfd-push.credentials").write_text("\n")
+    named = push("--credentials", tmp_path / "perfd-push.credentials", check=False)
+    assert "USER:PASSWORD" in named.stderr and not store.requests
+    store.faults = [401]
+    timers = push(env={"CREDENTIALS_DIRECTORY": str(tmp_path), **NO_PROXY}, check=False)
+    assert "needs credentials" in timers.stderr
+
+
+@pytest.mark.parametrize("reply", [
+    "Port 9000 is for clickhouse-client program.",
+    "Client sent an HTTP request to an HTTPS server.",
+    "<html>\r\n<title>400 The plain HTTP request was sent to HTTPS port</title>"])
+def test_a_wrong_port_loses_nothing(store, push, minute, reply):
+    with Pyroscope() as wrong:
+        wrong.serve = lambda request: (400, reply)
+        result = push(url=wrong.url, check=False)
+    assert result.returncode == 1 and "Check the URL's port" in result.stderr
+    push()
+    assert store.total() == MINUTE_NS
+
+
+def test_what_cannot_be_read_below_the_directory_fails_the_run(store, push, minute):
+    closed = [minute.parent / name for name in ("host2", "indexes")]
+    for directory in closed:
+        directory.mkdir(mode=0)
+    unprivileged = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
+    result = run(*unprivileged, BUILD / "perfctl", "push", minute.parent, "--pyroscope", store.url,
+                 env=NO_PROXY, check=False)
+    for directory in closed:
+        directory.rmdir()
+    assert result.returncode == 1 and "host2" in result.stderr and "indexes" not in result.stderr
+    assert store.total() == MINUTE_NS
+
+
+def test_a_cursor_survives_an_editor(store, push, minute, tmp_path):
+    push()
+    cursor = tmp_path / "cursor"
+    cursor.write_bytes(cursor.read_bytes().replace(b"\n", b" \r\n") + b"\r\n")
+    push()
+    assert store.total() == MINUTE_NS
 
 
 def test_wrong_usage_sends_nothing(store, push, minute):
