@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "client/program.h"
+#include "client/report/tally.h"
 #include "common/query/result.h"
 
 /* The words of a command, each ended by NUL. See client/fleet/stores.c for their use. */
@@ -66,14 +67,28 @@ int fleet_push(const Options *o, const char *directory) {
     return log_errno(-errno, "Cannot run %s", buffer_string(&path));
 }
 
+/* An option that needs more than ClickHouse keeps. Lines would be those of a function's start. */
+static const char *find_lacking(const Options *o, const Side *side) {
+    SortKeys keys = {0};
+    sort_keys_parse(&o->sort, &keys);
+    if (sort_keys_have(&keys, SORT_CPU))
+        return "--sort cpu";
+    if (sort_keys_have(&keys, SORT_LINE))
+        return "--sort line";
+    if (selector_has(&side->selector, SELECT_CPU))
+        return "--cpu";
+    return o->samples ? "--samples" : o->lines ? "--lines" : NULL;
+}
+
 int fleet_query(Input *in, Side *side) {
     const Options *o = in->options;
     if (side->arguments.count)
         return usage_error("--clickhouse takes the place of files; leave out %s",
                            side->arguments.items[0]);
-    if (selector_has(&side->selector, SELECT_CPU) || o->samples)
-        return usage_error("ClickHouse has sums, not single samples, so %s needs the snapshots",
-                           o->samples ? "--samples" : "--cpu");
+    const char *lacking = find_lacking(o, side);
+    if (lacking)
+        return usage_error("ClickHouse has only sums by function, so %s needs the snapshots",
+                           lacking);
 
     /* The report must name the window that was really used, which is of whole slices. */
     in->window.since -= in->window.since % FLEET_SLICE_NS;

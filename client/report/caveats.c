@@ -37,7 +37,9 @@ static const char *explain_before_history(const Input *input, Window window) {
 
 static void explain_no_sampling(const Input *input, Window window, Buffer *out) {
     Window span = history_span(&input->history);
-    if (!window_length_ns(span))
+    if (input->options->store.clickhouse)
+        buffer_puts(out, "no such host has pushed any for that time");
+    else if (!window_length_ns(span))
         buffer_puts(out, input->is_daemons ? "perfd has no history yet" : "the input is empty");
     else if (window.since >= clock_wall_ns())
         buffer_puts(out, "that is in the future");

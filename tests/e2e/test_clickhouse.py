@@ -110,7 +110,9 @@ def test_the_window_is_of_whole_slices_and_says_so(fleet):
     text = report(*fleet, "--since", at(16), "--until", at(44)).stdout
     assert "03:00:15 to 03:00:45" in text
     assert not folded(*fleet, "--host", "nobody")
-    assert report(*fleet, "--cpu", "0", check=False).returncode == 2
+    assert "no such host" in report(*fleet, "--host", "nobody").stderr
+    for lacking in (["--cpu", "0"], ["--sort", "cpu"], ["--sort", "line"], ["--lines"]):
+        assert report(*fleet, *lacking, check=False).returncode == 2
 
 
 def test_one_node_gets_its_tables_and_takes_a_file_in_pieces(database, files, tmp_path):
@@ -121,6 +123,20 @@ def test_one_node_gets_its_tables_and_takes_a_file_in_pieces(database, files, tm
         perfctl("push", tmp_path, "--clickhouse", database, "--cursor", tmp_path / "cursor")
     perfctl("push", tmp_path, "--clickhouse", database)
     assert folded("--clickhouse", database) == folded(tmp_path)
+
+
+def test_tasks_that_appear_late_keep_their_names(database, tmp_path):
+    write(tmp_path / "a.perfd.zst",
+          *(chunk(30 * i, 30 * i + 5, samples("f", busy(30 * i, 30 * i + i + 1), process=f"p{i}"),
+                  samples("f", [30 * i], **{text: "same"}))
+            for i, text in enumerate(["unit", "pod", "container", "namespace"])))
+    perfctl("push", tmp_path, "--clickhouse", database)
+    assert folded("--clickhouse", database) == folded(tmp_path)
+    keys = "comm,unit,pod,container,namespace"
+    ours, theirs = (sorted(line for line in report(*source, "--sort", keys).stdout.splitlines()
+                           if "same" in line)
+                    for source in (["--clickhouse", database], [tmp_path]))
+    assert ours == theirs and len(ours) == 4
 
 
 def test_sums_past_32_bits(database, tmp_path):
