@@ -127,6 +127,28 @@ int input_add_daemon(Input *in) {
     return history_add_directory(&in->history, directory);
 }
 
+static const HistoryFile *find_repeated(const Input *in, const HistoryFile *incident) {
+    const History *h = &in->history;
+    Window span = window_overlap(incident->span, in->window);
+    for (const HistoryFile *f = h->files; f < h->files + h->file_count; f++)
+        if (window_length_ns(window_overlap(f->span, span)) && !text_equal(f->id, incident->id) &&
+            text_equal(f->host, incident->host))
+            return f;
+    return NULL;
+}
+
+static void warn_of_repeats(const Input *in) {
+    const History *h = &in->history;
+    for (const HistoryFile *f = h->files; f < h->files + h->file_count; f++) {
+        const HistoryFile *other = history_file_is_incident(f) ? find_repeated(in, f) : NULL;
+        if (other) {
+            log_warning("%s overlaps %s, so some time counts twice. Open an incident by itself",
+                        f->path, other->path);
+            return;
+        }
+    }
+}
+
 int input_open(Input *in, const Options *o, Side *side) {
     in->options = o;
     in->window = side->window;
@@ -138,6 +160,8 @@ int input_open(Input *in, const Options *o, Side *side) {
         if (r < 0)
             return r;
     }
+    if (!in->history.with_incidents)
+        warn_of_repeats(in);
     if (side->arguments.count == 1)
         in->began_ns = read_began_ns(side->arguments.items[0]);
     if (side->arguments.count)

@@ -12,16 +12,12 @@ static bool is_copy(const History *h, const HistoryFile *f) {
     return f > h->files && text_equal(f[-1].id, f->id);
 }
 
-static bool is_incident(const HistoryFile *f) {
-    return strstr(f->path, "/" HISTORY_INCIDENTS "/");
-}
-
 static const char *note_of(const History *h, const HistoryFile *f) {
     if (is_copy(h, f))
         return "copy";
     if (!f->is_finished)
         return f->is_open ? "open" : "unfinished";
-    return is_incident(f) ? "incident" : "";
+    return history_file_is_incident(f) ? "incident" : "";
 }
 
 static int print_json(const Side *side, const History *h) {
@@ -43,7 +39,7 @@ static int print_json(const Side *side, const History *h) {
         json_set_uint(file, "bytes", f->size);
         json_set(file, "open", json_object_new_boolean(f->is_open));
         json_set(file, "finished", json_object_new_boolean(f->is_finished));
-        json_set(file, "incident", json_object_new_boolean(is_incident(f)));
+        json_set(file, "incident", json_object_new_boolean(history_file_is_incident(f)));
     }
     puts(json_text(files));
     return 0;

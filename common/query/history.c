@@ -166,6 +166,10 @@ void history_sort(History *h) {
     qsort(h->files, h->file_count, sizeof *h->files, compare_files);
 }
 
+bool history_file_is_incident(const HistoryFile *f) {
+    return strstr(f->path, "/" HISTORY_INCIDENTS "/") || text_after(f->path, HISTORY_INCIDENTS "/");
+}
+
 Window history_span(const History *h) {
     Window span = WINDOW_NONE;
     for (const HistoryFile *f = h->files; f < h->files + h->file_count; f++)

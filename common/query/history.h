@@ -46,6 +46,8 @@ int history_add_fd(History *h, const char *name, int fd);
 /* Oldest first; copies follow each other, the longest first. */
 void history_sort(History *h);
 
+bool history_file_is_incident(const HistoryFile *f);
+
 /* From the first to the last moment of any file. */
 Window history_span(const History *h);
 

@@ -38,6 +38,8 @@ def test_incident_has_the_time_before_and_after_once_each(start_perfd, spinner, 
     assert 0.35 < seconds_of(perfd.state, "later") < 0.7
     later = json.loads(perfctl("report", path, "--comm", "later", "--json").stdout)
     assert later["events"][0]["samples"] > 400
+    assert "counts twice" in perfctl("report", path, perfd.state).stderr
+    assert "counts twice" not in perfctl("report", path, path).stderr
     perfctl("verify", path)
     assert [line for line in perfd.log().splitlines() if "Trigger" in line] == [
         f"perfd: Trigger page fired: UID 0 asked. Open it with: perfctl report {path}"]
