@@ -41,8 +41,11 @@ static int write_span(Writing *w, Window span, uint64_t limit_ns) {
     return r < 0 ? r : snapshot_writer_add(w->writer, w->result->profile, &w->batch);
 }
 
-/* One chunk will do for a stretch with no samples, however long. */
+/* One chunk will do for a stretch with no samples, however long. A wait must end within its
+ * chunk. */
 static uint64_t chunk_end_ns(const Writing *w, Window rest) {
+    if (profile_has_waits(w->result->profile))
+        return rest.until;
     uint64_t busy_from_ns = next_sum(w) ? next_sum(w)->wall_ns : rest.until;
     return MIN(MAX(rest.since + CHUNK_NS, busy_from_ns), rest.until);
 }

@@ -15,9 +15,7 @@ typedef struct Place {
 } Place;
 
 bool view_has_waits(const View *v) {
-    const char *name = view_event_name(v);
-    return (text_equal(name, OFF_CPU_EVENT) || text_equal(name, WALL_EVENT)) &&
-           profile_event(v->result->profile, v->event)->column_count > WAIT_RUNNABLE;
+    return event_has_waits(v->result->profile, v->event);
 }
 
 static bool is_c_library(const char *object) {

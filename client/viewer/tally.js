@@ -26,9 +26,13 @@ export function rowOf(amounts, row) {
   return amounts.subarray(row * STRIDE, (row + 1) * STRIDE);
 }
 
-/** @param {Float64Array} amounts @param {number} row */
+/**
+ * The later parts of a long wait have a value, but no count.
+ * @param {Float64Array} amounts @param {number} row
+ */
 export function hasSamples(amounts, row) {
-  return amounts[row * STRIDE + countAt(AFTER)] + amounts[row * STRIDE + countAt(BEFORE)] > 0;
+  const at = row * STRIDE;
+  return amounts[at] + amounts[at + 1] + amounts[at + 2] + amounts[at + 3] > 0;
 }
 
 /** @typedef {{ before: number, after: number, isNoise: boolean }} Change */

@@ -4,6 +4,7 @@
 
 #include "common/base/hash.h"
 #include "common/base/text.h"
+#include "common/profile/waits.h"
 #include "common/query/merge.h"
 #include "common/query/projector.h"
 
@@ -280,8 +281,49 @@ static inline int admit(Aggregator *a, const Sample *sample, uint64_t wall_ns, P
     return 1;
 }
 
+static uint64_t share_of(uint64_t value, Window span, Window part) {
+    return (__uint128_t)value * (part.until - span.since) / window_length_ns(span) -
+           (__uint128_t)value * (part.since - span.since) / window_length_ns(span);
+}
+
+static bool is_wait(const Profile *profile, const Sample *sample) {
+    return event_has_waits(profile, sample->event) &&
+           (sample->values[WAIT_SLEEPING] || sample->values[WAIT_RUNNABLE]);
+}
+
+/* A wait lasts, at most to the end of its batch, so the window and each slice get their parts of
+ * it. The first part has its count. */
+static int add_wait(Aggregator *a, const Batch *batch, const Sample *wait, Window window) {
+    const Result *result = &a->result;
+    Window span = {.since = wait->time_ns + batch->wall_offset_ns};
+    uint64_t left_ns = window_length_ns((Window){span.since, batch_window(batch).until});
+    span.until = span.since + MAX(MIN(wait->values[WAIT_TOTAL], left_ns), 1);
+    uint64_t step_ns = result->slice_ns * (1 + result->slice_count / (SPREAD_SLICES_MAX + 1));
+    Place place = {.since = result->slices_since};
+    Sample piece = *wait;
+    for (Window rest = window_overlap(span, window); window_length_ns(rest); piece.count = 0) {
+        Window part = rest;
+        if (!(result->detail & DETAIL_SAMPLES))
+            part.until = MIN(rest.until,
+                             rest.since + step_ns - (rest.since - result->slices_since) % step_ns);
+        for (size_t i = 0; i < PROFILE_VALUES_MAX; i++)
+            piece.values[i] = share_of(wait->values[i], span, part);
+        Admitted admitted;
+        int r = admit(a, &piece, part.since, &place, &admitted);
+        if (r <= 0)
+            return r;
+        r = add_admitted(a, &admitted, 1);
+        if (r < 0)
+            return r;
+        rest.since = part.until;
+    }
+    return 0;
+}
+
 /* In blocks, so that the cache misses of many samples overlap. */
-static int add_samples(Aggregator *a, const Batch *batch, Window window) {
+static int add_samples(Aggregator *a, const Chunk *chunk, Window window) {
+    const Batch *batch = chunk->batch;
+    bool may_wait = profile_has_waits(chunk->profile);
     Place place = {.since = a->result.slices_since};
     Admitted block[BLOCK_SAMPLES];
     size_t count = 0;
@@ -289,6 +331,12 @@ static int add_samples(Aggregator *a, const Batch *batch, Window window) {
         const Sample *sample = &batch->samples[i];
         if (i + PREFETCH_DISTANCE < batch->sample_count)
             projector_prefetch(&a->projector, sample[PREFETCH_DISTANCE].stack);
+        if (may_wait && is_wait(chunk->profile, sample)) {
+            int r = add_wait(a, batch, sample, window);
+            if (r < 0)
+                return r;
+            continue;
+        }
         uint64_t wall_ns = sample->time_ns + batch->wall_offset_ns;
         if (wall_ns < window.since || wall_ns >= window.until)
             continue;
@@ -312,8 +360,7 @@ static int spread_counter(Result *result, TimedCounter counter, Window span, Win
     for (; r >= 0 && window_length_ns(inside); inside.since = counter.wall_ns += result->slice_ns) {
         uint64_t until_ns =
             is_sliced ? MIN(counter.wall_ns + result->slice_ns, inside.until) : inside.until;
-        counter.value = (__uint128_t)value * (until_ns - span.since) / window_length_ns(span) -
-                        (__uint128_t)value * (inside.since - span.since) / window_length_ns(span);
+        counter.value = share_of(value, span, (Window){inside.since, until_ns});
         r = result_add_counter(result, counter);
         if (!is_sliced)
             break;
@@ -367,7 +414,7 @@ int aggregator_add(Aggregator *a, const Chunk *chunk) {
     if (r >= 0 &&
         (window_meets(span, window) || (span.since >= window.since && span.since < window.until)))
         r = add_counters(a, chunk, span, window_overlap(span, window));
-    return r < 0 ? r : add_samples(a, batch, window);
+    return r < 0 ? r : add_samples(a, chunk, window);
 }
 
 static int compare_samples(const void *left, const void *right) {

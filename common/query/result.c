@@ -1,6 +1,7 @@
 #include "common/query/result.h"
 
 #include "common/base/text.h"
+#include "common/profile/waits.h"
 
 int result_init(Result *r) {
     *r = (Result){
@@ -91,6 +92,19 @@ uint64_t result_sample_count(const Result *r) {
 bool event_is_cpu_time(const Profile *p, EventId event) {
     const ValueColumn *weight = &profile_event(p, event)->columns[0];
     return weight->unit == UNIT_NANOSECONDS && text_equal(profile_string(p, weight->name), "cpu");
+}
+
+bool event_has_waits(const Profile *p, EventId event) {
+    const char *name = profile_string(p, profile_event(p, event)->name);
+    return profile_event(p, event)->column_count > WAIT_RUNNABLE &&
+           (text_equal(name, OFF_CPU_EVENT) || text_equal(name, WALL_EVENT));
+}
+
+bool profile_has_waits(const Profile *p) {
+    for (EventId event = 0; event < p->events.count; event++)
+        if (event_has_waits(p, event))
+            return true;
+    return false;
 }
 
 typedef struct Rewriting {

@@ -135,6 +135,10 @@ uint64_t result_sample_count(const Result *r);
 /* Whether the event's weight is CPU time, so that weight over time is cores. */
 bool event_is_cpu_time(const Profile *p, EventId event);
 
+/* Whether the event has the columns of common/profile/waits.h. */
+bool event_has_waits(const Profile *p, EventId event);
+bool profile_has_waits(const Profile *p);
+
 /* Translates rows from `copier->from` to `copier->to`. A NULL function copies. */
 typedef struct Rewriter {
     /* Gives the stack that `callers`, which is in the new profile, becomes with the old `frame`

@@ -81,6 +81,21 @@ def test_waits_across_the_ends_count_for_their_part(perfd):
     assert set(pids.values()) == {early.pid, late.pid}
 
 
+def test_a_window_of_a_saved_capture_has_its_part_of_a_wait(perfd, tmp_path):
+    wait_until_asleep(perfd.cgroup.start("sleep", 600))
+    saved = tmp_path / "waits.perfd.zst"
+    perfd.ctl("capture", "--off-cpu", "--secs", 6, "-o", saved)
+    start = json.loads(perfctl("list", saved, "--json").stdout)[0]["since_ns"] / 1e9
+
+    def weight(*window):
+        return json.loads(perfctl("report", saved, "--json", *window).stdout)["events"][0]["weight"]
+
+    assert weight() == 6e9
+    assert weight("--until", f"@{start + 0.25:.3f}") == approx(0.25e9, rel=0.02)
+    assert weight("--since", f"@{start + 5.25:.3f}") == approx(0.75e9, rel=0.02)
+    assert re.search(r"peak (1\.0|0\.9)", perfctl("report", saved).stdout)
+
+
 def test_wall_time_of_each_thread_is_the_length_of_the_capture(perfd, waits, spinner):
     for command in ([waits, "naps", 10**6], [waits, "ping-pong", 10**9], [spinner], ["sleep", 600]):
         perfd.cgroup.start(*command)
