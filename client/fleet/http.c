@@ -164,10 +164,11 @@ static int explain_failure(const Http *h, CURLcode code, Problem *problem) {
 }
 
 /* Servers answer plain HTTP on a port for TLS, or for ClickHouse's own protocol, with a 400 that is
- * no verdict on the data. */
+ * no verdict on the data. So does ClickHouse a request that is meant for Pyroscope. */
 static bool is_wrong_port(const char *reply) {
-    static const char *const signs[] = {"is for clickhouse-client", "HTTPS port", "HTTPS server",
-                                        "SSL-enabled", "requires TLS"};
+    static const char *const signs[] = {
+        "is for clickhouse-client",   "HTTPS port", "HTTPS server", "SSL-enabled", "requires TLS",
+        "DB::Exception: Syntax error"};
     for (size_t i = 0; i < ARRAY_SIZE(signs); i++)
         if (strstr(reply, signs[i]))
             return true;
@@ -193,7 +194,8 @@ static int explain_status(Http *h, Problem *problem) {
     const char *reply = buffer_string(&h->reply);
     if (status == 400 && is_wrong_port(reply))
         return problem_set(problem, -EPROTO,
-                           "%s does not take such requests. Check the URL's port, and whether it "
+                           "%s does not take such requests. Check the URL's port, the kind of "
+                           "store, and whether it "
                            "needs https. ClickHouse's HTTP ports are 8123 and 8443.",
                            h->shown_url);
     int error = status == 408 || status == 429 || status / 100 == 5 ? -EAGAIN

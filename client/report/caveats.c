@@ -60,7 +60,7 @@ static void explain_no_sampling(const Input *input, Window window, Buffer *out) 
 void explain_empty(const Input *input, const Result *result, Buffer *out) {
     AUTO(buffer_done) Buffer selection = {0};
     describe_selection(input->options, input->selector, &selection);
-    if (input->options->event && !input->is_selected)
+    if (input->options->event && (!input->is_selected || input->options->store.clickhouse))
         buffer_printf(&selection, "%s--event %s", selection.size ? " " : "", input->options->event);
 
     Window window = window_length_ns(result->window) ? result->window : input->window;

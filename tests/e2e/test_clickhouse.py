@@ -111,6 +111,7 @@ def test_the_window_is_of_whole_slices_and_says_so(fleet):
     assert "03:00:15 to 03:00:45" in text
     assert not folded(*fleet, "--host", "nobody")
     assert "no such host" in report(*fleet, "--host", "nobody").stderr
+    assert "nothing matched --event none" in report(*fleet, "--event", "none").stderr
     for lacking in (["--cpu", "0"], ["--sort", "cpu"], ["--sort", "line"], ["--lines"]):
         assert report(*fleet, *lacking, check=False).returncode == 2
 

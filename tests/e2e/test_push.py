@@ -191,6 +191,7 @@ def test_only_the_timers_credentials_may_be_empty(store, push, minute, tmp_path)
 
 @pytest.mark.parametrize("reply", [
     "Port 9000 is for clickhouse-client program.",
+    "Code: 62, e.displayText() = DB::Exception: Syntax error: failed at position 1",
     "Client sent an HTTP request to an HTTPS server.",
     "<html>\r\n<title>400 The plain HTTP request was sent to HTTPS port</title>"])
 def test_a_wrong_port_loses_nothing(store, push, minute, reply):
