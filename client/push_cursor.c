@@ -91,7 +91,11 @@ int push_cursor_open(PushCursor *c, const char *path, const char *store) {
     if (r == -EWOULDBLOCK)
         return log_error(r, "Another push is using the cursor %s. Wait for it to end.", path);
     if (r == -EXDEV)
-        return log_error(r, "The cursor %s is for another kind of store. Give each its own.", path);
+        return log_error(
+            r,
+            "The cursor %s is for another kind of store. Give each its own, or delete it "
+            "to change stores.",
+            path);
     if (r == -EBADMSG)
         return log_error(r,
                          "%s is not a cursor, or is damaged. Name another file, or delete it to "
