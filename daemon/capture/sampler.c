@@ -122,8 +122,19 @@ static void pace(Sampler *s, uint64_t samples, uint64_t time_ns) {
         probe_count(&s->probe, COUNTER_RATE_LOWERED, 1);
 }
 
+/* The kernel writes a sample for each period that one hit completes. That can be several after a
+ * change of period, or for a tracepoint that counts nanoseconds. The first stands for them all. */
+static bool is_repeat(const Sampler *s, const RawSample *sample, const PerfRecord *record) {
+    return record->sample.counter_count > 0 &&
+           record->sample.counters[0] == s->tallies[sample->cpu % CPUS_MAX].count;
+}
+
 static void on_sample(void *userdata, RawSample *sample, const PerfRecord *record) {
     Sampler *s = userdata;
+    if (is_repeat(s, sample, record)) {
+        pace(s, 1, sample->time_ns);
+        return;
+    }
     bool is_wanted = probe_wants_process(&s->probe, sample->pid);
     if (record->sample.counter_count > 0)
         open_tally(s, sample, record->sample.counters[0], is_wanted);

@@ -174,6 +174,14 @@ def test_a_flood_of_events_is_scaled_and_the_report_says_so(perfd, waits):
     assert perfd.status()["samples"]["lost"] == 0
 
 
+def test_a_hit_that_completes_many_periods_counts_once(perfd, spinner):
+    capture = Capture(perfd, event="sched:sched_stat_runtime", period=200000, secs=600)
+    perfd.cgroup.run(spinner, 0.3)
+    stop(perfd, capture)
+    used_ns = perfd.cgroup.cpu_seconds() * 1e9
+    assert 0.8 * used_ns < total(capture.stacks(column=0)) < 1.02 * used_ns
+
+
 def test_events_are_listed_and_unknown_ones_get_suggestions(perfd):
     kinds = {e["name"]: e["kind"] for e in json.loads(perfd.ctl("events", "--json").stdout)}
     assert {"page-faults": "software", "sched:sched_switch": "tracepoint",
