@@ -18,7 +18,8 @@ PATHS = {"kernel copy": "Sampling.LiveStack=no", "live stack": "Sampling.LiveSta
 @contextlib.contextmanager
 def both_daemons(cgroup):
     with contextlib.ExitStack() as cleanup:
-        yield [cleanup.enter_context(Perfd(cgroup, setting, frequency=trial.FREQUENCY))
+        yield [cleanup.enter_context(Perfd(cgroup, setting, "Limits.CPU=200%",
+                                           frequency=trial.FREQUENCY))
                for setting in PATHS.values()]
 
 

@@ -50,7 +50,7 @@ def installed(booted):
 @pytest.fixture
 def service(guest, installed):
     """The guest, with perfd started under its unit on an empty history."""
-    guest.run("systemctl start perfd")
+    guest.configure("")
     yield guest
     print(guest.output("journalctl -q -o short-monotonic -u perfd --cursor-file /run/seen"))
     guest.run("""systemctl stop perfd.socket perfd; systemctl reset-failed

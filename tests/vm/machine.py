@@ -120,7 +120,8 @@ class Guest:
 
     def configure(self, text):
         """Restarts perfd with this config, until the test ends."""
-        self.write("/etc/perfd/perfd.conf", text)
+        # Under emulation perfd would pass its share of the CPU, and lower its rate.
+        self.write("/etc/perfd/perfd.conf", f"[Limits]\nCPU=200%\n{text}")
         self.run("systemctl restart perfd")
 
     def cpu_seconds(self, unit):
