@@ -12,6 +12,7 @@ WAITS = "/usr/local/bin/waits"
 
 @pytest.fixture
 def machine(service, native):
+    service.configure("[Limits]\nCPU=200%\n")  # emulation makes perfd itself slow
     service.run(f"test -e {WAITS} || gcc -O2 -pthread -o {WAITS} tests/e2e/programs/waits.c")
     return service
 
