@@ -58,8 +58,8 @@ def test_every_sleeping_thread_sums_to_the_capture(machine):
 
 
 def test_report_of_perf_kmem_record_agrees_with_perf_kmem_stat(machine):
-    machine.run(f"cd /tmp; perf kmem record {WAITS} churn 300")
-    theirs = machine.output("cd /tmp; perf kmem --caller stat")
+    machine.run(f"cd /tmp; perf kmem record -o perf.data {WAITS} churn 300")
+    theirs = machine.output("cd /tmp; perf kmem -i perf.data --caller stat")
     report = json.loads(machine.output("perfctl report /tmp/perf.data --json"))
     totals = {column["name"]: column["total"] for event in report["events"]
               if event["name"] == "kmem" for column in event["columns"]}
