@@ -242,14 +242,21 @@ static bool subject_matches(const Selector *s, uint32_t keys, const Subject *sub
     return !unmet;
 }
 
+static Subject nameless_subject(void) {
+    return (Subject){.text = {[0 ... TASK_TEXT_COUNT - 1] = ""}};
+}
+
 bool selector_matches_cgroup(const Selector *s, const char *path) {
-    return subject_matches(s, CGROUP_KEYS,
-                           &(Subject){.text = {[TASK_CGROUP] = path, [TASK_UNIT] = ""}});
+    Subject subject = nameless_subject();
+    subject.text[TASK_CGROUP] = path;
+    return subject_matches(s, CGROUP_KEYS, &subject);
 }
 
 bool selector_matches_host(const Selector *s, const char *host, const char *labels) {
-    return subject_matches(s, HOST_KEYS,
-                           &(Subject){.text = {[TASK_HOST] = host, [TASK_LABELS] = labels}});
+    Subject subject = nameless_subject();
+    subject.text[TASK_HOST] = host;
+    subject.text[TASK_LABELS] = labels;
+    return subject_matches(s, HOST_KEYS, &subject);
 }
 
 /* NULL without memory, when every verdict is worked out anew. */
