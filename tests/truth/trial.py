@@ -8,7 +8,7 @@ from pathlib import Path
 
 # An emulated machine can't keep up with the full rate.
 SLOWDOWN = int(os.environ.get("TRUTH_SLOWDOWN", 1))
-CPU_SECONDS = 0.4 * SLOWDOWN ** 0.5
+CPU_SECONDS = 0.4 * SLOWDOWN
 FREQUENCY = 999 // SLOWDOWN
 
 
