@@ -155,7 +155,7 @@ static int print_held_back(const Chart *c, CounterKind kind, size_t limit) {
         if (r > 0)
             buffer_append(&all, &(Series){.name = counter->subject}, sizeof(Series));
         all.failed |= r < 0;
-        if (!all.failed)
+        if (!all.failed && all.data)
             add(c, (Series *)all.data + id,
                 (counter->wall_ns - result->slices_since) / result->slice_ns, counter->value);
     }

@@ -63,7 +63,7 @@ static void read_seed(Seed *seed, const char *path) {
 }
 
 static TaskId reborn(Seed *seed, TaskId id, uint64_t time_ns) {
-    uint64_t length_ns = window_length_ns(seed->span);
+    uint64_t length_ns = MAX(window_length_ns(seed->span), 1);
     if (window_length_ns(seed->lives[id]) > length_ns / 10 * 9)
         return id;
     ProfileTask task = *profile_task(seed->profile, id);

@@ -177,7 +177,7 @@ static void a_stack_comes_back_from_its_id(void **state) {
     (void)state;
     AUTO(profile_free_at) Profile *p = NULL;
     assert_ok(profile_new(&p));
-    StackId outer, inner, again;
+    StackId outer = 0, inner = 0, again = 0;
     assert_int_equal(profile_intern_node(p, STACK_NO_RULE, 7, &outer), 1);
     assert_int_equal(profile_intern_node(p, outer, 8, &inner), 1);
     assert_int_equal(profile_intern_node(p, outer, 8, &again), 0);
