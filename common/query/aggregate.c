@@ -282,8 +282,9 @@ static inline int admit(Aggregator *a, const Sample *sample, uint64_t wall_ns, P
 }
 
 static uint64_t share_of(uint64_t value, Window span, Window part) {
-    return (__uint128_t)value * (part.until - span.since) / window_length_ns(span) -
-           (__uint128_t)value * (part.since - span.since) / window_length_ns(span);
+    uint64_t length_ns = MAX(window_length_ns(span), 1);
+    return (__uint128_t)value * (part.until - span.since) / length_ns -
+           (__uint128_t)value * (part.since - span.since) / length_ns;
 }
 
 static bool is_wait(const Profile *profile, const Sample *sample) {
