@@ -160,7 +160,7 @@ static int print_held_back(const Chart *c, CounterKind kind, size_t limit) {
                 (counter->wall_ns - result->slices_since) / result->slice_ns, counter->value);
     }
     table_done(&subjects);
-    if (all.failed || !all.size)
+    if (all.failed || !all.data)
         return all.failed ? -ENOMEM : 0;
 
     Series *series = (Series *)all.data;
