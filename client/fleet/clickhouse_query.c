@@ -316,9 +316,10 @@ static int ask_for_stacks(Asking *a) {
                     "SELECT stack, ending, functions FROM perfd_stacks WHERE stack IN wanted "
                     "LIMIT 1 BY stack",
                     &a->stacks);
-    Cursor stacks = reply_of(a);
-    AUTO(buffer_done) Buffer kept = a->http->reply;
+    /* It is read twice, and the request in between would overwrite it. */
+    AUTO(buffer_done) Buffer reply = a->http->reply;
     a->http->reply = (Buffer){0};
+    Cursor stacks = cursor_make(reply.data, reply.size);
     if (r >= 0)
         r = get_stacks(a, stacks, false);
     if (r >= 0)

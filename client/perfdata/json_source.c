@@ -52,28 +52,14 @@ bool json_source_number(json_object *value, uint64_t *ret) {
            end == text + json_object_get_string_len(value);
 }
 
-static int hex_digit(char c) {
-    if (c >= '0' && c <= '9')
-        return c - '0';
-    return isxdigit((unsigned char)c) ? tolower((unsigned char)c) - 'a' + 10 : -1;
-}
-
 static bool parse_hex(json_object *value, Buffer *out) {
     const char *text = json_object_get_string(value);
     size_t length = json_object_get_string_len(value);
 
     buffer_clear(out);
-    uint8_t *bytes = buffer_extend(out, length / 2 + 1);
-    if (!bytes || !json_object_is_type(value, json_type_string) || length % 2 != 0)
-        return false;
-    out->size--;
-    for (size_t i = 0; i < length; i += 2) {
-        int high = hex_digit(text[i]), low = hex_digit(text[i + 1]);
-        if (high < 0 || low < 0)
-            return false;
-        bytes[i / 2] = high << 4 | low;
-    }
-    return true;
+    uint8_t *bytes = buffer_extend(out, length / 2);
+    return bytes && json_object_is_type(value, json_type_string) && length % 2 == 0 &&
+           text_unhex(bytes, text, length / 2);
 }
 
 static const char *get_string(JsonSource *s, json_object *parent, const Field *f, FieldValue *ret) {

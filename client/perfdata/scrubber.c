@@ -1,5 +1,6 @@
 #include "client/perfdata/scrubber.h"
 
+#include "common/base/sorted.h"
 #include "common/base/text.h"
 #include "common/perf/info.h"
 
@@ -88,21 +89,13 @@ static void place_ranges(Scrubber *s) {
 }
 
 static uint64_t remap(const Scrubber *s, uint64_t address) {
-    uint32_t low = 0, high = s->ranges.count;
+    const AddressRange *ranges = (const AddressRange *)s->ranges.rows;
 
     if (address == 0 || address >= (uint64_t)PERF_CONTEXT_MAX)
         return address;
-    while (low < high) {
-        uint32_t middle = low + (high - low) / 2;
-        const AddressRange *r = table_row(&s->ranges, middle);
-        if (address < r->start)
-            high = middle;
-        else if (address > r->last)
-            low = middle + 1;
-        else
-            return r->new_start + (address - r->start);
-    }
-    return NEW_UNMAPPED;
+    size_t before = SORTED_COUNT_UP_TO(ranges, s->ranges.count, start, address);
+    const AddressRange *r = before ? &ranges[before - 1] : NULL;
+    return r && address <= r->last ? r->new_start + (address - r->start) : NEW_UNMAPPED;
 }
 
 /* Where nothing is a file, the kernel gives an address as the offset. */

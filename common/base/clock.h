@@ -11,10 +11,15 @@
 #define NS_PER_HOUR (60 * NS_PER_MIN)
 #define NS_PER_DAY (24 * NS_PER_HOUR)
 
+/* A time before 1970 gives 0. */
+static inline uint64_t timespec_ns(struct timespec time) {
+    return time.tv_sec < 0 ? 0 : (uint64_t)time.tv_sec * NS_PER_SEC + time.tv_nsec;
+}
+
 static inline uint64_t clock_read_ns(clockid_t clock) {
     struct timespec now;
     clock_gettime(clock, &now);
-    return (uint64_t)now.tv_sec * NS_PER_SEC + now.tv_nsec;
+    return timespec_ns(now);
 }
 
 static inline uint64_t clock_now_ns(void) {

@@ -58,8 +58,9 @@ void text_escape(Buffer *out, const char *name, const char *also) {
 
 void text_unescape(Buffer *out, const char *text) {
     while (*text) {
-        if (text_after(text, "\\x") && isxdigit((uint8_t)text[2]) && isxdigit((uint8_t)text[3])) {
-            buffer_uint(out, strtoul((char[]){text[2], text[3], '\0'}, NULL, 16), 1);
+        uint8_t byte;
+        if (text_after(text, "\\x") && text_unhex(&byte, text + 2, 1)) {
+            buffer_uint(out, byte, 1);
             text += 4;
         } else {
             buffer_append(out, text++, 1);
@@ -73,6 +74,22 @@ void text_hex(char *out, const void *data, size_t size) {
         *out++ = "0123456789abcdef"[*byte & 15];
     }
     *out = '\0';
+}
+
+static int hex_digit(char c) {
+    if (!isxdigit((uint8_t)c))
+        return -1;
+    return c <= '9' ? c - '0' : tolower((uint8_t)c) - 'a' + 10;
+}
+
+bool text_unhex(void *out, const char *hex, size_t size) {
+    for (uint8_t *byte = out; size > 0; size--, hex += 2) {
+        int high = hex_digit(hex[0]), low = high < 0 ? -1 : hex_digit(hex[1]);
+        if (low < 0)
+            return false;
+        *byte++ = high << 4 | low;
+    }
+    return true;
 }
 
 bool path_is_within(const char *path, const char *directory) {

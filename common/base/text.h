@@ -20,6 +20,9 @@ void text_unescape(Buffer *out, const char *text);
 /* Writes lower-case hex and a NUL: 2 * size + 1 bytes. */
 void text_hex(char *out, const void *data, size_t size);
 
+/* Reads `size` bytes from twice as many hex digits, in either case. False if the text has fewer. */
+bool text_unhex(void *out, const char *hex, size_t size);
+
 static inline bool text_equal(const char *a, const char *b) {
     return strcmp(a, b) == 0;
 }

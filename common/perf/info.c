@@ -1,6 +1,7 @@
 #include "common/perf/info.h"
 
 #include "common/base/clock.h"
+#include "common/base/sorted.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/perf/facts.h"
@@ -63,19 +64,11 @@ static int compare_symbols(const void *a, const void *b) {
 }
 
 const PerfSymbol *perf_file_find_symbol(PerfFile *file, uint64_t address) {
-    size_t low = 0, high = file->symbol_count;
-
-    if (!file->is_sorted && high > 0)
-        qsort(file->symbols, high, sizeof(*file->symbols), compare_symbols);
+    if (!file->is_sorted && file->symbol_count > 0)
+        qsort(file->symbols, file->symbol_count, sizeof(*file->symbols), compare_symbols);
     file->is_sorted = true;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (file->symbols[middle].address <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    const PerfSymbol *symbol = low ? &file->symbols[low - 1] : NULL;
+    size_t before = SORTED_COUNT_UP_TO(file->symbols, file->symbol_count, address, address);
+    const PerfSymbol *symbol = before ? &file->symbols[before - 1] : NULL;
     return symbol && address - symbol->address < symbol->size ? symbol : NULL;
 }
 

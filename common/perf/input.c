@@ -28,7 +28,7 @@ int perf_input_open(PerfInput *in, int fd) {
         return -EISDIR;
     if (!S_ISREG(status.st_mode))
         return 0;
-    in->modified_wall_ns = status.st_mtim.tv_sec * NS_PER_SEC + status.st_mtim.tv_nsec;
+    in->modified_wall_ns = timespec_ns(status.st_mtim);
     return map_file(in, fd, status.st_size);
 }
 

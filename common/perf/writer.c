@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "common/base/text.h"
+
 struct PerfWriter {
     FILE *destination;
     FILE *temporary;
@@ -159,11 +161,9 @@ int perf_writer_end_round(PerfWriter *w) {
 bool perf_build_id_parse(const char *hex, PerfMmap *mmap) {
     size_t size = strlen(hex) / 2;
 
-    if (size == 0 || size > sizeof(mmap->build_id))
+    if (size == 0 || size > sizeof(mmap->build_id) || !text_unhex(mmap->build_id, hex, size))
         return false;
     mmap->build_id_size = size;
-    for (size_t i = 0; i < size; i++)
-        mmap->build_id[i] = strtoul((char[]){hex[2 * i], hex[2 * i + 1], 0}, NULL, 16);
     return true;
 }
 

@@ -1,5 +1,6 @@
 #include "common/protocol/capture_client.h"
 
+#include "common/base/text.h"
 #include "common/protocol/batch_json.h"
 #include "common/protocol/interface.h"
 #include "common/protocol/varlink.h"
@@ -43,8 +44,9 @@ static int receive(CaptureClient *c, Problem *problem) {
     snprintf(c->ended, sizeof c->ended, "%s", json_get_string(reply, "ended"));
 
     buffer_clear(&c->failed);
-    for (const char *hex = json_get_string(reply, "failed"); hex[0] && hex[1]; hex += 2)
-        buffer_uint(&c->failed, strtoul((char[]){hex[0], hex[1], '\0'}, NULL, 16), 1);
+    const char *hex = json_get_string(reply, "failed");
+    for (uint8_t byte; text_unhex(&byte, hex, 1); hex += 2)
+        buffer_uint(&c->failed, byte, 1);
 
     r = c->failed.failed ? -ENOMEM : batch_decoder_add(&c->decoder, reply, c->profile, &c->batch);
     if (r < 0)

@@ -57,7 +57,7 @@ static int list_closed(const Archive *a, Listing *l) {
             continue;
         if (ARRAY_RESERVE(l->files, l->capacity, l->count + 1) < 0)
             return -ENOMEM;
-        uint64_t modified_ns = MAX(st.st_mtim.tv_sec, 1) * NS_PER_SEC + st.st_mtim.tv_nsec;
+        uint64_t modified_ns = MAX(timespec_ns(st.st_mtim), 1);
         l->files[l->count++] = (Listed){modified_ns, st.st_size, l->names.size};
         l->bytes += st.st_size;
         buffer_append(&l->names, name, strlen(name) + 1);

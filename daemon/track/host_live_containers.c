@@ -2,14 +2,12 @@
 #include "daemon/track/host_live.h"
 
 #include <glob.h>
-#include <json-c/json.h>
 
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/protocol/json.h"
 
 #define RUNTIME_FILE_MAX (8 * MIB)
-
-DEFINE_AUTO(json_object, json_object_put)
 
 /* Each %s is the container's ID. */
 static const char *const container_files[] = {
@@ -42,10 +40,6 @@ static json_object *read_json(const char *path) {
     return json_tokener_parse(buffer_string(&text));
 }
 
-static json_object *member(json_object *object, const char *key) {
-    return json_object_object_get(object, key);
-}
-
 /* The first name found stands. */
 static void take_name(json_object *value, char *out, size_t size) {
     if (*out || !json_object_is_type(value, json_type_string))
@@ -55,28 +49,26 @@ static void take_name(json_object *value, char *out, size_t size) {
 }
 
 static void read_container_file(const char *path, ContainerNames *n) {
-    AUTO(json_object_put_at) json_object *file = read_json(path);
-    json_object *labels = member(file, "annotations");
+    AUTO_JSON json_object *file = read_json(path);
+    json_object *labels = json_get(file, "annotations");
     if (!labels)
-        labels = member(member(file, "Config"), "Labels");
-    take_name(member(labels, "io.kubernetes.container.name"), n->name, sizeof n->name);
-    take_name(member(labels, "io.kubernetes.cri.container-name"), n->name, sizeof n->name);
-    take_name(member(labels, "nerdctl/name"), n->name, sizeof n->name);
-    take_name(member(file, "Name"), n->name, sizeof n->name);
-    take_name(member(labels, "io.kubernetes.pod.name"), n->pod, sizeof n->pod);
-    take_name(member(labels, "io.kubernetes.cri.sandbox-name"), n->pod, sizeof n->pod);
-    take_name(member(labels, "io.kubernetes.pod.namespace"), n->namespace, sizeof n->namespace);
-    take_name(member(labels, "io.kubernetes.cri.sandbox-namespace"), n->namespace,
+        labels = json_get(json_get(file, "Config"), "Labels");
+    take_name(json_get(labels, "io.kubernetes.container.name"), n->name, sizeof n->name);
+    take_name(json_get(labels, "io.kubernetes.cri.container-name"), n->name, sizeof n->name);
+    take_name(json_get(labels, "nerdctl/name"), n->name, sizeof n->name);
+    take_name(json_get(file, "Name"), n->name, sizeof n->name);
+    take_name(json_get(labels, "io.kubernetes.pod.name"), n->pod, sizeof n->pod);
+    take_name(json_get(labels, "io.kubernetes.cri.sandbox-name"), n->pod, sizeof n->pod);
+    take_name(json_get(labels, "io.kubernetes.pod.namespace"), n->namespace, sizeof n->namespace);
+    take_name(json_get(labels, "io.kubernetes.cri.sandbox-namespace"), n->namespace,
               sizeof n->namespace);
 }
 
 static void read_container_list(const char *path, const char *id, ContainerNames *n) {
-    AUTO(json_object_put_at) json_object *list = read_json(path);
-    size_t count = json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
-    for (size_t i = 0; i < count; i++) {
-        json_object *entry = json_object_array_get_idx(list, i), *names = member(entry, "names");
-        const char *listed = json_object_get_string(member(entry, "id"));
-        if (listed && text_equal(listed, id) && json_object_is_type(names, json_type_array))
+    AUTO_JSON json_object *list = read_json(path);
+    for (size_t i = 0; i < json_length(list); i++) {
+        json_object *entry = json_object_array_get_idx(list, i), *names = json_get(entry, "names");
+        if (text_equal(json_get_string(entry, "id"), id) && json_length(names) > 0)
             take_name(json_object_array_get_idx(names, 0), n->name, sizeof n->name);
     }
 }

@@ -22,10 +22,6 @@ typedef struct Search {
     PerfMmap found;
 } Search;
 
-static uint64_t timespec_ns(struct timespec t) {
-    return (uint64_t)t.tv_sec * NS_PER_SEC + t.tv_nsec;
-}
-
 /* A file's time on the monotonic clock. One from before the boot or from the future gives 0. */
 static uint64_t file_time_ns(uint64_t wall_ns) {
     uint64_t time_ns = wall_ns - clock_wall_offset_ns();

@@ -14,10 +14,6 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 
-static uint64_t to_ns(struct timespec time) {
-    return time.tv_sec * NS_PER_SEC + time.tv_nsec;
-}
-
 int recording_host_memory_file(const void *data, size_t size) {
     AUTO_CLOSE int fd = memfd_create("perfd-recording", MFD_CLOEXEC);
     if (fd < 0)
@@ -82,7 +78,7 @@ static bool is_recorded_inode(const RecordingHost *h, int fd, const PerfMmap *m)
     if (m->inode_generation != 0 && ioctl(fd, FS_IOC_GETVERSION, &generation) == 0 &&
         (uint32_t)generation != (uint32_t)m->inode_generation)
         return false;
-    return to_ns(status.st_mtim) <= recording_written_wall_ns(h->recording);
+    return timespec_ns(status.st_mtim) <= recording_written_wall_ns(h->recording);
 }
 
 /* The kernel gives every 64-bit process the same vDSO, this one included. */
@@ -114,7 +110,7 @@ static bool was_replaced_meanwhile(const RecordingHost *h, int fd, const PerfMma
     struct stat status;
 
     return m->inode != 0 && may_be_this_machine(h) && fstat(fd, &status) == 0 &&
-           recording_was_running(h->recording, to_ns(status.st_mtim));
+           recording_was_running(h->recording, timespec_ns(status.st_mtim));
 }
 
 static int open_binary(RecordingHost *h, const PerfMmap *m, const char *build_id) {
@@ -155,8 +151,8 @@ static int open_file(Host *host, const MappedFile *file, const FileStamp *known,
     if (fstat(fd, &status) < 0)
         return -errno;
 
-    opened.stamp = (FileStamp){status.st_dev, status.st_ino, status.st_size, to_ns(status.st_mtim),
-                               to_ns(status.st_ctim)};
+    opened.stamp = (FileStamp){status.st_dev, status.st_ino, status.st_size,
+                               timespec_ns(status.st_mtim), timespec_ns(status.st_ctim)};
     if (!known || memcmp(known, &opened.stamp, sizeof(*known)) != 0) {
         opened.fd = take_fd(&fd);
         opened.root_fd = fcntl(h->root_fd, F_DUPFD_CLOEXEC, 0);

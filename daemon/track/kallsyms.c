@@ -1,5 +1,6 @@
 #include "daemon/track/kallsyms.h"
 
+#include "common/base/sorted.h"
 #include "common/base/text.h"
 
 #define NAMES_MAX (256 * MIB)
@@ -100,13 +101,6 @@ int kallsyms_read(FILE *text, Kallsyms *ret) {
 }
 
 const Kallsym *kallsyms_find(const Kallsyms *k, uint64_t address) {
-    size_t low = 0, high = k->count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (k->symbols[middle].address <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low ? &k->symbols[low - 1] : NULL;
+    size_t before = SORTED_COUNT_UP_TO(k->symbols, k->count, address, address);
+    return before ? &k->symbols[before - 1] : NULL;
 }

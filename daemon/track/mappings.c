@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "common/base/sorted.h"
+
 #define MAPPINGS_MAX 65536 /* the kernel's own default limit, for all of a process's mappings */
 
 Mappings *mappings_new(Mappings *below) {
@@ -32,15 +34,7 @@ void mappings_unref(Mappings *set) {
 
 /* The first mapping that ends after the address. */
 static size_t lower_bound(const Mappings *set, uint64_t address) {
-    size_t low = 0, high = set->count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (set->items[middle].end <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return SORTED_COUNT_UP_TO(set->items, set->count, end, address);
 }
 
 Mapping *mappings_find(const Mappings *set, uint64_t address) {

@@ -8,6 +8,7 @@
 #include <sys/vfs.h>
 #include <xxhash.h>
 
+#include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "daemon/unwind/index_format.h"
@@ -30,7 +31,7 @@ struct IndexCache {
 typedef struct CacheEntry {
     IndexKey key;
     uint64_t bytes;
-    struct timespec used;
+    uint64_t used_wall_ns;
 } CacheEntry;
 
 typedef struct Fingerprint {
@@ -44,11 +45,8 @@ DEFINE_AUTO(DIR, closedir)
 DEFINE_AUTO(IndexCache, index_cache_unref)
 
 static int compare_use(const void *left, const void *right) {
-    const struct timespec *a = &((const CacheEntry *)left)->used;
-    const struct timespec *b = &((const CacheEntry *)right)->used;
-    if (a->tv_sec != b->tv_sec)
-        return a->tv_sec < b->tv_sec ? -1 : 1;
-    return (int)(a->tv_nsec - b->tv_nsec);
+    const CacheEntry *a = left, *b = right;
+    return (a->used_wall_ns > b->used_wall_ns) - (a->used_wall_ns < b->used_wall_ns);
 }
 
 /* Counts the entries, and removes some until they take at most `target` bytes. */
@@ -69,8 +67,8 @@ static int trim(IndexCache *c, uint64_t target) {
             continue;
         if (ARRAY_RESERVE(entries, capacity, count + 1) < 0)
             return -ENOMEM;
-        entries[count] =
-            (CacheEntry){.bytes = roundup(st.st_size, BLOCK_BYTES), .used = st.st_mtim};
+        entries[count] = (CacheEntry){.bytes = roundup(st.st_size, BLOCK_BYTES),
+                                      .used_wall_ns = timespec_ns(st.st_mtim)};
         memcpy(entries[count].key.name, found->d_name, length);
         total += entries[count++].bytes;
     }

@@ -1,5 +1,7 @@
 #include "daemon/worker/flow.h"
 
+#include "common/base/sorted.h"
+
 #define FUNCTION_BYTES_MAX (256 * KIB)
 #define SPLITS_MAX 64
 
@@ -30,15 +32,8 @@ typedef struct Walk {
 } Walk;
 
 const EntryPoint *flow_next_entry(const FlowContext *context, uint64_t address) {
-    size_t low = 0, high = context->entry_count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (context->entries[middle].address < address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < context->entry_count ? &context->entries[low] : NULL;
+    size_t i = SORTED_COUNT_BELOW(context->entries, context->entry_count, address, address);
+    return i < context->entry_count ? &context->entries[i] : NULL;
 }
 
 uint64_t flow_next_instruction(FlowContext *context, uint64_t address, uint64_t limit) {

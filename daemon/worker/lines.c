@@ -6,6 +6,7 @@
 #include <elfutils/libdwelf.h>
 
 #include "common/base/file.h"
+#include "common/base/sorted.h"
 #include "common/base/text.h"
 #include "common/protocol/worker_lines.h"
 #include "daemon/worker/binary.h"
@@ -49,15 +50,7 @@ static Place *next_place(const Search *s, PlaceIterator *i) {
         if (i->position <= 0)
             return NULL;
         /* Linkers move the ranges of discarded functions to 0 or 1. */
-        size_t low = start <= 1 ? s->count : 0, high = s->count;
-        while (low < high) {
-            size_t middle = low + (high - low) / 2;
-            if (s->places[middle].address < start)
-                low = middle + 1;
-            else
-                high = middle;
-        }
-        i->next = low;
+        i->next = start <= 1 ? s->count : SORTED_COUNT_BELOW(s->places, s->count, address, start);
     }
     return &s->places[i->next++];
 }

@@ -6,6 +6,7 @@
 #include "common/base/file.h"
 #include "common/base/map.h"
 #include "common/base/nearest.h"
+#include "common/base/sorted.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/profile/copier.h"
@@ -188,12 +189,42 @@ static void a_stack_comes_back_from_its_id(void **state) {
     assert_true(stack.frames[0] == 8 && stack.frames[1] == 7);
 }
 
+static void hex_is_read_in_either_case_and_never_past_its_end(void **state) {
+    (void)state;
+    uint8_t bytes[3];
+    assert_true(text_unhex(bytes, "09aF7c", 3));
+    assert_memory_equal(bytes, "\x09\xaf\x7c", 3);
+    assert_false(text_unhex(bytes, "09a", 2));
+    assert_false(text_unhex(bytes, "", 1));
+    assert_false(text_unhex(bytes, "0g", 1));
+}
+
+static void a_sorted_search_agrees_with_counting(void **state) {
+    (void)state;
+    const struct {
+        uint32_t other;
+        uint64_t key;
+    } items[] = {{9, 0}, {9, 2}, {9, 2}, {9, 5}, {9, 7}};
+    for (size_t count = 0; count <= ARRAY_SIZE(items); count++)
+        for (uint64_t key = 0; key < 9; key++) {
+            size_t up_to = 0, below = 0;
+            for (size_t i = 0; i < count; i++) {
+                up_to += items[i].key <= key;
+                below += items[i].key < key;
+            }
+            assert_int_equal(SORTED_COUNT_UP_TO(items, count, key, key), up_to);
+            assert_int_equal(SORTED_COUNT_BELOW(items, count, key, key), below);
+        }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cursor_reads_what_a_buffer_wrote_and_no_more),
         cmocka_unit_test(a_map_agrees_with_an_array),
         cmocka_unit_test(a_table_finds_appended_rows),
         cmocka_unit_test(escaping_is_reversible),
+        cmocka_unit_test(hex_is_read_in_either_case_and_never_past_its_end),
+        cmocka_unit_test(a_sorted_search_agrees_with_counting),
         cmocka_unit_test(paths_nest_by_whole_components),
         cmocka_unit_test(quantities_are_read_as_people_type_them),
         cmocka_unit_test(only_a_close_name_is_suggested),

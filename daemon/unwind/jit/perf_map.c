@@ -6,6 +6,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/hash.h"
+#include "common/base/sorted.h"
 #include "common/base/text.h"
 
 #define NAME_LENGTH_MAX 512
@@ -113,7 +114,7 @@ int perf_map_read(int fd, uint64_t born_wall_ns, PerfMapPosition *position, Perf
         return -errno;
     PerfMapPosition now = {
         .inode = st.st_ino,
-        .modified_wall_ns = (uint64_t)st.st_mtim.tv_sec * NS_PER_SEC + st.st_mtim.tv_nsec,
+        .modified_wall_ns = timespec_ns(st.st_mtim),
         .size = st.st_size,
         .offset = position->offset,
     };
@@ -178,14 +179,7 @@ int perf_map_merge(PerfMap *m, const PerfMap *news, uint64_t time_ns, size_t byt
 }
 
 const PerfMapEntry *perf_map_find(const PerfMap *m, uint64_t address, uint64_t time_ns) {
-    size_t low = 0, high = m->count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (m->entries[middle].end <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    const PerfMapEntry *entry = low < m->count ? &m->entries[low] : NULL;
+    size_t i = SORTED_COUNT_UP_TO(m->entries, m->count, end, address);
+    const PerfMapEntry *entry = i < m->count ? &m->entries[i] : NULL;
     return entry && entry->start <= address && entry->since_ns <= time_ns ? entry : NULL;
 }
