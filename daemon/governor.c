@@ -46,6 +46,20 @@ uint64_t governor_decide(Governor *g, const Load *load) {
     return g->period;
 }
 
+bool governor_is_urgent(const Governor *g, const Load *load, uint64_t interval_ns) {
+    if (load->memory_bytes > load->memory_bytes_max)
+        return g->last.memory_bytes <= g->last.memory_bytes_max;
+    return g->last.time_ns &&
+           load->cpu_ns - g->last.cpu_ns > interval_ns / 100 * load->cpu_percent_max;
+}
+
+uint64_t governor_spare_cpu_ns(const Governor *g, const Load *load) {
+    if (!g->last.time_ns)
+        return 0;
+    uint64_t allowed_ns = (load->time_ns - g->last.time_ns) / 100 * load->cpu_percent_max;
+    return allowed_ns - MIN(allowed_ns, load->cpu_ns - g->last.cpu_ns);
+}
+
 uint64_t own_resident_bytes(void) {
     AUTO(buffer_done) Buffer pages = {0};
     file_read(AT_FDCWD, "/proc/self/statm", KIB, &pages);

@@ -6,7 +6,7 @@
 /* What perfd has used and may use. */
 typedef struct Load {
     uint64_t time_ns;
-    uint64_t cpu_ns;          /* since it started */
+    uint64_t cpu_ns;          /* since it started, with the workers that unwind samples */
     uint64_t cpu_percent_max; /* of one CPU */
     uint64_t memory_bytes, memory_bytes_max;
 } Load;
@@ -22,6 +22,13 @@ typedef struct Governor {
 /* The period from now on. Call it every few seconds. The first call does not judge CPU time, which
  * until then went into starting up. */
 uint64_t governor_decide(Governor *g, const Load *load);
+
+/* Whether a decision that is due `interval_ns` after the last should be taken now: the CPU time of
+ * the whole interval is used up, or memory has passed its limit since. */
+bool governor_is_urgent(const Governor *g, const Load *load, uint64_t interval_ns);
+
+/* The CPU time since the last decision that was allowed and not used. */
+uint64_t governor_spare_cpu_ns(const Governor *g, const Load *load);
 
 /* Of this process, now. */
 uint64_t own_resident_bytes(void);

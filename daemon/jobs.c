@@ -22,9 +22,10 @@ struct JobPool {
     /* Guards the rest. Whoever leaves last, the owner or a thread, frees the pool. */
     pthread_mutex_t lock;
     pthread_cond_t work;
-    JobList queued, running, finished;
+    JobList queued, running, hung, finished;
     Job *notifying; /* timed out, and its `done` is being called: its thread must not release it */
-    unsigned threads, idle, hung;
+    unsigned threads, idle;
+    uint64_t last_owner; /* of the job that was started last */
     bool closed;
 };
 
@@ -57,16 +58,43 @@ static void unlock_and_leave(JobPool *p) {
     }
 }
 
-static bool may_start(const JobPool *p, uint64_t now_ns) {
-    return p->queued.first &&
-           (!p->running.last || now_ns - p->running.last->started_ns >= p->settings.patience_ns);
+static size_t count_owned(const JobList *list, uint64_t owner) {
+    size_t count = 0;
+    for (const Job *job = list->first; owner && job; job = job->next)
+        count += job->owner == owner;
+    return count;
+}
+
+/* Even if all that is running ends well, there will be no thread for it. */
+static bool is_shut_out(const JobPool *p, const Job *job) {
+    return p->hung.count + count_owned(&p->hung, job->owner) >= p->settings.threads_max;
+}
+
+static bool has_thread_for(const JobPool *p, const Job *job) {
+    size_t held = count_owned(&p->running, job->owner) + count_owned(&p->hung, job->owner);
+    return p->running.count + p->hung.count + held < p->settings.threads_max;
+}
+
+/* The job to start now, or NULL. */
+static Job *next_job(const JobPool *p, uint64_t now_ns) {
+    if (p->running.last && now_ns - p->running.last->started_ns < p->settings.patience_ns)
+        return NULL;
+    Job *out_of_turn = NULL;
+    for (Job *job = p->queued.first; job; job = job->next) {
+        if (!has_thread_for(p, job))
+            continue;
+        if (!job->owner || job->owner != p->last_owner)
+            return job;
+        out_of_turn = out_of_turn ?: job;
+    }
+    return out_of_turn;
 }
 
 static void finish(JobPool *p, Job *job) {
     if (job->abandoned) {
         while (p->notifying == job)
             pthread_cond_wait(&p->work, &p->lock);
-        p->hung--;
+        list_remove(&p->hung, job);
         job->release(job);
         return;
     }
@@ -83,13 +111,14 @@ static void *run_thread(void *userdata) {
     pthread_mutex_lock(&p->lock);
     while (!p->closed) {
         uint64_t now_ns = clock_now_ns();
-        if (!may_start(p, now_ns)) {
+        Job *job = next_job(p, now_ns);
+        if (!job) {
             p->idle++;
             pthread_cond_wait(&p->work, &p->lock);
             p->idle--;
             continue;
         }
-        Job *job = p->queued.first;
+        p->last_owner = job->owner;
         list_remove(&p->queued, job);
         list_append(&p->running, job);
         job->started_ns = now_ns;
@@ -121,8 +150,8 @@ static void start_thread(JobPool *p) {
 /* Gets the next job going, and keeps the timer on for as long as there are jobs. */
 static void schedule(JobPool *p) {
     pthread_mutex_lock(&p->lock);
-    bool start = may_start(p, clock_now_ns());
-    if (start && p->threads == p->running.count + p->hung && p->threads < p->settings.threads_max)
+    bool start = next_job(p, clock_now_ns());
+    if (start && p->threads == p->running.count + p->hung.count)
         start_thread(p);
     bool busy = p->queued.first || p->running.first || p->finished.first;
     pthread_mutex_unlock(&p->lock);
@@ -155,7 +184,7 @@ static void abandon_older_than(JobPool *p, uint64_t age_ns, int result) {
     for (Job *job; (job = p->running.first) && clock_now_ns() - job->started_ns >= age_ns;) {
         list_remove(&p->running, job);
         job->abandoned = true;
-        p->hung++;
+        list_append(&p->hung, job);
         p->notifying = job;
         pthread_mutex_unlock(&p->lock);
         job->done(job, result);
@@ -176,11 +205,16 @@ static int on_finished(sd_event_source *source, int fd, uint32_t events, void *u
     return 0;
 }
 
-static bool all_hung(JobPool *p) {
+static void time_out_shut_out_jobs(JobPool *p) {
+    JobList hopeless = {0};
     pthread_mutex_lock(&p->lock);
-    bool hung = p->hung >= p->settings.threads_max;
+    for (Job *job = p->queued.first, *next; job && p->hung.first; job = next) {
+        next = job->next;
+        if (is_shut_out(p, job) && list_remove(&p->queued, job))
+            list_append(&hopeless, job);
+    }
     pthread_mutex_unlock(&p->lock);
-    return hung;
+    complete_all(p, &hopeless, -ETIMEDOUT);
 }
 
 static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
@@ -189,8 +223,7 @@ static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
     p->timer_armed = false;
     complete_all(p, &p->finished, 0);
     abandon_older_than(p, p->settings.deadline_ns, -ETIMEDOUT);
-    if (all_hung(p))
-        complete_all(p, &p->queued, -ETIMEDOUT);
+    time_out_shut_out_jobs(p);
     schedule(p);
     return 0;
 }
@@ -238,7 +271,8 @@ void job_pool_free(JobPool *p) {
 
 int job_pool_submit(JobPool *p, Job *job) {
     pthread_mutex_lock(&p->lock);
-    bool full = p->queued.count >= p->settings.queue_max || p->hung >= p->settings.threads_max;
+    bool full = p->queued.count + count_owned(&p->queued, job->owner) >= p->settings.queue_max ||
+                is_shut_out(p, job);
     bool first = !p->queued.first;
     if (!full) {
         job->abandoned = false;

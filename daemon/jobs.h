@@ -17,6 +17,9 @@ struct Job {
     void (*done)(Job *job, int result);
     /* Frees the job, on any thread, once both of the others are over. */
     void (*release)(Job *job);
+    /* On whose behalf it runs, or 0. Owners take turns, and one gets another thread, or another
+     * place in the queue, only while it holds fewer than are free. */
+    uint64_t owner;
 
     /* The pool's. */
     Job *next;
@@ -38,7 +41,8 @@ int job_pool_new(sd_event *loop, const JobPoolSettings *settings, JobPool **ret)
 /* Does not wait for running jobs. */
 void job_pool_free(JobPool *p);
 
-/* -ENOBUFS if the queue is full or every thread hangs; the job is then still the caller's. */
+/* -ENOBUFS if its share of the queue is full or its threads hang; the job is then still the
+ * caller's. */
 int job_pool_submit(JobPool *p, Job *job);
 
 /* Moves a job that has not started to the front of the queue. */

@@ -183,6 +183,7 @@ static int start_stages(Manager *m) {
         return -errno;
     buffer_printf(&cache, "%s/indexes", m->state_directory);
     IndexerSettings indexer = settings_indexer(&m->config, buffer_string(&cache));
+    indexer.has_quota = true;
     UnwinderSettings unwinder = settings_unwinder(&m->config);
     TrackerSettings tracker = {
         .host = host_live(m->config.cgroup),

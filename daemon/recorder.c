@@ -14,6 +14,8 @@
 #define CHUNK_NS (5 * NS_PER_SEC)
 #define FLUSH_PATIENCE_NS (5 * NS_PER_SEC)
 #define TRIM_EVERY_NS NS_PER_MIN
+/* The limits are checked with each chunk, and on a busy machine in between. */
+#define SAMPLES_PER_CHECK 1024
 
 typedef struct FlushRequest {
     struct FlushRequest *next;
@@ -30,12 +32,12 @@ typedef struct ChosenEvent {
 
 struct Recorder {
     Manager *manager;
-    sd_event_source *tick, *clock_step;
+    sd_event_source *tick, *check, *clock_step;
     int64_t wall_offset_ns; /* that has held since the last step of the clock */
     FlushRequest *flushes;
     ChosenEvent *event;
     Governor governor;
-    CapturesStats captures; /* at the last measure */
+    CapturesStats captures; /* at the governor's last decision */
     Contention *contention;
     uint64_t trimmed_ns;
 };
@@ -65,7 +67,8 @@ static void on_sample(void *userdata, const Sample *sample, uint64_t lineage) {
     Recorder *r = userdata;
     Manager *m = r->manager;
     const Profile *profile = store_profile(m->store);
-    r->governor.sampled++;
+    if (++r->governor.sampled % SAMPLES_PER_CHECK == 0)
+        sd_event_source_set_enabled(r->check, SD_EVENT_ONESHOT);
     contention_note(r->contention, profile, sample->task);
     captures_add(m->captures, profile, sample, lineage);
     store_add(m->store, sample);
@@ -122,21 +125,15 @@ int recorder_open_event(Recorder *r, const Config *config, Problem *problem) {
     return 0;
 }
 
-static Load measure_load(Recorder *r, uint64_t now_ns) {
+static Load measure_load(const Recorder *r, uint64_t now_ns) {
     const Manager *m = r->manager;
     const Config *config = &m->config;
-    if (now_ns - r->trimmed_ns >= TRIM_EVERY_NS || own_resident_bytes() > config->memory_bytes) {
-        r->trimmed_ns = now_ns;
-        unwinder_trim(m->unwinder);
-        malloc_trim(0);
-    }
-    /* Captures have limits of their own. These ran at some time since the last measure. */
+    /* Captures have limits of their own. These ran at some time since the last decision. */
     CapturesStats captures = captures_stats(m->captures);
     uint64_t capture_count = r->captures.active + captures.started - r->captures.started;
-    r->captures = captures;
     return (Load){
         .time_ns = now_ns,
-        .cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID),
+        .cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) + unwinder_stats(m->unwinder).hard_cpu_ns,
         .cpu_percent_max = config->cpu_percent + capture_count * config->capture_cpu_percent,
         .memory_bytes = own_resident_bytes(),
         .memory_bytes_max = config->memory_bytes + captures.active * config->capture_memory_bytes,
@@ -146,6 +143,14 @@ static Load measure_load(Recorder *r, uint64_t now_ns) {
 static void govern(Recorder *r, uint64_t now_ns) {
     Manager *m = r->manager;
     Load load = measure_load(r, now_ns);
+    r->captures = captures_stats(m->captures);
+    if (now_ns - r->trimmed_ns >= TRIM_EVERY_NS || load.memory_bytes > load.memory_bytes_max) {
+        r->trimmed_ns = now_ns;
+        unwinder_trim(m->unwinder);
+        malloc_trim(0);
+        load.memory_bytes = own_resident_bytes();
+    }
+    quota_grant_cpu(indexer_quota(m->indexer), governor_spare_cpu_ns(&r->governor, &load));
     UnwinderSettings unwinder = settings_unwinder(&m->config);
     if (load.memory_bytes > load.memory_bytes_max)
         unwinder.queue_bytes = 0;
@@ -164,6 +169,15 @@ static void govern(Recorder *r, uint64_t now_ns) {
     m->period_ns = period;
 }
 
+static int on_check(sd_event_source *source, void *userdata) {
+    (void)source;
+    Recorder *r = userdata;
+    Load load = measure_load(r, clock_now_ns());
+    if (governor_is_urgent(&r->governor, &load, CHUNK_NS))
+        govern(r, load.time_ns);
+    return 0;
+}
+
 static void commit(Recorder *r, StoreCommit request) {
     request.now_ns = live_drain(r->manager->live);
     request.wall_offset_ns = r->wall_offset_ns;
@@ -176,7 +190,9 @@ static int on_tick(sd_event_source *source, uint64_t usec, void *userdata) {
     contention_report(r->contention);
     commit(r, (StoreCommit){0});
     uint64_t now_ns = clock_now_ns();
-    govern(r, now_ns);
+    /* After an urgent decision, the next needs some time to judge by. */
+    if (now_ns - r->governor.last.time_ns >= CHUNK_NS / 2)
+        govern(r, now_ns);
     live_update_cpus(m->live, &m->excluded_cpus);
     live_update_cgroup(m->live);
     sd_event_source_set_time(source, MAX(usec + CHUNK_NS / NS_PER_US, now_ns / NS_PER_US));
@@ -206,6 +222,8 @@ static int start_timers(Recorder *r) {
     sd_event *loop = r->manager->loop;
     AUTO_CLOSE int fd = timerfd_create(CLOCK_REALTIME, TFD_NONBLOCK | TFD_CLOEXEC);
     int result = fd < 0 ? -errno : arm_clock_step(r, fd);
+    if (result >= 0)
+        result = sd_event_add_defer(loop, &r->check, on_check, r);
     if (result >= 0)
         result = sd_event_add_io(loop, &r->clock_step, fd, EPOLLIN, on_clock_step, r);
     if (result < 0)
@@ -263,6 +281,7 @@ void recorder_free(Recorder *r) {
     }
     contention_free(r->contention);
     sd_event_source_disable_unref(r->tick);
+    sd_event_source_disable_unref(r->check);
     sd_event_source_disable_unref(r->clock_step);
     free(r);
 }

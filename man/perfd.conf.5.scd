@@ -107,14 +107,19 @@ end in _.perfd.zst_, oldest first by modification time. To keep one, copy it els
 
 *CPU=*
 	The share of one CPU that perfd itself may use: by default 10%, plus 1% for each CPU. It is
-	checked every 5 seconds. Past it perfd lowers its rate, down to 1/64, and says so in its log, in
-	*perfctl status* and in reports. Weights stay true. After 30 calm seconds the rate doubles
-	again. Workers are not counted, and each running capture adds *CaptureCPU=*.
+	checked every 5 seconds and every 1024 samples. Past it perfd lowers its rate, down to 1/64, and
+	says so in its log, in *perfctl status* and in reports. Weights stay true. After 30 calm seconds
+	the rate doubles again. Each running capture adds *CaptureCPU=*.
+
+	The workers that index binaries get what perfd leaves of this share. The binaries of one owner
+	may run ahead of it by twice *WorkerTime=*. After that the owner's new binaries have cut stacks
+	until the time is made up, and *perfctl status* says so.
 
 *Memory=*
 	The resident memory that perfd may use: by default 256M, plus 4M for each CPU. Past it perfd
 	first gives back the pages of its indexes. If that is not enough, it lowers its rate as above,
-	and stores samples with a cut stack rather than let them wait.
+	and stores samples with a cut stack rather than let them wait. Workers have
+	*WorkerMemory=* instead, and the unit's *MemoryMax=* caps them and perfd together.
 
 *StackTable=*
 	Memory for the table of distinct stacks: by default 4M, plus 512K for each CPU. A full table

@@ -82,7 +82,7 @@ static int open_supplement(LinesLookup *l, Cursor answer) {
 static int ask(Attempt *a, int fd, int supplement_fd) {
     const int fds[] = {a->question_fd, fd, supplement_fd};
     AUTO_CLOSE int output =
-        worker_run(WORKER_LINES, fds, supplement_fd < 0 ? 2 : 3, &limits, a->problem);
+        worker_run(WORKER_LINES, fds, supplement_fd < 0 ? 2 : 3, &limits, NULL, a->problem);
     if (output < 0)
         return output;
     lseek(output, 0, SEEK_SET);

@@ -76,6 +76,11 @@ int worker_start(const WorkerLimits *limits, Worker *ret, Problem *problem) {
     return 0;
 }
 
+uint64_t worker_cpu_ns(const Worker *w) {
+    clockid_t clock;
+    return w->pid > 0 && clock_getcpuclockid(w->pid, &clock) == 0 ? clock_read_ns(clock) : 0;
+}
+
 int worker_stop(Worker *w) {
     int status = 0;
     if (w->pid > 0) {
@@ -116,7 +121,7 @@ static int explain_death(int status, const WorkerLimits *limits, Problem *proble
 }
 
 /* Stops the worker, whatever it says. */
-static int await_reply(Worker *w, const WorkerLimits *limits, Problem *problem) {
+static int await_reply(Worker *w, const WorkerLimits *limits, uint64_t *cpu_ns, Problem *problem) {
     struct pollfd wait = {.fd = w->socket, .events = POLLIN};
     int ready = TEMP_FAILURE_RETRY(poll(&wait, 1, MIN(limits->time_ns / NS_PER_MS, INT_MAX)));
     WorkerReply reply;
@@ -124,6 +129,8 @@ static int await_reply(Worker *w, const WorkerLimits *limits, Problem *problem) 
     /* A worker that ends with the request unread resets the socket, which is reported first. */
     if (size < 0 && errno == ECONNRESET)
         size = recv(w->socket, &reply, sizeof reply, MSG_DONTWAIT);
+    if (cpu_ns)
+        *cpu_ns += worker_cpu_ns(w);
     int status = worker_stop(w);
     if (size != sizeof reply && ready == 0)
         return problem_set(problem, -ETIMEDOUT, "perfd-worker took more than %s",
@@ -137,7 +144,7 @@ static int await_reply(Worker *w, const WorkerLimits *limits, Problem *problem) 
 }
 
 int worker_run(WorkerTask task, const int *fds, size_t fd_count, const WorkerLimits *limits,
-               Problem *problem) {
+               uint64_t *cpu_ns, Problem *problem) {
     assert(fd_count < WORKER_FDS_MAX);
     AUTO_CLOSE int output = memfd_create("perfd-worker-output", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (output < 0)
@@ -156,7 +163,7 @@ int worker_run(WorkerTask task, const int *fds, size_t fd_count, const WorkerLim
         worker_stop(&worker);
         return problem_set(problem, r, "cannot write to perfd-worker: %s", strerror(-r));
     }
-    r = await_reply(&worker, limits, problem);
+    r = await_reply(&worker, limits, cpu_ns, problem);
     if (r < 0)
         return r;
     if (fcntl(output, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)

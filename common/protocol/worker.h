@@ -41,6 +41,9 @@ typedef struct Worker {
 /* The worker dies with the calling *thread*. `time_ns` limits its CPU time. */
 int worker_start(const WorkerLimits *limits, Worker *ret, Problem *problem);
 
+/* The CPU time that it has used, until it is stopped. */
+uint64_t worker_cpu_ns(const Worker *w);
+
 /* Kills it and waits for it. Returns its wait status. */
 int worker_stop(Worker *w);
 
@@ -49,6 +52,6 @@ int worker_send(int socket, const struct iovec *parts, size_t part_count, const 
                 size_t fd_count);
 
 /* Has a fresh worker do one task on `fds`, within `time_ns`. Returns a sealed memfd with what it
- * wrote. */
+ * wrote. Adds the worker's CPU time to `*cpu_ns`, unless that is NULL, even after a failure. */
 int worker_run(WorkerTask task, const int *fds, size_t fd_count, const WorkerLimits *limits,
-               Problem *problem);
+               uint64_t *cpu_ns, Problem *problem);

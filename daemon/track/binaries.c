@@ -141,6 +141,7 @@ static BinaryFile *find_file(Binaries *b, const Binary *binary, OpenedFile *open
         .references = 1,
         .id = ++b->last_id,
         .stamp = opened->stamp,
+        .uid = opened->uid,
         .retries = retries,
         .path = strdup(binary->path),
     };

@@ -13,6 +13,7 @@ typedef struct BinaryFile {
     unsigned references;
     uint32_t id; /* as Binary's, from the same series */
     FileStamp stamp;
+    uint32_t uid; /* of its owner */
     char *path;
     char build_id[2 * PERF_BUILD_ID_MAX + 1]; /* that it must have, or "" */
     int fd, root_fd;                          /* for the `file_opened` callback to take */

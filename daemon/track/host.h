@@ -22,6 +22,7 @@ typedef struct OpenedFile {
     int fd;      /* -1 if the stamp is the one that the caller knew */
     int root_fd; /* the directory in which its path is meant, or -1 */
     FileStamp stamp;
+    uint32_t uid;                /* of its owner */
     uint64_t unchanged_since_ns; /* what was mapped before this may have been other contents */
     char build_id[2 * PERF_BUILD_ID_MAX + 1]; /* if not "", use the file only if it has this one */
 } OpenedFile;

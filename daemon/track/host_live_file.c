@@ -62,6 +62,7 @@ static int accept_file(int fd, const struct stat *st, const FileStamp *known, Op
         .modified_wall_ns = timespec_ns(st->st_mtim),
         .changed_wall_ns = timespec_ns(st->st_ctim),
     };
+    ret->uid = st->st_uid;
     ret->unchanged_since_ns = file_time_ns(ret->stamp.changed_wall_ns);
     if (known && memcmp(known, &ret->stamp, sizeof *known) == 0)
         return 0;

@@ -44,6 +44,7 @@ typedef struct Helper {
 struct HardUnwinder {
     sd_event *loop;
     size_t queued_bytes;
+    uint64_t stopped_cpu_ns; /* of the workers that have gone */
     bool is_closing;
     Helper helpers[HELPERS_MAX];
 };
@@ -85,6 +86,7 @@ static void answer(HardUnwinder *h, Question *q, StepResult result, const Regist
 static void helper_stop(Helper *helper) {
     helper->readable = sd_event_source_disable_unref(helper->readable);
     helper->timer = sd_event_source_disable_unref(helper->timer);
+    helper->owner->stopped_cpu_ns += worker_cpu_ns(&helper->worker);
     worker_stop(&helper->worker);
     if (helper->first)
         helper->closed_until_ns = clock_now_ns() + BACK_OFF_NS;
@@ -193,6 +195,13 @@ int hard_unwinder_submit(HardUnwinder *h, const HardRequest *request, HardDone *
     if (helper->first == q)
         ask_next(helper);
     return 0;
+}
+
+uint64_t hard_unwinder_cpu_ns(const HardUnwinder *h) {
+    uint64_t cpu_ns = h->stopped_cpu_ns;
+    for (size_t i = 0; i < HELPERS_MAX; i++)
+        cpu_ns += worker_cpu_ns(&h->helpers[i].worker);
+    return cpu_ns;
 }
 
 int hard_unwinder_new(sd_event *loop, HardUnwinder **ret) {

@@ -34,6 +34,9 @@ int hard_unwinder_new(sd_event *loop, HardUnwinder **ret);
 /* Ends the open requests with STEP_HARD. */
 void hard_unwinder_free(HardUnwinder *h);
 
+/* Of all its workers so far. */
+uint64_t hard_unwinder_cpu_ns(const HardUnwinder *h);
+
 /* Copies the request, and never blocks. -EBUSY past the caps on workers and on queued bytes;
  * -EOPNOTSUPP for another architecture than the worker's. */
 int hard_unwinder_submit(HardUnwinder *h, const HardRequest *request, HardDone *done,

@@ -9,6 +9,8 @@
 #include "daemon/unwind/index_format.h"
 
 #define COPIED_BYTES_MAX (256 * KIB)
+#define ROOM_OF_DESCRIPTOR 4
+#define BYTES_PER_ROOM (8 * KIB)
 #define PAGE_MASK ((1U << INDEX_PAGE_BITS) - 1)
 
 struct Index {
@@ -18,6 +20,7 @@ struct Index {
     int fd;
     void *data;
     size_t size;
+    bool is_in_memory;
     uint64_t eh_frame_address;
     IndexInfo info;
 };
@@ -59,6 +62,7 @@ int index_open(int fd, Index **ret) {
     if (!index)
         return -ENOMEM;
     *index = (Index){.references = 1, .size = st.st_size, .data = MAP_FAILED};
+    index->is_in_memory = st.st_nlink == 0;
     index->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     if (index->fd < 0)
         return -errno;
@@ -88,6 +92,11 @@ void index_unref(Index *index) {
 
 const IndexInfo *index_info(const Index *index) {
     return &index->info;
+}
+
+uint64_t index_room(const Index *index) {
+    return (index->fd < 0 ? 1 : ROOM_OF_DESCRIPTOR) +
+           (index->is_in_memory ? index->size / BYTES_PER_ROOM : 0);
 }
 
 void index_spare_fd(Index *index) {

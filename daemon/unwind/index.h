@@ -39,6 +39,10 @@ DEFINE_AUTO(Index, index_unref)
 
 const IndexInfo *index_info(const Index *index);
 
+/* What it takes to keep it open: 1 for its mapping, 4 with a descriptor, and 1 more for each 8 KB
+ * that no file on disk backs. */
+uint64_t index_room(const Index *index);
+
 /* RULE_NONE where there is none. */
 UnwindRule index_find_rule(const Index *index, uint64_t offset);
 

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <linux/magic.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -19,12 +20,15 @@
 #define COPY_BYTES (32 * KIB)
 /* An index is not worth the last of a disk. */
 #define FREE_BYTES_MIN (64 * MIB)
+#define WRITE_PATIENCE_NS (2 * NS_PER_SEC)
 
 struct IndexCache {
     atomic_uint references;
     int directory;
     uint64_t bytes_max;
     _Atomic uint64_t bytes;
+    pthread_mutex_t writing;
+    _Atomic uint64_t writing_since_ns;
     uint8_t secret[192];
 };
 
@@ -105,7 +109,8 @@ int index_cache_open(const char *directory, uint64_t bytes_max, IndexCache **ret
     AUTO(index_cache_unref_at) IndexCache *c = malloc(sizeof *c);
     if (!c)
         return -ENOMEM;
-    *c = (IndexCache){.references = 1, .bytes_max = bytes_max};
+    *c =
+        (IndexCache){.references = 1, .bytes_max = bytes_max, .writing = PTHREAD_MUTEX_INITIALIZER};
     c->directory = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     r = c->directory < 0 ? -errno : load_secret(c) ?: trim(c, bytes_max);
     if (r < 0)
@@ -196,15 +201,28 @@ static bool is_whole(int fd) {
            read_through(fd, size, -1, &sum) >= 0 && sum == stored;
 }
 
+/* One thread writes at a time, so a stalled disk holds only that one: the others do without. */
+static bool start_writing(IndexCache *c) {
+    uint64_t due_ns = c->writing_since_ns + WRITE_PATIENCE_NS;
+    struct timespec due = {(time_t)(due_ns / NS_PER_SEC), (long)(due_ns % NS_PER_SEC)};
+    if (pthread_mutex_clocklock(&c->writing, CLOCK_MONOTONIC, &due) != 0)
+        return false;
+    c->writing_since_ns = clock_now_ns();
+    return true;
+}
+
 int index_cache_load(IndexCache *c, const IndexKey *key, Index **ret) {
     AUTO_CLOSE int fd = openat(c->directory, key->name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
         return -errno;
     int r = is_whole(fd) ? index_open(fd, ret) : -EBADMSG;
+    if (!start_writing(c))
+        return r;
     if (r == -EBADMSG)
         unlinkat(c->directory, key->name, 0);
     else
         futimens(fd, NULL);
+    pthread_mutex_unlock(&c->writing);
     return r;
 }
 
@@ -218,7 +236,7 @@ static int make_room(IndexCache *c, uint64_t bytes) {
     return c->bytes + bytes <= c->bytes_max ? 0 : trim(c, (c->bytes_max - bytes) / 8 * 7);
 }
 
-int index_cache_store(IndexCache *c, const IndexKey *key, Index *index, Index **ret) {
+static int write_entry(IndexCache *c, const IndexKey *key, Index *index, Index **ret) {
     uint64_t sum = 0, size = lseek(index_fd(index), 0, SEEK_END);
     uint64_t bytes = roundup(size + sizeof sum, BLOCK_BYTES);
     int r = make_room(c, bytes);
@@ -237,4 +255,12 @@ int index_cache_store(IndexCache *c, const IndexKey *key, Index *index, Index **
     /* Workers get an index's descriptor, so it must not be one that can write. */
     AUTO_CLOSE int readable = file_reopen_regular(fd);
     return readable < 0 ? readable : index_open(readable, ret);
+}
+
+int index_cache_store(IndexCache *c, const IndexKey *key, Index *index, Index **ret) {
+    if (!start_writing(c))
+        return -EBUSY;
+    int r = write_entry(c, key, index, ret);
+    pthread_mutex_unlock(&c->writing);
+    return r;
 }

@@ -9,8 +9,10 @@
 #include "daemon/unwind/debug_file.h"
 #include "daemon/unwind/index_cache.h"
 
-#define REQUESTS_MAX 1024
-#define THREADS_MAX 4
+/* One owner gets half of each. */
+#define REQUESTS_MAX 2048
+#define THREADS_MAX 8
+#define ROOM 32768 /* see index_room: half of vm.max_map_count, and 256 MB */
 /* One worker at a time keeps memory low, but a huge binary must not hold up the others. */
 #define PATIENCE_NS (250 * NS_PER_MS)
 #define DEBUG_FILES_MAX 3
@@ -19,6 +21,7 @@
 struct Indexer {
     JobPool *pool;
     IndexCache *cache; /* or NULL */
+    Quota *quota;      /* or NULL */
     WorkerLimits limits;
     char *debug_root;
     IndexerStats stats;
@@ -31,6 +34,7 @@ struct IndexRequest {
     void *userdata;
 
     IndexCache *cache;
+    Quota *quota;
     WorkerLimits limits;
     int fd, root_fd;
     char *path, *debug_root;
@@ -41,9 +45,14 @@ struct IndexRequest {
 };
 
 static int build(IndexRequest *q, int debug_fd, Index **ret) {
+    if (!quota_has_cpu(q->quota, q->job.owner))
+        return problem_set(&q->problem, -EDQUOT,
+                           "its owner's binaries have used up Limits.CPU for now");
     const int fds[] = {q->fd, debug_fd};
+    uint64_t cpu_ns = 0;
     AUTO_CLOSE int fd =
-        worker_run(WORKER_COMPILE, fds, debug_fd < 0 ? 1 : 2, &q->limits, &q->problem);
+        worker_run(WORKER_COMPILE, fds, debug_fd < 0 ? 1 : 2, &q->limits, &cpu_ns, &q->problem);
+    quota_spend_cpu(q->quota, q->job.owner, cpu_ns);
     if (fd < 0)
         return fd;
     int r = index_open(fd, ret);
@@ -132,13 +141,14 @@ static void request_release(Job *job) {
     close_at(&q->root_fd);
     index_unref(q->index);
     index_cache_unref(q->cache);
+    quota_unref(q->quota);
     free(q->path);
     free(q->debug_root);
     free(q);
 }
 
-int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, IndexerDone *done,
-                   void *userdata, IndexRequest **ret) {
+int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t owner,
+                   IndexerDone *done, void *userdata, IndexRequest **ret) {
     IndexRequest *q = malloc(sizeof *q);
     if (!q) {
         close_at(&fd);
@@ -146,11 +156,15 @@ int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, IndexerDon
         return -ENOMEM;
     }
     *q = (IndexRequest){
-        .job = {.run = request_run, .done = request_done, .release = request_release},
+        .job = {.run = request_run,
+                .done = request_done,
+                .release = request_release,
+                .owner = owner},
         .indexer = x,
         .done = done,
         .userdata = userdata,
         .cache = index_cache_ref(x->cache),
+        .quota = quota_ref(x->quota),
         .limits = x->limits,
         .fd = fd,
         .root_fd = root_fd,
@@ -169,6 +183,10 @@ int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, IndexerDon
 
 void indexer_hurry(Indexer *x, IndexRequest *request) {
     job_pool_hurry(x->pool, &request->job);
+}
+
+Quota *indexer_quota(const Indexer *x) {
+    return x->quota;
 }
 
 IndexerStats indexer_stats(const Indexer *x) {
@@ -190,6 +208,8 @@ int indexer_new(sd_event *loop, const IndexerSettings *settings, Indexer **ret) 
                             .deadline_ns = 2 * settings->worker_time_ns + 5 * NS_PER_SEC,
                             .queue_max = REQUESTS_MAX};
     int r = x->debug_root ? job_pool_new(loop, &pool, &x->pool) : -ENOMEM;
+    if (r >= 0 && settings->has_quota)
+        r = quota_new(2 * settings->worker_time_ns, ROOM, &x->quota);
     if (r < 0) {
         indexer_free(x);
         return r;
@@ -208,6 +228,7 @@ void indexer_free(Indexer *x) {
         return;
     job_pool_free(x->pool);
     index_cache_unref(x->cache);
+    quota_unref(x->quota);
     free(x->debug_root);
     free(x);
 }

@@ -11,6 +11,7 @@
 static void unlink_module(Module *m) {
     if (!m->link)
         return;
+    quota_return_room(indexer_quota(m->modules->indexer), m->owner, m->room);
     *m->link = m->next;
     if (m->next)
         m->next->link = m->link;
@@ -41,7 +42,12 @@ static void on_indexed(void *userdata, Index *index, const char *problem) {
         index_unref(TAKE(index));
         problem = "its build ID is not the recorded one";
     }
+    if (index && !quota_take_room(indexer_quota(all->indexer), m->owner, index_room(index))) {
+        index_unref(TAKE(index));
+        problem = "too many of its owner's binaries are in use";
+    }
     m->index = index;
+    m->room = index ? index_room(index) : 0;
     if (!index) {
         m->problem = strdup(problem);
         m->file->retry_ns =
@@ -57,6 +63,7 @@ void modules_add(Modules *all, BinaryFile *file) {
     if (!m)
         return;
     *m = (Module){.file = file, .modules = all, .next = all->first, .link = &all->first};
+    m->owner = quota_owner(file->uid, file->stamp.device);
     if (m->next)
         m->next->link = &m->next;
     all->first = m;
@@ -64,7 +71,7 @@ void modules_add(Modules *all, BinaryFile *file) {
     file->free_module = module_free;
 
     int r = indexer_submit(all->indexer, take_fd(&file->fd), take_fd(&file->root_fd), file->path,
-                           on_indexed, m, &m->request);
+                           m->owner, on_indexed, m, &m->request);
     if (r >= 0)
         binary_file_ref(file);
     else

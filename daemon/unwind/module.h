@@ -10,6 +10,7 @@ typedef struct Module {
     Index *index;
     IndexRequest *request; /* while it is being indexed */
     char *problem;
+    uint64_t owner, room; /* in the indexer's quota */
     BinaryFile *file;
     Modules *modules;
     struct Module *next, **link;

@@ -336,5 +336,7 @@ void unwinder_trim(Unwinder *u) {
 }
 
 UnwinderStats unwinder_stats(const Unwinder *u) {
-    return u->stats;
+    UnwinderStats stats = u->stats;
+    stats.hard_cpu_ns = hard_unwinder_cpu_ns(u->hard);
+    return stats;
 }

@@ -21,6 +21,10 @@ def status(perfd):
     return perfd.call("io.perfd.Status")["parameters"]
 
 
+def resident_bytes(perfd):
+    return status(perfd)["usage"]["resident_bytes"]
+
+
 def test_stock_go_client_captures(perfd, spinner, tool, tmp_path):
     client = tmp_path / "client"
     run(tool("go"), "build", "-o", client, ROOT / "tests/e2e/programs/varlink_capture.go",
@@ -69,6 +73,7 @@ def test_a_thousand_idle_clients_keep_nobody_out(start_perfd):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     capture = Capture(perfd, secs=60)
+    before = resident_bytes(perfd)
     with contextlib.ExitStack() as idle:
         for uid in [0, *range(60001, 60010)]:
             with acting_as(uid, READERS.gr_gid):
@@ -76,6 +81,7 @@ def test_a_thousand_idle_clients_keep_nobody_out(start_perfd):
                     idle.enter_context(perfd.connect())
         connections = status(perfd)["connections"]
         assert connections["accepted"] > 1000 and connections["open"] <= 256
+        assert resident_bytes(perfd) < before + 16e6
         with acting_as(NOBODY, READERS.gr_gid):
             assert "error" not in perfd.call("io.perfd.Status")
     perfd.call("io.perfd.Stop", id=capture.batches[0]["id"])
@@ -90,6 +96,20 @@ def test_a_client_that_calls_and_never_reads_is_no_longer_heard(perfd):
             for _ in range(100000):
                 connection.sendall(call)
         assert status(perfd)["connections"]["open"] == 2
+
+
+def test_a_flood_of_calls_is_refused_and_root_still_gets_in(start_perfd):
+    perfd = start_perfd(*ACCESS)
+
+    def is_refused():
+        with acting_as(NOBODY, READERS.gr_gid), perfd.connect() as connection:
+            oneway = b'{"method":"org.varlink.service.GetInfo","oneway":true}\0'
+            with contextlib.suppress(ConnectionError):
+                connection.sendall(oneway * 2500)
+                connection.shutdown(socket.SHUT_WR)
+            return "Too many calls" in str(list(replies(connection)))
+    wait_for(is_refused, "a refusal")
+    assert status(perfd)["connections"]["dropped"] == 1
 
 
 def test_rights_follow_the_groups(start_perfd):

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import json
 import os
 import random
@@ -13,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import BUILD, ROOT, Perfd, has_chain, perfctl, run, share, total, wait_for
+from harness import BUILD, NOBODY, ROOT, Perfd, has_chain, perfctl, run, share, total, wait_for
 
 DAEMONS, KILLS_EACH = 4, 50
 HZ = 499
@@ -184,13 +185,50 @@ def perfd_with_worker(cgroup, directory, script, *settings):
         yield daemon
 
 
-def test_a_binary_that_shrinks_while_it_is_read(cgroup, spinner, victim, build_program, tmp_path):
+@pytest.fixture
+def pausing_worker(victim, build_program, tmp_path):
+    """A worker's script, which stops in a file of the victim's size, and its mailbox."""
     pause = build_program("pause.so", ROOT / "tests/e2e/programs/pause_reader.c", "-shared",
                           "-fPIC", "-D_GNU_SOURCE")
     mailbox = tmp_path / "mailbox"
     mailbox.write_bytes(bytes(2))
-    script = (f"LD_PRELOAD={pause} MAILBOX={mailbox} SIZE={victim.stat().st_size} "
-              f'exec {BUILD}/perfd-worker "$@"')
+    return (f"LD_PRELOAD={pause} MAILBOX={mailbox} SIZE={victim.stat().st_size} "
+            f'exec {BUILD}/perfd-worker "$@"'), mailbox
+
+
+def run_copy(cgroup, program, number):
+    """Runs a new binary that belongs to nobody."""
+    copy = shutil.copy(program, program.with_name(f"copy{number}"))
+    os.chown(copy, NOBODY, NOBODY)
+    cgroup.run(copy, 0.02)
+
+
+def test_one_users_slow_binaries_hold_up_nobody_else(cgroup, spinner, victim, pausing_worker):
+    with perfd_with_worker(cgroup, victim.parent, pausing_worker[0],
+                           "Limits.WorkerTime=10min") as daemon:
+        for number in range(10):
+            run_copy(cgroup, victim, number)
+        wait_for(lambda: len(daemon.home.pids()) >= 5, "four workers")
+        cgroup.run(spinner, 0.3)
+        assert share(daemon.report("--comm", "spinner"), is_spinning) > 0.9
+        assert len(daemon.home.pids()) == 5
+
+
+def test_workers_keep_to_the_limit_on_cpu_time(cgroup, victim):
+    with perfd_with_worker(cgroup, victim.parent, "while :; do :; done", "Limits.CPU=5%",
+                           "Limits.WorkerTime=300ms") as daemon:
+        numbers = itertools.count()
+
+        def is_refused():
+            run_copy(cgroup, victim, next(numbers))
+            daemon.call("io.perfd.Flush")
+            return any("Limits.CPU" in binary.get("problem", "") and "copy" in binary["path"]
+                       for binary in daemon.status()["binaries"])
+        wait_for(is_refused, "a refusal")
+
+
+def test_a_binary_that_shrinks_while_it_is_read(cgroup, spinner, victim, pausing_worker, tmp_path):
+    script, mailbox = pausing_worker
     with perfd_with_worker(cgroup, tmp_path, script) as daemon:
         cgroup.run(victim, 0.2)
         wait_for(lambda: mailbox.read_bytes()[0], "the worker to map the binary")

@@ -58,11 +58,32 @@ static void memory_and_full_rings_lower_the_rate_to_a_floor(void **state) {
     assert_non_null(strstr(run.governor.reason, "Limits.Memory"));
 }
 
+static void a_limit_that_is_passed_is_urgent_once(void **state) {
+    (void)state;
+    Run run = start();
+    run.load.time_ns += NS_PER_SEC;
+    run.load.cpu_ns += 40 * NS_PER_MS;
+    assert_int_equal(governor_spare_cpu_ns(&run.governor, &run.load), 60 * NS_PER_MS);
+    run.load.cpu_ns += 450 * NS_PER_MS;
+    assert_int_equal(governor_spare_cpu_ns(&run.governor, &run.load), 0);
+    assert_false(governor_is_urgent(&run.governor, &run.load, STEP_NS));
+    run.load.cpu_ns += 20 * NS_PER_MS;
+    assert_true(governor_is_urgent(&run.governor, &run.load, STEP_NS));
+    assert_int_equal(governor_decide(&run.governor, &run.load), 8 * PERIOD);
+    assert_false(governor_is_urgent(&run.governor, &run.load, STEP_NS));
+
+    run.load.memory_bytes = 2 * MIB;
+    assert_true(governor_is_urgent(&run.governor, &run.load, STEP_NS));
+    step(&run, 0);
+    assert_false(governor_is_urgent(&run.governor, &run.load, STEP_NS));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(too_much_cpu_time_is_mended_in_one_step_that_holds),
         cmocka_unit_test(the_rate_comes_back_by_halves),
         cmocka_unit_test(memory_and_full_rings_lower_the_rate_to_a_floor),
+        cmocka_unit_test(a_limit_that_is_passed_is_urgent_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
