@@ -7,4 +7,4 @@ FLEET_LIBS += -ldebuginfod
 $(BUILD)/unit/perfd-worker: $(BUILD)/perfd-worker
 	@mkdir -p $(@D) && ln -sf ../perfd-worker $@
 
-$(UNIT_PROGRAMS): | $(BUILD)/unit/perfd-worker
+unit-programs $(UNIT_PROGRAMS): | $(BUILD)/unit/perfd-worker

@@ -326,10 +326,16 @@ static bool shows_exec_is_over(const Tracker *t, const RawSample *sample) {
     for (size_t i = 0; i < chain->count; i++) {
         KernelSymbol symbol;
         kernel_symbols_find(t->kernel, chain->addresses[i], &symbol);
-        if (!*symbol.name || text_after(symbol.name, "load_elf_binary"))
+        /* A capture's BPF program, where a chain starts, may be too new to have a name. */
+        if ((!*symbol.name && i > 0) || text_after(symbol.name, "load_elf_binary"))
             return false;
     }
     return true;
+}
+
+void tracker_review_exec(const Tracker *t, const RawSample *sample, SampleContext *context) {
+    if (context->is_in_exec && shows_exec_is_over(t, sample))
+        context->is_in_exec = context->process->is_in_exec = false;
 }
 
 int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret) {
@@ -339,8 +345,6 @@ int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret) {
         return -ENOMEM;
     if (!thread->exited_ns && wants_facts(p, sample->time_ns))
         loader_start(&t->loader, p, LOAD_FACTS, sample->time_ns);
-    if (p->is_in_exec && shows_exec_is_over(t, sample))
-        p->is_in_exec = false;
 
     thread->references++;
     *ret = (SampleContext){
@@ -350,6 +354,7 @@ int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret) {
         .lineage = p->lineage,
         .is_in_exec = p->is_in_exec,
     };
+    tracker_review_exec(t, sample, ret);
     memcpy(ret->thread_name, thread->name, sizeof ret->thread_name);
     if (sample->cgroup_id)
         ret->cgroup = cgroups_get(&t->cgroups, sample->cgroup_id, sample->tid, sample->time_ns);

@@ -36,7 +36,11 @@ void tracker_configure(Tracker *t, bool command_lines, char *const *excluded_cgr
 /* A sample's process as of now. Release it with sample_context_done. */
 int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret);
 
-/* The same for a known process's first thread, without a sample: the host is asked nothing. */
+/* Decides again whether the sample was taken within exec, for which the kernel's symbols may have
+ * been lacking when it came. */
+void tracker_review_exec(const Tracker *t, const RawSample *sample, SampleContext *context);
+
+/* The context of a known process's first thread, without a sample: the host is asked nothing. */
 bool tracker_peek(Tracker *t, uint32_t pid, SampleContext *ret);
 
 /* Whether the host has said all that it will about the sample's process and cgroup. */

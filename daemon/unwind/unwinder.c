@@ -266,6 +266,7 @@ static bool try_finish(Unwinder *u, Waiting *w) {
     if (w->is_with_libunwind || (w->awaited && w->awaited->request) ||
         !tracker_context_is_ready(u->tracker, &w->context))
         return false;
+    tracker_review_exec(u->tracker, &w->sample, &w->context);
     Walk *walk = walker_walk(u->walker, &w->sample, &w->context, w->hard);
     if (await(u, w, walk))
         return false;

@@ -3,7 +3,7 @@
 import pytest
 
 from cases import Workshop
-from harness import share, total
+from harness import ROOT, has_chain, share, total
 
 
 def is_loading(stack):
@@ -37,3 +37,11 @@ def test_the_previous_programs_registers_name_no_frame(exec_loop):
 def test_without_kernel_frames_they_name_none_either(exec_loop):
     stacks = exec_loop("Sampling.Kernel=no")
     assert share(stacks, lambda stack: stack.mark == "truncated" and stack.frames) < 0.02
+
+
+def test_a_static_program_that_only_sleeps_has_left_exec(perfd, build_program):
+    """It maps nothing, so only the kernel's frames tell, and at first they have no names."""
+    program = build_program("waits", ROOT / "tests/e2e/programs/waits.c", "-static")
+    stacks = perfd.capture("--off-cpu", "--", program, "naps", 20)
+    sleeping = [stack for stack in stacks if "do_nanosleep_[k]" in stack.frames]
+    assert share(sleeping, lambda stack: has_chain(stack, "main", "measure")) > 0.9
