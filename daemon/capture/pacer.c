@@ -22,12 +22,16 @@ static double measure_load(const Pacer *p, uint64_t until_ns, uint64_t most_hz) 
     return (double)p->samples * NS_PER_SEC / MAX(until_ns - p->since_ns, 1) / most_hz;
 }
 
+void pacer_restart(Pacer *p, uint64_t now_ns) {
+    p->since_ns = now_ns;
+    p->samples = 0;
+}
+
 /* Aims at half of the limit, so that a small rise does not call for another change. */
 static bool adjust(Pacer *p, double load, uint64_t now_ns) {
     uint64_t before = p->period, wanted = MIN(2 * load * p->period, PERIOD_MAX);
     p->period = wanted <= p->least_period ? p->least_period : without_small_factors(wanted);
-    p->since_ns = now_ns;
-    p->samples = 0;
+    pacer_restart(p, now_ns);
     return p->period != before;
 }
 
@@ -40,8 +44,7 @@ bool pacer_count(Pacer *p, uint64_t samples, uint64_t time_ns, uint64_t now_ns, 
     double load = measure_load(p, time_ns, most_hz);
     if (load > 1 || (load < 0.125 && p->period > p->least_period))
         return adjust(p, load, now_ns);
-    p->since_ns = time_ns;
-    p->samples = 0;
+    pacer_restart(p, time_ns);
     return false;
 }
 

@@ -18,10 +18,13 @@
 
 /* The kernel counts software events and tracepoints exactly, whatever it samples. So a sample is
  * held until the next on its CPU, and stands for all the events up to that one. Weights then add up
- * to the true count, through full rings and changes of period. */
+ * to the true count, through full rings and changes of period. The last one also gets the events
+ * that happened while the kernel throttled sampling, as it may at a change of period. */
 typedef struct Tally {
     bool has_sampled;
+    bool is_open;
     uint64_t count;   /* of events, at the last sample */
+    uint64_t closed;  /* events that the samples before it stand for */
     uint64_t serial;  /* of that sample; 0 if it was not wanted */
     uint64_t earlier; /* events before it that no other sample stands for */
     bool is_unwound;
@@ -61,26 +64,48 @@ static void close_tally(Sampler *s, Tally *t, uint64_t events) {
         add_weighed(s, t->sample, t->lineage, events);
     else if (t->serial)
         map_put(&s->weights, t->serial, (void *)(uintptr_t)events);
-    *t = (Tally){.has_sampled = t->has_sampled};
+    *t = (Tally){.has_sampled = true, .closed = t->closed + events};
 }
 
 static void close_tallies(Sampler *s) {
     uint64_t period = s->pacer.least_period;
     for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++) {
         Tally *t = &s->tallies[cpu];
-        if (!t->has_sampled)
+        if (!t->is_open)
             continue;
-        uint64_t count = t->serial ? MAX(live_stream_count(s->probe.stream, cpu), t->count) : 0;
-        close_tally(s, t, (count - MIN(count, t->count)) / period * period + period);
+        uint64_t count = live_stream_count(s->probe.stream, cpu);
+        uint64_t rest = count - MIN(count, t->closed + t->earlier);
+        close_tally(s, t, MAX(rest / period, 1) * period);
     }
+}
+
+/* A CPU keeps the least period until its first sample. With a longer one it might never have any,
+ * and no sample would stand for its events. */
+static void apply_period(Sampler *s) {
+    if (!is_counted(&s->choice)) {
+        live_stream_set_period(s->probe.stream, s->pacer.period);
+        return;
+    }
+    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
+        if (s->tallies[cpu].has_sampled)
+            live_stream_set_cpu_period(s->probe.stream, cpu, s->pacer.period);
 }
 
 static void open_tally(Sampler *s, RawSample *sample, uint64_t count, bool is_wanted) {
     Tally *t = &s->tallies[sample->cpu % CPUS_MAX];
-    uint64_t earlier = t->has_sampled ? 0 : count - MIN(count, s->pacer.least_period);
+    if (!t->has_sampled && s->pacer.period > s->pacer.least_period) {
+        live_stream_set_cpu_period(s->probe.stream, sample->cpu, s->pacer.period);
+        pacer_restart(&s->pacer, clock_now_ns());
+    }
     /* The count starts again when a CPU comes back online. */
-    close_tally(s, t, count > t->count ? count - t->count : sample->values[0]);
-    *t = (Tally){.has_sampled = true, .count = count, .earlier = earlier};
+    bool has_restarted = count < t->count;
+    if (t->is_open)
+        close_tally(s, t, has_restarted ? sample->values[0] : count - t->count);
+    if (has_restarted)
+        t->closed = 0;
+    t->has_sampled = t->is_open = true;
+    t->count = count;
+    t->earlier = count - MIN(count, t->closed + s->pacer.least_period);
     t->serial = sample->values[SERIAL] = is_wanted ? ++s->last_serial : 0;
 }
 
@@ -117,7 +142,7 @@ static void pace(Sampler *s, uint64_t samples, uint64_t time_ns) {
     uint64_t before = s->pacer.period, most_hz = paced_hz(s);
     if (!s->is_paced || !pacer_count(&s->pacer, samples, time_ns, clock_now_ns(), most_hz))
         return;
-    live_stream_set_period(s->probe.stream, s->pacer.period);
+    apply_period(s);
     if (s->pacer.period > before && most_hz != 2 * s->wanted_hz)
         probe_count(&s->probe, COUNTER_RATE_LOWERED, 1);
 }
@@ -245,7 +270,7 @@ static void sampler_tick(Probe *p, uint64_t now_ns) {
     if (unwinder_stats(p->host->stages->unwinder).waiting == 0)
         map_done(&s->weights);
     if (s->is_paced && pacer_relax(&s->pacer, now_ns, paced_hz(s)))
-        live_stream_set_period(p->stream, s->pacer.period);
+        apply_period(s);
 }
 
 static void sampler_stop(Probe *p) {

@@ -121,6 +121,15 @@ EventPlan event_plan_sampling(const StreamSettings *s) {
     return plan;
 }
 
+EventPlan event_plan_counting(const EventPlan *sampling) {
+    return (EventPlan){.attr = {.size = sizeof(struct perf_event_attr),
+                                .type = sampling->attr.type,
+                                .config = sampling->attr.config,
+                                .exclude_user = sampling->attr.exclude_user,
+                                .exclude_kernel = sampling->attr.exclude_kernel,
+                                .disabled = 1}};
+}
+
 static long read_sysctl(const char *path) {
     AUTO(buffer_done) Buffer text = {0};
     return file_read(AT_FDCWD, path, KIB, &text) < 0 ? 0 : strtol(buffer_string(&text), NULL, 10);

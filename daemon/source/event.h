@@ -15,6 +15,9 @@ typedef struct EventPlan {
 EventPlan event_plan_tracking(void);
 EventPlan event_plan_sampling(const StreamSettings *settings);
 
+/* Only counts what `sampling` samples. The kernel never throttles such an event. */
+EventPlan event_plan_counting(const EventPlan *sampling);
+
 /* The time of the next record in the ring of either kind of event. */
 uint64_t event_record_time_ns(const Ring *ring);
 

@@ -6,8 +6,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/cpus.h"
-#include "daemon/source/bpf/assembly.h"
-#include "daemon/source/event.h"
+#include "daemon/source/channel.h"
 
 /* A tracking record is acted on after a short delay, in which a new process maps the rest of its
  * files. A burst of such wake-ups is allowed; past it they come one to an interval. */
@@ -21,28 +20,24 @@
 #define EARLY_DRAIN_LAST_NS (500 * NS_PER_MS)
 #define TRACKING_RECORD_MAX (PATH_MAX + 256)
 
-/* One event on one CPU. */
-typedef struct Channel {
+/* A stream's part on one CPU. */
+typedef struct Feed {
+    Channel channel;
     LiveStream *stream;
-    int fd;
-    Ring ring;
-    StackTap *tap; /* or NULL */
     sd_event_source *readable;
-    uint64_t next_ns; /* of its next record */
-    uint64_t lost_by_records, lost_passed_on;
     bool overflowed; /* its ring was found full */
     bool muted;      /* its wake-up is off until the prompt drain */
-} Channel;
+} Feed;
 
 struct LiveStream {
     Live *live;
     LiveStream *next;
     StreamSettings settings;
     EventPlan plan;
-    Channel *channels[CPUS_MAX];
+    Feed *feeds[CPUS_MAX];
     uint64_t earlier_period, period_changed_ns;
     bool stopped;
-    Problem fixed_copy_reason; /* empty if every channel has a tap */
+    Problem fixed_copy_reason; /* empty if every feed has a tap */
 };
 
 struct Live {
@@ -55,15 +50,13 @@ struct Live {
     CpuSet online, excluded;
     LiveStream *tracking, *streams;
 
-    Channel **channels; /* of all streams */
-    Channel **heap;     /* those with records to deliver, the oldest first */
-    size_t channel_count, channel_capacity, heap_capacity;
-    void *scratch;
+    Feed **feeds; /* of all streams */
+    Feed **heap;  /* those with records to deliver, the oldest first */
+    size_t feed_count, feed_capacity, heap_capacity;
+    ChannelReader reader;
 
     StackProgram *program; /* loaded for the first stream that wants it */
     Problem program_problem;
-    Assembly assembly;
-    uint64_t live_copies, fixed_copies;
 
     sd_event_source *early_drain;
     uint64_t early_drain_ns; /* since the one before */
@@ -74,69 +67,16 @@ struct Live {
     uint64_t wakeups;
 };
 
-static bool is_tracking(const Channel *c) {
-    return c->stream == c->stream->live->tracking;
+static bool is_tracking(const Feed *f) {
+    return f->stream == f->stream->live->tracking;
 }
 
-static bool is_from_tap(const Channel *c, const Ring *ring, TapOutput output) {
-    return c->tap && event_sample_id(ring) == c->tap->ids[output];
-}
-
-static int decode(Live *l, const Channel *c, const struct perf_event_attr *attr, PerfRecord *ret) {
-    return perf_record_decode(attr, ring_record(&c->ring, l->scratch), ring_header(&c->ring).size,
-                              ret);
-}
-
-static int read_ordinary_record(Live *l, Channel *c, PerfRecord *record, RawSample *sample) {
-    int r = decode(l, c, &c->stream->plan.attr, record);
-    if (r >= 0 && record->type == PERF_RECORD_SAMPLE) {
-        raw_sample_from_perf(record, ARCH_NATIVE, sample);
-        l->fixed_copies += record->sample.stack_capacity > 0;
-    }
-    return r;
-}
-
-static int read_tapped_sample(Live *l, Channel *c, PerfRecord *record, RawSample *sample) {
-    const EventPlan *plan = &c->stream->plan;
-    PerfSample *fields = &record->sample;
-    int r = decode(l, c, &plan->outputs[TAP_SAMPLES], record);
-    if (r < 0)
-        return r;
-    raw_sample_from_perf(record, ARCH_NATIVE, sample);
-    r = assembly_finish(&l->assembly, fields->raw, fields->raw_size, sample, &fields->period);
-    if (!plan->attr.freq)
-        fields->period = plan->attr.sample_period;
-    sample->stack_capacity = c->stream->settings.live_stack_bytes;
-    l->live_copies++;
-    return r;
-}
-
-static void read_pieces(Live *l, Channel *c) {
-    for (PerfRecord piece; is_from_tap(c, &c->ring, TAP_PIECES); ring_consume(&c->ring))
-        if (decode(l, c, &c->stream->plan.outputs[TAP_PIECES], &piece) >= 0)
-            assembly_add(&l->assembly, piece.sample.raw, piece.sample.raw_size);
-}
-
-/* How many of this total of losses have not been passed on yet. */
-static uint64_t take_new_losses(Channel *c, uint64_t total) {
-    uint64_t count = total - MIN(total, c->lost_passed_on);
-    c->lost_passed_on += count;
-    return count;
-}
-
-static void deliver(Live *l, Channel *c) {
-    LiveStream *s = c->stream;
+static void deliver(Live *l, Feed *f) {
+    LiveStream *s = f->stream;
     const SourceSink *sink = &s->settings.sink;
     PerfRecord record;
     RawSample sample;
-    read_pieces(l, c);
-    int r = is_from_tap(c, &c->ring, TAP_SAMPLES) ? read_tapped_sample(l, c, &record, &sample)
-                                                  : read_ordinary_record(l, c, &record, &sample);
-    if (r >= 0 && record.type == PERF_RECORD_LOST)
-        record.lost.count = take_new_losses(c, c->lost_by_records += record.lost.count);
-    if (r < 0)
-        record = (PerfRecord){.type = PERF_RECORD_LOST, .time_ns = c->next_ns, .lost.count = 1};
-
+    channel_read(&f->channel, &l->reader, &record, &sample);
     if (record.type != PERF_RECORD_SAMPLE) {
         if (sink->record)
             sink->record(sink->userdata, &record);
@@ -151,37 +91,22 @@ static void deliver(Live *l, Channel *c) {
 
 /* The kernel reports a loss only with the next record that fits, which may never come. Until then
  * lost samples would go uncounted, and samples would be trusted to mappings that are incomplete. */
-static void report_overflow(Channel *c) {
-    c->overflowed = false;
-    uint64_t total = event_read(c->fd).lost;
-    for (TapOutput output = 0; c->tap && output < TAP_OUTPUT_COUNT; output++)
-        total += event_read(c->tap->fds[output]).lost;
-    PerfRecord record = {.type = PERF_RECORD_LOST, .time_ns = c->next_ns};
-    record.lost.count = take_new_losses(c, total);
-    const SourceSink *sink = &c->stream->settings.sink;
-    if (sink->record && (record.lost.count || is_tracking(c)))
+static void report_overflow(Feed *f) {
+    f->overflowed = false;
+    PerfRecord record = {.type = PERF_RECORD_LOST, .time_ns = f->channel.next_ns};
+    record.lost.count = channel_take_losses(&f->channel);
+    const SourceSink *sink = &f->stream->settings.sink;
+    if (sink->record && (record.lost.count || is_tracking(f)))
         sink->record(sink->userdata, &record);
 }
 
-/* Pieces stay in the ring until the record after them is there: their sample's last, or the report
- * of its loss. So a sample is put together in one go, and one assembly serves all rings. */
-static bool has_record_until(Channel *c, uint64_t time_ns) {
-    Ring ahead = c->ring;
-    while (!ring_is_empty(&ahead) && is_from_tap(c, &ahead, TAP_PIECES))
-        ring_skip(&ahead);
-    if (ring_is_empty(&ahead))
-        return false;
-    c->next_ns = event_record_time_ns(&ahead);
-    return c->next_ns <= time_ns;
-}
-
-static void sift_down(Channel **heap, size_t count, size_t i) {
+static void sift_down(Feed **heap, size_t count, size_t i) {
     for (size_t child; (child = 2 * i + 1) < count; i = child) {
-        if (child + 1 < count && heap[child + 1]->next_ns < heap[child]->next_ns)
+        if (child + 1 < count && heap[child + 1]->channel.next_ns < heap[child]->channel.next_ns)
             child++;
-        if (heap[i]->next_ns <= heap[child]->next_ns)
+        if (heap[i]->channel.next_ns <= heap[child]->channel.next_ns)
             return;
-        Channel *parent = heap[i];
+        Feed *parent = heap[i];
         heap[i] = heap[child];
         heap[child] = parent;
     }
@@ -192,26 +117,27 @@ uint64_t live_drain(Live *l) {
      * rings hold every record that a sample older than that reading depends on. */
     uint64_t now_ns = clock_now_ns();
     size_t count = 0;
-    for (size_t i = 0; i < l->channel_count; i++) {
-        Channel *c = l->channels[i];
-        size_t unread = ring_refresh(&c->ring);
-        if (unread + (is_tracking(c) ? TRACKING_RECORD_MAX : c->ring.size / 3) > c->ring.size)
-            c->overflowed = true;
-        if (is_tracking(c) && unread > c->ring.size / 8)
+    for (size_t i = 0; i < l->feed_count; i++) {
+        Feed *f = l->feeds[i];
+        size_t unread = ring_refresh(&f->channel.ring);
+        if (unread + (is_tracking(f) ? TRACKING_RECORD_MAX : f->channel.ring.size / 3) >
+            f->channel.ring.size)
+            f->overflowed = true;
+        if (is_tracking(f) && unread > f->channel.ring.size / 8)
             l->prompt_debt_ns = 0; /* a lost mapping costs more than a wake-up */
-        if (has_record_until(c, now_ns))
-            l->heap[count++] = c;
+        if (channel_has_record_until(&f->channel, now_ns))
+            l->heap[count++] = f;
     }
     for (size_t i = count / 2; i-- > 0;)
         sift_down(l->heap, count, i);
 
     while (count > 0) {
-        Channel *c = l->heap[0];
-        deliver(l, c);
-        ring_consume(&c->ring);
-        if (!has_record_until(c, now_ns)) {
-            if (c->overflowed)
-                report_overflow(c);
+        Feed *f = l->heap[0];
+        deliver(l, f);
+        ring_consume(&f->channel.ring);
+        if (!channel_has_record_until(&f->channel, now_ns)) {
+            if (f->overflowed)
+                report_overflow(f);
             l->heap[0] = l->heap[--count];
         }
         sift_down(l->heap, count, 0);
@@ -226,11 +152,11 @@ static int on_prompt(sd_event_source *source, uint64_t usec, void *userdata) {
     l->prompt_armed = false;
     l->wakeups++;
     live_drain(l);
-    for (size_t i = 0; i < l->channel_count; i++) {
-        Channel *c = l->channels[i];
-        if (c->muted)
-            sd_event_source_set_enabled(c->readable, SD_EVENT_ON);
-        c->muted = false;
+    for (size_t i = 0; i < l->feed_count; i++) {
+        Feed *f = l->feeds[i];
+        if (f->muted)
+            sd_event_source_set_enabled(f->readable, SD_EVENT_ON);
+        f->muted = false;
     }
     return 0;
 }
@@ -245,9 +171,9 @@ static int on_early_drain(sd_event_source *source, uint64_t usec, void *userdata
         source, l->early_drain_ns <= EARLY_DRAIN_LAST_NS ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
 }
 
-static void drain_promptly(Live *l, Channel *c) {
-    sd_event_source_set_enabled(c->readable, SD_EVENT_OFF);
-    c->muted = true;
+static void drain_promptly(Live *l, Feed *f) {
+    sd_event_source_set_enabled(f->readable, SD_EVENT_OFF);
+    f->muted = true;
     if (l->prompt_armed)
         return;
     uint64_t now_ns = clock_now_ns(), burst_ns = PROMPT_BURST * PROMPT_INTERVAL_NS;
@@ -260,78 +186,69 @@ static void drain_promptly(Live *l, Channel *c) {
 
 static int on_readable(sd_event_source *source, int fd, uint32_t events, void *userdata) {
     (void)fd;
-    Channel *c = userdata;
-    Live *l = c->stream->live;
+    Feed *f = userdata;
+    Live *l = f->stream->live;
     if (events & (EPOLLHUP | EPOLLERR))
         return sd_event_source_set_enabled(source, SD_EVENT_OFF);
-    if (ring_refresh(&c->ring) == 0)
+    if (ring_refresh(&f->channel.ring) == 0)
         return 0;
     l->wakeups++;
-    if (is_tracking(c))
-        drain_promptly(l, c);
+    if (is_tracking(f))
+        drain_promptly(l, f);
     else
         live_drain(l);
     return 0;
 }
 
-static void channel_free(Channel *c) {
-    if (!c)
+static void feed_free(Feed *f) {
+    if (!f)
         return;
-    Live *l = c->stream->live;
-    for (size_t i = 0; i < l->channel_count; i++)
-        if (l->channels[i] == c)
-            l->channels[i] = l->channels[--l->channel_count];
-    sd_event_source_disable_unref(c->readable);
-    stack_tap_free(c->tap);
-    ring_unmap(&c->ring);
-    close_at(&c->fd);
-    free(c);
+    Live *l = f->stream->live;
+    for (size_t i = 0; i < l->feed_count; i++)
+        if (l->feeds[i] == f)
+            l->feeds[i] = l->feeds[--l->feed_count];
+    sd_event_source_disable_unref(f->readable);
+    channel_close(&f->channel);
+    free(f);
 }
-DEFINE_AUTO(Channel, channel_free)
+DEFINE_AUTO(Feed, feed_free)
 
 /* Without a tap the event's ordinary samples go through. */
-static void channel_tap(Channel *c, unsigned cpu) {
-    LiveStream *s = c->stream;
+static void feed_tap(Feed *f, unsigned cpu) {
+    LiveStream *s = f->stream;
     StackProgram *program = s->live->program;
     if (!s->settings.live_stack_bytes || !program)
         return;
-    int r =
-        stack_tap_new(program, s->plan.outputs, c->fd, cpu, s->settings.live_stack_bytes, &c->tap);
+    int r = stack_tap_new(program, s->plan.outputs, f->channel.fd, cpu,
+                          s->settings.live_stack_bytes, &f->channel.tap);
     if (r < 0)
         problem_format(&s->fixed_copy_reason, "Cannot attach the BPF program on CPU %u: %s", cpu,
                        strerror(-r));
 }
 
-static int channel_open(LiveStream *s, unsigned cpu, Problem *problem) {
+static int feed_open(LiveStream *s, unsigned cpu, Problem *problem) {
     Live *l = s->live;
-    AUTO(channel_free_at) Channel *c = malloc(sizeof *c);
-    if (c)
-        *c = (Channel){.stream = s, .fd = -1};
-    if (!c || ARRAY_RESERVE(l->channels, l->channel_capacity, l->channel_count + 1) < 0 ||
-        ARRAY_RESERVE(l->heap, l->heap_capacity, l->channel_count + 1) < 0)
+    if (ARRAY_RESERVE(l->feeds, l->feed_capacity, l->feed_count + 1) < 0 ||
+        ARRAY_RESERVE(l->heap, l->heap_capacity, l->feed_count + 1) < 0)
         return problem_set(problem, -ENOMEM, "Out of memory");
-
-    c->fd = event_open(&s->plan, l->cgroup_fd, cpu, problem);
-    if (c->fd < 0)
-        return c->fd;
-    int r = ring_map(&c->ring, c->fd, s->plan.ring_bytes);
+    AUTO(feed_free_at) Feed *f = calloc(1, sizeof *f);
+    if (!f)
+        return problem_set(problem, -ENOMEM, "Out of memory");
+    f->stream = s;
+    int r = channel_open(&f->channel, &s->plan, l->cgroup_fd, cpu, problem);
     if (r < 0)
-        return problem_set(problem, r, "Cannot map a perf ring of %zu KiB: %s",
-                           s->plan.ring_bytes / KIB,
-                           r == -EPERM ? "perfd needs CAP_IPC_LOCK, or a higher RLIMIT_MEMLOCK or "
-                                         "kernel.perf_event_mlock_kb"
-                                       : strerror(-r));
-    channel_tap(c, cpu);
+        return r;
+    feed_tap(f, cpu);
     if (s->settings.opened)
-        r = s->settings.opened(s->settings.sink.userdata, cpu, c->fd);
+        r = s->settings.opened(s->settings.sink.userdata, cpu, f->channel.fd);
     if (r >= 0)
-        r = sd_event_add_io(l->loop, &c->readable, c->fd, EPOLLIN, on_readable, c);
-    if (r >= 0 && ioctl(c->fd, PERF_EVENT_IOC_ENABLE, 0) < 0)
-        r = -errno;
+        r = sd_event_add_io(l->loop, &f->readable, f->channel.fd, EPOLLIN, on_readable, f);
+    if (r >= 0)
+        r = channel_enable(&f->channel, true);
     if (r < 0)
         return problem_set(problem, r, "Cannot start a perf event: %s", strerror(-r));
-    l->channels[l->channel_count++] = c;
-    s->channels[cpu] = TAKE(c);
+    l->feeds[l->feed_count++] = f;
+    s->feeds[cpu] = TAKE(f);
     return 0;
 }
 
@@ -341,9 +258,9 @@ static int stream_follow_cpus(LiveStream *s, Problem *problem) {
     const Live *l = s->live;
     for (unsigned cpu = 0; cpu < CPUS_MAX && !s->stopped; cpu++) {
         if (!cpus_have(&l->online, cpu) || (s != l->tracking && cpus_have(&l->excluded, cpu))) {
-            channel_free(TAKE(s->channels[cpu]));
-        } else if (!s->channels[cpu]) {
-            int r = channel_open(s, cpu, problem);
+            feed_free(TAKE(s->feeds[cpu]));
+        } else if (!s->feeds[cpu]) {
+            int r = feed_open(s, cpu, problem);
             if (r < 0 && r != -ENODEV) /* the CPU has just gone offline */
                 return r;
         }
@@ -388,16 +305,10 @@ int live_stream_open(Live *l, const StreamSettings *settings, LiveStream **ret, 
     return 0;
 }
 
-static int stream_ioctl(LiveStream *s, unsigned long request, void *argument) {
-    int r = 0;
-    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
-        if (s->channels[cpu] && ioctl(s->channels[cpu]->fd, request, argument) < 0)
-            r = -errno;
-    return r;
-}
-
 void live_stream_stop(LiveStream *s) {
-    stream_ioctl(s, PERF_EVENT_IOC_DISABLE, NULL);
+    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
+        if (s->feeds[cpu])
+            channel_enable(&s->feeds[cpu]->channel, false);
     s->stopped = true;
 }
 
@@ -405,12 +316,17 @@ void live_stream_close(LiveStream *s) {
     if (!s)
         return;
     for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
-        channel_free(s->channels[cpu]);
+        feed_free(s->feeds[cpu]);
     LiveStream **link = &s->live->streams;
     while (*link != s)
         link = &(*link)->next;
     *link = s->next;
     free(s);
+}
+
+int live_stream_set_cpu_period(LiveStream *s, unsigned cpu, uint64_t period) {
+    const Feed *f = cpu < CPUS_MAX ? s->feeds[cpu] : NULL;
+    return f && ioctl(f->channel.fd, PERF_EVENT_IOC_PERIOD, &period) < 0 ? -errno : 0;
 }
 
 int live_stream_set_period(LiveStream *s, uint64_t period) {
@@ -419,11 +335,14 @@ int live_stream_set_period(LiveStream *s, uint64_t period) {
     s->earlier_period = s->plan.attr.sample_period;
     s->period_changed_ns = clock_now_ns();
     s->plan.attr.sample_period = period;
-    return stream_ioctl(s, PERF_EVENT_IOC_PERIOD, &period);
+    int r = 0;
+    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
+        r = live_stream_set_cpu_period(s, cpu, period) ?: r;
+    return r;
 }
 
 uint64_t live_stream_count(const LiveStream *s, unsigned cpu) {
-    return s->channels[cpu] ? event_read(s->channels[cpu]->fd).events : 0;
+    return s->feeds[cpu] ? event_read(s->feeds[cpu]->channel.counter_fd).events : 0;
 }
 
 const char *live_stream_fixed_copy_reason(const LiveStream *s) {
@@ -457,7 +376,7 @@ void live_update_cpus(Live *l, const CpuSet *excluded_cpus) {
 /* The next live_update_cpus opens them again. */
 static void close_events(Live *l, unsigned cpu) {
     for (LiveStream *s = l->streams; s; s = s->next)
-        channel_free(TAKE(s->channels[cpu]));
+        feed_free(TAKE(s->feeds[cpu]));
     cpus_remove(&l->online, cpu);
 }
 
@@ -509,8 +428,8 @@ static int live_start(Live *l, Problem *problem) {
     StreamSettings tracking = {
         .sink = {.userdata = l->settings.userdata, .record = l->settings.record}};
     l->tracking = stream_new(l, &tracking, event_plan_tracking());
-    l->scratch = malloc(RING_RECORD_MAX);
-    if (!l->tracking || !l->scratch ||
+    l->reader.scratch = malloc(RING_RECORD_MAX);
+    if (!l->tracking || !l->reader.scratch ||
         sd_event_add_time(l->loop, &l->early_drain, CLOCK_MONOTONIC, 0, 1, on_early_drain, l) < 0 ||
         sd_event_add_time(l->loop, &l->prompt, CLOCK_MONOTONIC, UINT64_MAX, 1, on_prompt, l) < 0)
         return problem_set(problem, -ENOMEM, "Out of memory");
@@ -541,11 +460,11 @@ void live_free(Live *l) {
     sd_event_source_disable_unref(l->prompt);
     sd_event_source_disable_unref(l->early_drain);
     stack_program_free(l->program);
-    assembly_done(&l->assembly);
+    assembly_done(&l->reader.assembly);
     close_at(&l->cgroup_fd);
-    free(l->channels);
+    free(l->feeds);
     free(l->heap);
-    free(l->scratch);
+    free(l->reader.scratch);
     free(l);
 }
 
@@ -553,12 +472,12 @@ LiveStats live_stats(const Live *l) {
     LiveStats stats = {
         .bpf_bytes = l->program ? stack_program_bytes(l->program) : 0,
         .wakeups = l->wakeups,
-        .live_copies = l->live_copies,
-        .fixed_copies = l->fixed_copies,
+        .live_copies = l->reader.live_copies,
+        .fixed_copies = l->reader.fixed_copies,
     };
     for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
         stats.cpus += cpus_have(&l->online, cpu) && !cpus_have(&l->excluded, cpu);
-    for (size_t i = 0; i < l->channel_count; i++)
-        stats.ring_bytes += l->channels[i]->ring.size + getpagesize();
+    for (size_t i = 0; i < l->feed_count; i++)
+        stats.ring_bytes += l->feeds[i]->channel.ring.size + getpagesize();
     return stats;
 }

@@ -58,7 +58,11 @@ void live_stream_close(LiveStream *s);
 /* Changes the rate of a stream that has a period. Each sample carries its true weight. */
 int live_stream_set_period(LiveStream *s, uint64_t period);
 
-/* How many events have happened on a CPU, sampled or not; 0 where it is not open. */
+/* Likewise on one CPU, for a stream with counts: only they tell what a sample stands for. */
+int live_stream_set_cpu_period(LiveStream *s, unsigned cpu, uint64_t period);
+
+/* For a stream with counts: how many events have happened on a CPU; 0 where it is not open. Unlike
+ * the samples' counts, this includes those while the kernel throttled the stream. */
 uint64_t live_stream_count(const LiveStream *s, unsigned cpu);
 
 /* Why the stream has only the kernel's fixed-size copies; NULL if it copies live stacks. */

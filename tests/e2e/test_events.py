@@ -174,11 +174,29 @@ def test_a_flood_of_events_is_scaled_and_the_report_says_so(perfd, waits):
     assert perfd.status()["samples"]["lost"] == 0
 
 
+def test_a_flood_that_ends_on_another_cpu_keeps_its_total(perfd, waits):
+    capture = Capture(perfd, event="syscalls:sys_enter_getppid", secs=600)
+    cpus = os.sched_getaffinity(0)
+    perfd.cgroup.run("taskset", "-c", min(cpus), waits, "calls", 2000000)
+    perfd.cgroup.run("taskset", "-c", max(cpus), waits, "calls", 7)
+    assert total(stop(perfd, capture).stacks(column=0)) == 2000007
+
+
 def test_a_hit_that_completes_many_periods_counts_once(perfd, spinner):
     capture = Capture(perfd, event="sched:sched_stat_runtime", period=200000, secs=600)
     perfd.cgroup.run(spinner, 0.3)
     stop(perfd, capture)
     used_ns = perfd.cgroup.cpu_seconds() * 1e9
+    assert 0.8 * used_ns < total(capture.stacks(column=0)) < 1.02 * used_ns
+
+
+def test_events_count_while_the_kernel_throttles_their_sampling(perfd, spinner):
+    """Each hit completes a million periods, which is more than the kernel allows in a tick."""
+    capture = Capture(perfd, event="sched:sched_stat_runtime", period=1, secs=600)
+    perfd.cgroup.run(spinner, 0.3)
+    stop(perfd, capture)
+    used_ns = perfd.cgroup.cpu_seconds() * 1e9
+    assert capture.counter("throttles") > 0
     assert 0.8 * used_ns < total(capture.stacks(column=0)) < 1.02 * used_ns
 
 
