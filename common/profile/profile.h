@@ -42,7 +42,8 @@ typedef enum StackEnd {
     STACK_BAD_FRAME,     /* a step gave an impossible frame */
     STACK_HARD_RULE,     /* libunwind was needed, and failed or was busy */
     STACK_JIT,           /* generated code without a frame pointer that checks out */
-    STACK_NO_USER_STACK, /* no user registers: the task was in exec or exit, or none were asked */
+    STACK_NO_USER_STACK, /* no usable registers: in exec, exit or a signal's switch, or none asked
+                          */
     STACK_CALL_CHAIN,    /* a recorded call chain, which may have ended early */
     STACK_NOT_SEEN,      /* the stack was never sampled, as for a wait that began earlier */
     STACK_END_COUNT,

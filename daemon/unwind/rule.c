@@ -1,30 +1,6 @@
 #include "daemon/unwind/rule.h"
 
-/* Where each register is in the kernel's struct sigcontext, in words, from the first one that
- * unwinding uses. */
-static unsigned signal_slot(Arch arch, unsigned number) {
-    static const uint8_t x86_64[] = {13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16};
-    static const uint8_t i386_slots[] = {11, 10, 9, 8, 7, 6, 5, 4, 14};
-    return arch == ARCH_X86_64 ? x86_64[number] : arch == ARCH_I386 ? i386_slots[number] : number;
-}
-
-static StepResult step_signal(const UnwindRule *rule, const StackCopy *stack, Registers *r) {
-    const ArchInfo *arch = arch_info(r->arch);
-    unsigned count = r->arch == ARCH_X86_64 ? 16 : r->arch == ARCH_I386 ? 8 : 32;
-    uint64_t context = r->value[arch->sp] + rule->cfa_offset;
-    Registers saved = {.arch = r->arch};
-    for (unsigned number = 0; number <= count; number++) {
-        uint64_t value, address = context + signal_slot(r->arch, number) * arch->word_size;
-        if (!stack_copy_read(stack, address, arch->word_size, &value))
-            return STEP_COPY_ENDED;
-        if (number < count)
-            registers_set(&saved, number, value);
-        else
-            saved.pc = value;
-    }
-    *r = saved;
-    return STEP_OK;
-}
+#include "daemon/unwind/signal_frame.h"
 
 static StepResult find_cfa(const UnwindRule *rule, const StackCopy *stack, const Registers *r,
                            uint64_t *ret) {
@@ -118,7 +94,9 @@ StepResult rule_step(const UnwindRule *rule, const StackCopy *stack, Registers *
     case RULE_OUTERMOST:
         return STEP_OUTERMOST;
     case RULE_SIGNAL:
-        return step_signal(rule, stack, registers);
+        return signal_frame_read(
+            registers->arch, stack,
+            registers->value[arch_info(registers->arch)->sp] + rule->cfa_offset, registers);
     case RULE_HARD:
         return STEP_HARD;
     default:

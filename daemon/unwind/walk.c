@@ -3,6 +3,7 @@
 #include "common/base/hash.h"
 #include "daemon/unwind/jit/frame.h"
 #include "daemon/unwind/jit/jit.h"
+#include "daemon/unwind/signal_frame.h"
 
 #define RULE_CACHE_SIZE_MIN 8192
 #define RULE_CACHE_SIZE_MAX (256 * KIB)
@@ -274,19 +275,28 @@ static bool step(Trail *t, const WalkFrame *frame) {
     }
 }
 
+static RuleKind rule_kind_at(const Trail *t, uint64_t address) {
+    const Mapping *m = mappings_find(t->context->mappings, address);
+    const Index *index = m ? mapping_index(m) : NULL;
+    return index ? index_find_rule(index, address - m->start + m->offset).kind : RULE_NONE;
+}
+
 /* In a system call the pc is past the instruction, and so past a function that ends with one, as
- * sigreturn's does. x86-64 shows that it was a system call by the copy of the pc in rcx. */
-static bool is_past_its_function(const Trail *t) {
-    const Registers *r = &t->registers;
-    const Mapping *m = mappings_find(t->context->mappings, r->pc - 1);
-    if (!t->sample->kernel_chain.count || !m || !mapping_index(m))
-        return false;
-    if (r->arch == ARCH_X86_64 && (!registers_know(r, X86_64_RCX) || r->value[X86_64_RCX] != r->pc))
-        return false;
-    uint64_t offset = r->pc - m->start + m->offset;
-    RuleKind before = index_find_rule(mapping_index(m), offset - 1).kind;
-    return before == RULE_SIGNAL || (r->arch == ARCH_X86_64 && before != RULE_NONE &&
-                                     index_find_rule(mapping_index(m), offset).kind == RULE_NONE);
+ * sigreturn's does. x86-64 shows that it was a system call by the copy of the pc in rcx, but
+ * sigreturn overwrites that. False if a signal has left the registers half rewritten. */
+static bool settle_registers(Trail *t) {
+    Registers *r = &t->registers, saved;
+    bool is_in_kernel = t->sample->kernel_chain.count > 0;
+    bool is_on_signal_frame = signal_frame_is_on_top(r, &t->sample->stack, &saved);
+    RuleKind before = is_in_kernel || is_on_signal_frame ? rule_kind_at(t, r->pc - 1) : RULE_NONE;
+    if (before == RULE_SIGNAL) {
+        r->pc_is_return = is_in_kernel || rule_kind_at(t, r->pc) != RULE_SIGNAL;
+        return is_on_signal_frame;
+    }
+    r->pc_is_return = r->arch == ARCH_X86_64 && before != RULE_NONE &&
+                      registers_know(r, X86_64_RCX) && r->value[X86_64_RCX] == r->pc &&
+                      rule_kind_at(t, r->pc) == RULE_NONE;
+    return !signal_has_torn(r, is_on_signal_frame ? &saved : NULL, is_in_kernel);
 }
 
 /* Each step needs the one before, so without this its cache misses would follow each other. */
@@ -300,7 +310,10 @@ static void walk_stack(Trail *t) {
     Walk *walk = t->walk;
     Registers *r = &t->registers;
     *r = t->sample->registers;
-    r->pc_is_return = is_past_its_function(t);
+    if (!settle_registers(t)) {
+        walk->end = STACK_NO_USER_STACK;
+        return;
+    }
     set_checkpoint(t);
     unsigned sp = arch_info(r->arch)->sp;
     while (add_frame(t, r->pc - r->pc_is_return, r->value[sp])) {

@@ -80,6 +80,11 @@ bool builder_position(const Builder *b, uint64_t address, uint64_t *size, uint32
 
 uint64_t builder_address(const Builder *b, uint32_t position);
 
+/* Lasts until the next rule is added. */
+static inline const UnwindRule *builder_rule(const Builder *b, uint32_t row) {
+    return table_row(&b->rules, b->rows[row].rule);
+}
+
 /* Starts a span, or returns false. Its rules follow in order of address, each in force until the
  * next. */
 bool builder_begin_span(Builder *b, RuleSource source, uint64_t address, uint64_t size);

@@ -8,6 +8,7 @@
 #include "daemon/worker/escapes.h"
 #include "daemon/worker/gaps.h"
 #include "daemon/worker/go.h"
+#include "daemon/worker/lapses.h"
 #include "daemon/worker/marks.h"
 #include "daemon/worker/plt.h"
 #include "daemon/worker/repair.h"
@@ -58,7 +59,10 @@ static void add_everything(Builder *b, const Binary *const *files) {
         plt_add(b);
         plt_name_vdso(b);
         gaps_fill(b);
-        repair_rules(b);
+        if (b->binary->arch == ARCH_ARM64)
+            lapses_mend(b);
+        else
+            repair_rules(b);
         escapes_add(b);
     }
 }

@@ -230,6 +230,8 @@ static void follow_from(Walk *w, uint64_t address, const FrameState *state) {
 /* Whether the code after a function's known end is a case of its switch, and not the next function:
  * it must jump back, or take down the frame. */
 static bool is_last_case(const Walk *w, uint64_t address) {
+    if (w->context->knows_ends && !has_no_frame(w, &w->switch_state))
+        return true;
     AUTO(walk_done) Walk trial = walk_new(w->context, address, w->limit);
     follow_from(&trial, address, &w->switch_state);
     if (trial.failed)

@@ -22,7 +22,8 @@ typedef struct FlowContext {
     Region code;
     const EntryPoint *entries; /* in order, and one for each address */
     size_t entry_count;
-    int64_t budget; /* instructions that may still be decoded */
+    int64_t budget;  /* instructions that may still be decoded */
+    bool knows_ends; /* a function takes all the room up to its limit */
 } FlowContext;
 
 typedef struct FlowPoint {

@@ -10,10 +10,6 @@
 #define PROLOGUE_INSTRUCTIONS 4
 #define PROLOGUE_BYTES 32
 
-static const UnwindRule *rule_of_row(const Builder *b, uint32_t row) {
-    return table_row(&b->rules, b->rows[row].rule);
-}
-
 static bool starts_with_a_frame(Arch arch, Region code) {
     FrameState state = frame_at_entry(arch);
     Instruction i = {.flow = FLOW_NEXT};
@@ -30,7 +26,7 @@ static bool contradicts(const Builder *b, const Span *span, uint64_t start, cons
         const FlowPoint *point = table_row(points, i);
         while (row < last && b->rows[row + 1].position - span->start <= point->address - start)
             row++;
-        const UnwindRule *rule = rule_of_row(b, row);
+        const UnwindRule *rule = builder_rule(b, row);
         if (rule->kind == RULE_PLAIN && rule->cfa_register == arch_info(b->binary->arch)->sp &&
             point->instruction.flow != FLOW_PADDING && point->state.sp_height != HEIGHT_UNKNOWN &&
             point->state.sp_height != rule->cfa_offset)
@@ -60,7 +56,7 @@ void repair_rules(Builder *b) {
         uint64_t start = builder_address(b, span.start), size = span.end - span.start;
         if (span.source != SOURCE_EH_FRAME || !span.row_count ||
             (span.row_count > 1 && !check_all) ||
-            memcmp(rule_of_row(b, span.first_row), &at_entry, sizeof at_entry) != 0)
+            memcmp(builder_rule(b, span.first_row), &at_entry, sizeof at_entry) != 0)
             continue;
         if (!check_all && !(load(b, start, MIN(size, PROLOGUE_BYTES), &code, &flow) &&
                             starts_with_a_frame(arch, flow.code)))

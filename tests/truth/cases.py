@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import compile_program, run
+from trial import SLOWDOWN
 
 PROGRAMS = Path(__file__).parent / "programs"
 IS_X86 = platform.machine() == "x86_64"
@@ -75,13 +76,16 @@ def linked(name, *flags, compiler="gcc", start=MAIN, when=True):
                                            [f"{start} > run > {WORK}"], must_see=["inner"]))
 
 
-MUSL_MAIN = "_start > libc.so+*|libc_start_main_stage2|__libc_start_main|ld-musl*+* > main"
+# On arm64 musl's _start jumps on, and so leaves no frame.
+MUSL_MAIN = (("_start > " if IS_X86 else "")
+             + "libc.so+*|libc_start_main_stage2|__libc_start_main|ld-musl*+* > main")
 
 linked("pie", "-fPIE", "-pie")
 linked("not-pie", "-fno-PIE", "-no-pie")
 linked("static", "-static")
 linked("static-pie", "-fPIE", "-static-pie")
 linked("unoptimised", "-O0", "-fno-omit-frame-pointer")
+linked("clang", compiler="clang")
 linked("lld", "-fuse-ld=lld")
 linked("one-segment", "-Wl,-z,noseparate-code")
 linked("two-executable-segments", "-no-pie", "-DFAR_TEXT", "-Wl,--section-start=.fartext=0x2000000")
@@ -100,7 +104,7 @@ def through_loader(shop):
     return Run([loader, program], [f"{MAIN} > run > {WORK}"])
 
 
-@case("throwing", "cxx", when=IS_X86)
+@case("throwing", "cxx")
 def throwing(shop):
     """The unwinder's last instructions before a handler are cut: a few percent of this program."""
     runtime = "__cxa_*|_Unwind*|*@plt|free|libstdc++*+* > ..."
@@ -209,7 +213,9 @@ framed("timer_signal", TIMER, suffix="musl", compiler="musl-gcc", flags=["-stati
 framed("alternate_stack",
        f"alternate_stack > raise|gsignal > ... > {TRAMPOLINE} > handler > {WORK}",
        cut="always", must_see=["handler"])
-framed("system_calls", "system_calls > syscall|syscall@plt", must_see=["*getppid*_[k]"])
+# Under emulation the call's own function has only about one sample in a hundred.
+framed("system_calls", "system_calls > syscall|syscall@plt",
+       must_see=["*getppid*_[k]" if SLOWDOWN == 1 else "*syscall*_[k]"])
 framed("system_calls", "system_calls > syscall|syscall@plt > __kernel_vsyscall|*pc_thunk*",
        suffix="32-bit", flags=M32, when=IS_X86, must_see=["__kernel_vsyscall"])
 framed("vdso", "vdso > clock_gettime@plt", "vdso > *clock_gettime > *clock_gettime|[vdso]+* > ...",
@@ -244,7 +250,7 @@ def coroutine(shop):
 
 @case("switching")
 def switching(shop):
-    switch = "pass_control > swapcontext*|libc.so.6+*"
+    switch = "pass_control > swapcontext*|libc.so.6+*" + ("" if IS_X86 else " > setcontext")
     return Run([shop.build("frames.c", "-Wl,-z,now"), "switching"],
                [f"{MAIN} > start > switching > {switch}",
                 f"__start_context|__startcontext|libc.so.6+* > partner > {switch}"],
@@ -331,8 +337,12 @@ moved_text("text-on-huge-pages-before-perfd", "-fuse-ld=lld", before_perfd=True)
 def brief_lives(name, mode):
     @case(name)
     def spawned(shop):
-        """A process has no user stack during exec and exit, so those samples are cut."""
-        programs = [shop.build("life.c", "-no-pie", f"-Dwork_briefly={side}", level, name=side)
+        """A process has no user stack during exec and exit, so those samples are cut.
+
+        Emulation makes exec longer, so the life is too.
+        """
+        programs = [shop.build("life.c", "-no-pie", f"-Dwork_briefly={side}", level,
+                               f"-DBRIEF_NS={20_000_000 * SLOWDOWN}", name=side)
                     for side, level in (("one", "-O2"), ("two", "-O0"))]
         runtime = "_*|*@plt|*.so*+*|one+*|exit|*clock_gettime*|*strcmp*|*register_tm_clones"
         return Run([shop.build("life.c"), mode, *programs],

@@ -4,6 +4,7 @@
 #include <ucontext.h>
 
 #include "daemon/unwind/hard.h"
+#include "daemon/unwind/signal_frame.h"
 #include "tests/unit/indexes.h"
 #include "tests/unit/unit.h"
 
@@ -196,18 +197,71 @@ static void requests_are_capped_and_each_is_answered(void **state) {
 }
 
 #ifdef __x86_64__
-static void on_signal(int number) {
-    (void)number;
+static uint64_t handlers_context;
+
+static void on_signal(int number, siginfo_t *info, void *context) {
+    (void)number, (void)info;
+    handlers_context = (uintptr_t)context;
     take_sample();
+}
+
+static void take_sample_in_handler(void) {
+    sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO},
+              NULL);
+    raise(SIGUSR1);
 }
 
 static void a_signal_frame_leads_to_the_interrupted_code(void **state) {
     (void)state;
-    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal}, NULL);
-    raise(SIGUSR1);
+    take_sample_in_handler();
     assert_int_equal(walk(registers), STEP_OUTERMOST);
 }
+
+static bool is_torn(Registers r, uint64_t pc, uint64_t sp) {
+    Registers saved;
+    r.pc = pc;
+    registers_set(&r, arch_info(r.arch)->sp, sp);
+    return signal_has_torn(&r, signal_frame_is_on_top(&r, &stack, &saved) ? &saved : NULL, true);
+}
+
+static void half_a_switch_to_or_from_a_handler_is_seen(void **state) {
+    (void)state;
+    take_sample_in_handler();
+    Registers old;
+    uint64_t context = handlers_context + offsetof(ucontext_t, uc_mcontext);
+    assert_int_equal(signal_frame_read(ARCH_X86_64, &stack, context, &old), STEP_OK);
+    assert_int_equal(signal_frame_read(ARCH_X86_64, &stack, context - 8, &old), STEP_BAD);
+    uint64_t old_sp = old.value[7], new_sp = handlers_context - 8, handler = (uintptr_t)on_signal;
+    assert_false(is_torn(old, old.pc, old_sp));
+    assert_true(is_torn(old, old.pc, handlers_context));
+
+    Registers r = old;
+    r.value[0] = 0;
+    r.value[5] = SIGUSR1;
+    r.value[4] = handlers_context + 304;
+    r.value[1] = handlers_context;
+    assert_true(is_torn(r, handler, old_sp));
+    assert_true(is_torn(r, old.pc, new_sp));
+    assert_false(is_torn(r, handler, new_sp));
+    assert_false(is_torn(r, handler + 4, new_sp - 64));
+}
 #endif
+
+static void an_arm64_handler_needs_its_own_link_register(void **state) {
+    (void)state;
+    /* The kernel's struct rt_sigframe, as far as the record of the floating-point registers. */
+    const uint64_t frame[80] = {[69] = 0x401000, [70] = 0x8000, [71] = 0x402000, [74] = 0x46508001};
+    const StackCopy copy = {0x6000, (const uint8_t *)frame, sizeof frame};
+    Registers r = {.arch = ARCH_ARM64, .pc = 0x403000}, saved;
+    registers_set(&r, 31, 0x6000);
+    registers_set(&r, 30, 0x401000);
+    assert_true(signal_frame_is_on_top(&r, &copy, &saved));
+    assert_true(signal_has_torn(&r, &saved, true));
+    registers_set(&r, 30, 0x404000);
+    assert_false(signal_has_torn(&r, &saved, true));
+    r.pc = 0x402000;
+    assert_true(signal_has_torn(&r, &saved, true));
+}
 
 static void a_signed_return_address_is_stripped(void **state) {
     (void)state;
@@ -251,7 +305,9 @@ int main(void) {
         cmocka_unit_test(requests_are_capped_and_each_is_answered),
 #ifdef __x86_64__
         cmocka_unit_test(a_signal_frame_leads_to_the_interrupted_code),
+        cmocka_unit_test(half_a_switch_to_or_from_a_handler_is_seen),
 #endif
+        cmocka_unit_test(an_arm64_handler_needs_its_own_link_register),
         cmocka_unit_test(a_signed_return_address_is_stripped),
         cmocka_unit_test(a_clones_child_has_no_caller),
     };

@@ -33,6 +33,9 @@ static void thread_init(Thread *t, Arch arch) {
     for (unsigned number = 0; number < REGISTERS_MAX; number++)
         registers_set(&t->registers, number, STACK_ADDRESS + 0x100000 + 0x1000 * number);
     registers_set(&t->registers, t->arch->sp, STACK_ADDRESS + 0x1000);
+    /* The code segment, by which a signal frame is known. */
+    if (arch == ARCH_X86_64)
+        memcpy(bytes + 0x1000 + 184, &(uint16_t){0x33}, sizeof(uint16_t));
 }
 
 static uint64_t read_word(const Thread *t, uint64_t address) {
