@@ -79,6 +79,9 @@ struct Host {
     /* Opens a process's /tmp/perf-PID.map. */
     int (*open_jit_map)(Host *h, uint32_t pid);
 
+    /* When a process was forked, or 0. */
+    uint64_t (*read_birth_wall_ns)(Host *h, uint32_t pid);
+
     /* Opens a process's memory, to be read at its addresses. */
     int (*open_memory)(Host *h, uint32_t pid);
 

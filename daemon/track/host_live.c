@@ -4,10 +4,12 @@
 #include <sys/stat.h>
 
 #include "common/base/cgroup.h"
+#include "common/base/clock.h"
 #include "common/base/file.h"
 #include "daemon/track/procfs.h"
 
 #define FILEID_KERNFS 0xfe
+#define STAT_FIELDS_FROM_NAME_TO_START 20
 
 typedef struct LiveHost {
     Host host;
@@ -32,6 +34,20 @@ static int open_kernel_symbols(Host *h) {
 static int open_memory(Host *h, uint32_t pid) {
     (void)h;
     return proc_open(proc_living_thread(pid), "mem", O_RDONLY);
+}
+
+static uint64_t read_birth_wall_ns(Host *h, uint32_t pid) {
+    (void)h;
+    AUTO(buffer_done) Buffer text = {0};
+    if (proc_read(pid, "stat", 4 * KIB, &text) < 0)
+        return 0;
+    const char *field = strrchr(buffer_string(&text), ')');
+    for (unsigned i = 0; field && i < STAT_FIELDS_FROM_NAME_TO_START; i++)
+        field = strchr(field + 1, ' ');
+    if (!field)
+        return 0;
+    uint64_t since_boot_ns = strtoull(field, NULL, 10) * (NS_PER_SEC / sysconf(_SC_CLK_TCK));
+    return clock_wall_ns() - clock_read_ns(CLOCK_BOOTTIME) + since_boot_ns;
 }
 
 static int list_processes(Host *h, HostTaskFound *found, void *userdata) {
@@ -122,6 +138,7 @@ Host *host_live(const char *cgroup_directory) {
                  .open_kernel_symbols = open_kernel_symbols,
                  .read_kernel_extents = live_read_kernel_extents,
                  .open_jit_map = live_open_jit_map,
+                 .read_birth_wall_ns = read_birth_wall_ns,
                  .open_memory = open_memory,
                  .list_processes = list_processes,
                  .read_facts = live_read_facts,

@@ -102,6 +102,8 @@ static void read_map(Round *r) {
         if (fd >= 0) {
             close_at(&r->file.fd);
             r->file.fd = fd;
+            if (!r->born_wall_ns && r->host->read_birth_wall_ns)
+                r->born_wall_ns = r->host->read_birth_wall_ns(r->host, r->pid);
         }
     }
     if (r->file.fd < 0)
