@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/cursor.h"
+#include "common/base/text.h"
 
 /* Lists that a job thread builds: each item is a struct or an ID, then a string. */
 typedef struct Answer {
@@ -208,10 +209,22 @@ static int fill_base(const Loader *l, const ProcessLoad *load) {
     return r;
 }
 
+/* The process has executed another program, with no record of it. */
+static void apply_new_name(const Loader *l, Process *p, const ProcessFacts *facts) {
+    if (!p->executable || !*facts->executable || text_equal(p->executable, facts->executable))
+        return;
+    process_rename(p, facts->name);
+    Thread *thread = tasks_thread(l->tasks, p->pid);
+    if (thread && thread->process == p)
+        thread_rename(thread, facts->name);
+}
+
 static void apply(const Loader *l, ProcessLoad *load) {
     Process *p = load->process;
     const Answer *a = &load->answer;
     bool is_about_it = a->has_facts && (!p->replaced_ns || p->replaced_ns > a->finished_ns);
+    if (is_about_it && load->fallback)
+        apply_new_name(l, p, &a->facts);
     if (is_about_it)
         apply_facts(l, p, &a->facts);
     if (is_about_it && tasks_process(l->tasks, p->pid) == p)

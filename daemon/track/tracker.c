@@ -12,6 +12,9 @@
 #define DOUBT_EVERY_NS (5 * NS_PER_SEC)
 /* Unseen for this long, a process may have left the watched cgroup and come back changed. */
 #define SCOPED_DOUBT_AFTER_NS (30 * NS_PER_SEC)
+/* exec puts the first stack anywhere in so many bytes, and it seldom grows by as many as these. */
+#define STACK_RANDOM_BYTES (16384ULL * MIB)
+#define STACK_GROWTH_BYTES (8 * MIB)
 /* A daemon has dropped its privileges by then. */
 #define FACTS_SETTLE_NS NS_PER_SEC
 /* New programs are asked about at once, before they are gone, up to this rate and burst. */
@@ -164,6 +167,7 @@ static void add_child(Tracker *t, const PerfRecord *record, const char *name, Pr
     p->keeps_jit_frames = parent->keeps_jit_frames;
     p->started_ns = record->time_ns;
     p->epoch = parent->epoch;
+    p->first_stack = parent->first_stack;
     p->lineage = parent->lineage | followed_bits(t, p->pid, record->time_ns);
     p->mappings = mappings_ref(parent->mappings);
     process_set_text(p, &p->executable, parent->executable);
@@ -338,8 +342,31 @@ void tracker_review_exec(const Tracker *t, const RawSample *sample, SampleContex
         context->is_in_exec = context->process->is_in_exec = false;
 }
 
+/* What a process does outside the watched cgroup brings no records, but an exec leaves traces: a
+ * thread that nobody saw start, or the first stack in another place. Stacks far below that one are
+ * those of coroutines. */
+static void notice_absence(Tracker *t, Process *p, const RawSample *sample) {
+    const Registers *r = &sample->registers;
+    if (r->arch == ARCH_UNKNOWN || p->is_in_exec ||
+        (p->absence_ns && sample->time_ns < p->absence_ns + DOUBT_EVERY_NS))
+        return;
+    bool has_traces = !tasks_thread(&t->tasks, sample->tid);
+    uint64_t sp = r->value[arch_info(r->arch)->sp];
+    if (sample->tid == p->pid && sp + STACK_RANDOM_BYTES > p->first_stack) {
+        has_traces = p->first_stack &&
+                     MAX(sp, p->first_stack) - MIN(sp, p->first_stack) > STACK_GROWTH_BYTES;
+        p->first_stack = sp;
+    }
+    if (has_traces) {
+        p->absence_ns = sample->time_ns;
+        loader_start(&t->loader, p, LOAD_ALL_OR_KEEP, sample->time_ns);
+    }
+}
+
 int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret) {
     Process *p = find_current_process(t, sample->pid, sample->time_ns);
+    if (p && t->settings.is_scoped)
+        notice_absence(t, p, sample);
     Thread *thread = p ? find_thread(t, p, sample->tid) : NULL;
     if (!thread)
         return -ENOMEM;
