@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "common/base/text.h"
+#include "common/protocol/worker.h"
 
 #define BINARIES_SHOWN 10
 
@@ -124,11 +125,28 @@ static void check_names(json_object *findings, json_object *binary, const char *
                     "%" PRIu64 " samples were in functions that have no name", compiled);
 }
 
+static bool is_the_workers_fault(json_object *binary) {
+    return text_equal(json_get_string(binary, "problem"), WORKER_IS_OTHER_VERSION);
+}
+
+static void check_worker(json_object *findings, json_object *binaries) {
+    size_t count = 0;
+    for (size_t i = 0; i < json_length(binaries); i++)
+        count += is_the_workers_fault(json_object_array_get_idx(binaries, i));
+    if (count)
+        finding_add(findings, SEVERITY_PROBLEM, "perfd-worker",
+                    "Restart perfd. If that does not help, install both from one build",
+                    "It is of another version than perfd. Binaries left without names: %zu", count);
+}
+
 void doctor_check_binaries(json_object *findings, json_object *status) {
     json_object *binaries = json_get(status, "binaries");
+    check_worker(findings, binaries);
     AUTO(buffer_done) Buffer path = {0};
     for (size_t i = 0, shown = 0; i < json_length(binaries) && shown < BINARIES_SHOWN; i++) {
         json_object *binary = json_object_array_get_idx(binaries, i);
+        if (is_the_workers_fault(binary))
+            continue;
         size_t before = json_length(findings);
         check_cuts(findings, binary, json_get_name(binary, "path", &path));
         check_names(findings, binary, buffer_string(&path));

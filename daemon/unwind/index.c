@@ -29,9 +29,11 @@ static int read_header(Index *index) {
     IndexHeader header;
     Cursor file = cursor_make(index->data, index->size);
     /* Through the descriptor, so that an index that no sample needs has no resident page. */
-    if (pread(index->fd, &header, sizeof header, 0) != sizeof header ||
-        header.magic != INDEX_MAGIC || header.version != INDEX_VERSION ||
-        header.arch >= ARCH_COUNT || header.segment_count > PROFILE_SEGMENTS_MAX)
+    if (pread(index->fd, &header, sizeof header, 0) != sizeof header || header.magic != INDEX_MAGIC)
+        return -EBADMSG;
+    if (header.version != INDEX_VERSION)
+        return -EPROTO;
+    if (header.arch >= ARCH_COUNT || header.segment_count > PROFILE_SEGMENTS_MAX)
         return -EBADMSG;
     for (unsigned i = 0; i < INDEX_PART_COUNT; i++) {
         cursor_seek(&file, header.parts[i].offset);

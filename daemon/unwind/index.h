@@ -31,7 +31,7 @@ typedef struct IndexFunction {
 } IndexFunction;
 
 /* Maps a file that nobody can still write. Keeps a duplicate of the descriptor. -EBADMSG if it is
- * no index of this version. */
+ * no index, -EPROTO if it is one of another version. */
 int index_open(int fd, Index **ret);
 Index *index_ref(Index *index);
 void index_unref(Index *index);

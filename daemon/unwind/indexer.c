@@ -56,6 +56,8 @@ static int build(IndexRequest *q, int debug_fd, Index **ret) {
     if (fd < 0)
         return fd;
     int r = index_open(fd, ret);
+    if (r == -EPROTO)
+        return problem_set(&q->problem, r, WORKER_IS_OTHER_VERSION);
     if (r < 0)
         return problem_set(&q->problem, r, "cannot open its index: %s", strerror(-r));
     q->was_built = true;

@@ -56,7 +56,7 @@ static int serve(Problem *problem) {
         WorkerRequest request;
         cursor_read(&m.body, &request, sizeof request);
         if (request.version != WORKER_PROTOCOL_VERSION)
-            return problem_set(problem, -EPROTO, "perfd-worker is of another version: restart");
+            return problem_set(problem, -EPROTO, WORKER_IS_OTHER_VERSION);
         if (request.task == WORKER_COMPILE && m.fd_count >= 2)
             return compile(&m, problem);
         if (request.task == WORKER_LINES && m.fd_count >= 3)

@@ -6,7 +6,21 @@ import stat
 
 import pytest
 
-from harness import BUILD, NOBODY, ROOT, parse_folded, perfctl, run, total
+from harness import BUILD, NOBODY, ROOT, Perfd, compile_program, parse_folded, perfctl, run, total
+
+# Answers a request with the start of an index whose version is 0.
+OLD_WORKER = """
+#include <sys/socket.h>
+#include <unistd.h>
+int main(void) {
+    static char request[64], index[4096] = "perfdidx", reply[128];
+    struct { struct cmsghdr header; int fds[4]; } control;
+    struct msghdr message = {.msg_iov = &(struct iovec){request, sizeof request}, .msg_iovlen = 1,
+                             .msg_control = &control, .msg_controllen = sizeof control};
+    return recvmsg(0, &message, 0) < 0 || write(control.fds[0], index, sizeof index) < 0 ||
+           write(0, reply, sizeof reply) < 0;
+}
+"""
 
 
 def findings(result):
@@ -48,6 +62,20 @@ def test_cut_and_nameless_binaries_get_a_remedy(start_perfd, cgroup, frames, spi
     assert "debug package" in about(found, "/stripped\\x1b[2J")[0]["remedy"]
     assert about(found, "rights")[0]["severity"] == "ok"
     assert "\x1b" not in perfd.ctl("doctor").stdout
+
+
+@pytest.mark.privileged
+def test_a_worker_of_another_version_is_not_the_binarys_fault(cgroup, spinner, tmp_path):
+    compile_program(OLD_WORKER, tmp_path / "perfd-worker")
+    perfd = Perfd(cgroup, frequency=499)
+    perfd.argv[0] = shutil.copy(BUILD / "perfd", tmp_path)
+    with perfd:
+        cgroup.start(spinner)
+        cgroup.wait_for_cpu(0.3)
+        perfd.call("io.perfd.Flush")
+        found = findings(perfd.ctl("doctor", "--json"))
+    assert "Restart perfd" in about(found, "perfd-worker")[0]["remedy"]
+    assert about(found, str(spinner)) == []
 
 
 def test_doctor_names_the_flags_for_a_stock_jvm(perfd, cgroup, tool, tmp_path):
