@@ -57,14 +57,14 @@ int fleet_push(const Options *o, const char *directory) {
     add_text(&call, "cursor", o->store.cursor);
     add_text(&call, "anonymize", o->anonymize);
     int r = call_finish(&call, o->store.clickhouse ? "clickhouse" : "pyroscope", &o->store);
-    AUTO(buffer_done) Buffer path = {0};
+    char path[PATH_MAX];
     if (r >= 0)
-        r = program_find(call.argv[0], &path);
+        r = program_find(call.argv[0], path);
     if (r < 0)
         return r;
     /* A child would outlive a perfctl that is killed, and keep the cursor locked. */
-    execv(buffer_string(&path), (char *const *)call.argv);
-    return log_errno(-errno, "Cannot run %s", buffer_string(&path));
+    execv(path, (char *const *)call.argv);
+    return log_errno(-errno, "Cannot run %s", path);
 }
 
 /* An option that needs more than ClickHouse keeps. Lines would be those of a function's start. */

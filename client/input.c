@@ -13,7 +13,6 @@
 #include "common/protocol/varlink.h"
 
 #define RECENT_NS (10 * NS_PER_MIN)
-#define DEFAULT_STATE_DIRECTORY "/var/lib/perfd"
 
 void input_done(Input *in) {
     history_done(&in->history);
@@ -112,11 +111,11 @@ int input_add_daemon(Input *in) {
     int r = varlink_call(in->options->socket, PERFD_INTERFACE ".Flush", NULL, &reply, &problem);
     if (r < 0) {
         bool has_files = text_equal(in->options->socket, PERFD_DEFAULT_SOCKET) &&
-                         access(DEFAULT_STATE_DIRECTORY, R_OK) == 0;
+                         access(STATE_DEFAULT_DIRECTORY, R_OK) == 0;
         return log_error(
             r, "%s%s", problem.text,
             has_files
-                ? " (To read its history without it, name the directory " DEFAULT_STATE_DIRECTORY
+                ? " (To read its history without it, name the directory " STATE_DEFAULT_DIRECTORY
                   ".)"
                 : "");
     }

@@ -7,19 +7,9 @@
 #include "client/options.h"
 #include "common/base/text.h"
 
-int program_find(const char *name, Buffer *ret_path) {
-    static const char *const places[] = {"", "../libexec/perfd/", "../sbin/"};
-    AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
-    if (!self)
-        return log_errno(-errno, "Cannot find perfctl's own directory");
-    int length = path_basename(self) - self;
-    for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
-        buffer_clear(ret_path);
-        buffer_printf(ret_path, "%.*s%s%s", length, self, places[i], name);
-        if (access(buffer_string(ret_path), X_OK) == 0)
-            return 0;
-    }
-    return log_error(-ENOENT, "Cannot find %s beside %s; install all of perfd", name, self);
+int program_find(const char *name, char path[static PATH_MAX]) {
+    int r = sibling_find(name, path);
+    return r < 0 ? log_error(r, "Cannot find %s beside perfctl; install all of perfd", name) : 0;
 }
 
 int copy_to_stream(int fd, FILE *stream) {
@@ -44,15 +34,15 @@ static int spawn(const char *path, const char *const *argv, int output_fd, pid_t
 }
 
 int program_run(const char *const *argv, FILE *output) {
-    AUTO(buffer_done) Buffer path = {0};
-    int r = program_find(argv[0], &path);
+    char path[PATH_MAX];
+    int r = program_find(argv[0], path);
     if (r < 0)
         return r;
     int ends[2] = {-1, -1};
     if (output && pipe2(ends, O_CLOEXEC) < 0)
         return log_errno(-errno, "Cannot make a pipe");
     pid_t pid = 0;
-    r = spawn(buffer_string(&path), argv, ends[1], &pid);
+    r = spawn(path, argv, ends[1], &pid);
     close_at(&ends[1]);
     int copied = r >= 0 && output ? copy_to_stream(ends[0], output) : 0;
     close_at(&ends[0]);

@@ -1,10 +1,10 @@
 /* Runs perfd's other programs: "perfd", "perfd-worker" or "perfd-fleet". Each logs its errors. */
 #pragma once
 
-#include "common/base/buffer.h"
+#include "common/base/memory.h"
+#include "common/base/sibling.h"
 
-/* Looks beside perfctl, as in the build directory, and then where `make install` puts it. */
-int program_find(const char *name, Buffer *ret_path);
+int program_find(const char *name, char path[static PATH_MAX]);
 
 /* Runs argv[0], one of those names, to its end. With `output` its standard output is a pipe that
  * is copied there. A program that fails has said why; its status 2 gives ERROR_USAGE. */

@@ -4,6 +4,7 @@
 
 #include "daemon/capture/capture.h"
 #include "daemon/capture/incident.h"
+#include "daemon/recorder.h"
 
 #define INCIDENT_MESSAGE_ID "7c1d0b6f5a3e4d2c9b8a41f0e6d35c27"
 
@@ -82,7 +83,7 @@ static void begin(Firing *f, uint64_t wall_ns) {
     uint64_t joint_ns = wall_ns / NS_PER_MS * NS_PER_MS;
     f->has_begun = true;
     f->incident.before = (Window){joint_ns - MIN(joint_ns, f->before_ns), joint_ns};
-    f->is_flushing = manager_flush(f->manager, false, on_flushed, f) >= 0;
+    f->is_flushing = recorder_flush(f->manager->recorder, false, on_flushed, f) >= 0;
 }
 
 static void on_capture_failed(void *userdata, int error, const Problem *problem) {
@@ -157,7 +158,7 @@ void firing_cancel(Firing *f) {
     f->is_cancelled = true;
     if (f->is_saving)
         return;
-    manager_cancel_flush(f->manager, f);
+    recorder_cancel_flush(f->manager->recorder, f);
     capture_free(f->capture);
     release(&f->job);
 }

@@ -24,7 +24,7 @@ struct JobPool {
     pthread_cond_t work;
     JobList queued, running, hung, finished;
     Job *notifying; /* timed out, and its `done` is being called: its thread must not release it */
-    unsigned threads, idle;
+    unsigned threads;
     uint64_t last_owner; /* of the job that was started last */
     bool closed;
 };
@@ -113,9 +113,7 @@ static void *run_thread(void *userdata) {
         uint64_t now_ns = clock_now_ns();
         Job *job = next_job(p, now_ns);
         if (!job) {
-            p->idle++;
             pthread_cond_wait(&p->work, &p->lock);
-            p->idle--;
             continue;
         }
         p->last_owner = job->owner;

@@ -4,12 +4,12 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "common/profile/snapshot.h"
 #include "common/protocol/interface.h"
 #include "daemon/manager.h"
 #include "daemon/replay.h"
 
 #define EXIT_USAGE 2
-#define DEFAULT_STATE_DIRECTORY "/var/lib/perfd"
 
 typedef struct Arguments {
     ManagerOptions manager;
@@ -26,7 +26,7 @@ static const char usage[] =
     "\n"
     "  --config FILE            read the settings from FILE (" CONFIG_DEFAULT_PATH ")\n"
     "  --socket PATH            listen on PATH (" PERFD_DEFAULT_SOCKET ")\n"
-    "  --state-dir DIR          keep snapshots in DIR (" DEFAULT_STATE_DIRECTORY ")\n"
+    "  --state-dir DIR          keep snapshots in DIR (" STATE_DEFAULT_DIRECTORY ")\n"
     "  --cgroup DIR             sample only this cgroup2 directory and what is below it\n"
     "  --frequency HZ           samples a second on each busy CPU (99)\n"
     "  --set SECTION.KEY=VALUE  override a setting of perfd.conf(5)\n"
@@ -165,7 +165,7 @@ int main(int argc, char **argv) {
     Arguments a = {
         .manager = {.config.cpu_count = sysconf(_SC_NPROCESSORS_ONLN),
                     .socket_path = PERFD_DEFAULT_SOCKET,
-                    .state_directory = DEFAULT_STATE_DIRECTORY},
+                    .state_directory = STATE_DEFAULT_DIRECTORY},
     };
     int r = parse_arguments(argc, argv, &a);
     if (r <= 0)

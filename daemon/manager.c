@@ -6,6 +6,7 @@
 #include "common/base/cgroup.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/profile/snapshot.h"
 #include "daemon/capture/captures.h"
 #include "daemon/methods.h"
 #include "daemon/recorder.h"
@@ -74,6 +75,9 @@ static int reload(Manager *m, Problem *problem) {
     if (r < 0)
         return r;
 
+    if (settings_indexer_differs(&config, &m->config))
+        log_warning("IndexCacheSize, WorkerMemory and WorkerTime change only with a restart");
+
     live_drain(m->live);
     Config earlier = m->config;
     m->config = config;
@@ -131,7 +135,7 @@ static int on_stop(sd_event_source *source, const struct signalfd_siginfo *info,
     sd_notify(false, "STOPPING=1");
     live_stream_stop(m->sampling);
     captures_shutdown(m->captures);
-    int r = manager_flush(m, true, on_last_flush, m);
+    int r = recorder_flush(m->recorder, true, on_last_flush, m);
     if (r < 0)
         on_last_flush(m, r, NULL);
     return 0;
@@ -181,7 +185,7 @@ static int start_stages(Manager *m) {
     m->state_directory = realpath(m->options.state_directory, NULL);
     if (!m->state_directory)
         return -errno;
-    buffer_printf(&cache, "%s/indexes", m->state_directory);
+    buffer_printf(&cache, "%s/" STATE_INDEXES, m->state_directory);
     IndexerSettings indexer = settings_indexer(&m->config, buffer_string(&cache));
     indexer.has_quota = true;
     UnwinderSettings unwinder = settings_unwinder(&m->config);

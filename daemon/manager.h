@@ -45,8 +45,3 @@ typedef struct Manager {
 
 /* Runs until SIGTERM or SIGINT. Logs its own errors. */
 int manager_run(const ManagerOptions *options);
-
-/* Puts all that has been sampled on disk, and maybe starts a new file. `done` is called once, from
- * the event loop, unless manager_cancel_flush is called with its userdata first. */
-int manager_flush(Manager *m, bool rotate, StoreDone *done, void *userdata);
-void manager_cancel_flush(Manager *m, void *userdata);

@@ -6,6 +6,7 @@
 #include "daemon/capture_call.h"
 #include "daemon/events_call.h"
 #include "daemon/manager.h"
+#include "daemon/recorder.h"
 #include "daemon/status.h"
 #include "daemon/triggers.h"
 
@@ -38,14 +39,14 @@ static void on_flushed(void *userdata, int result, const char *path) {
 
 static void on_flush_cancelled(void *userdata) {
     AUTO_FREE FlushCall *f = userdata;
-    manager_cancel_flush(f->manager, f);
+    recorder_cancel_flush(f->manager->recorder, f);
 }
 
 static void flush(Manager *m, Call *call, bool rotate) {
     AUTO_FREE FlushCall *f = malloc(sizeof *f);
     if (f)
         *f = (FlushCall){m, call};
-    int r = f ? manager_flush(m, rotate, on_flushed, f) : -ENOMEM;
+    int r = f ? recorder_flush(m->recorder, rotate, on_flushed, f) : -ENOMEM;
     if (r < 0)
         call_fail(call, r, "Cannot flush: %s", strerror(-r));
     else

@@ -292,25 +292,25 @@ static void on_unwound(void *userdata) {
     commit(request.recorder, request.commit);
 }
 
-int manager_flush(Manager *m, bool rotate, StoreDone *done, void *userdata) {
+int recorder_flush(Recorder *r, bool rotate, StoreDone *done, void *userdata) {
     AUTO_FREE FlushRequest *request = malloc(sizeof *request);
     if (!request)
         return -ENOMEM;
-    *request = (FlushRequest){.next = m->recorder->flushes,
-                              .recorder = m->recorder,
+    *request = (FlushRequest){.next = r->flushes,
+                              .recorder = r,
                               .commit = {.rotate = rotate, .done = done, .userdata = userdata}};
-    live_drain(m->live);
-    int r = unwinder_flush(m->unwinder, FLUSH_PATIENCE_NS, on_unwound, request);
-    if (r >= 0)
-        m->recorder->flushes = TAKE(request);
-    return r;
+    live_drain(r->manager->live);
+    int result = unwinder_flush(r->manager->unwinder, FLUSH_PATIENCE_NS, on_unwound, request);
+    if (result >= 0)
+        r->flushes = TAKE(request);
+    return result;
 }
 
-void manager_cancel_flush(Manager *m, void *userdata) {
-    for (FlushRequest *request = m->recorder->flushes, *next; request; request = next) {
+void recorder_cancel_flush(Recorder *r, void *userdata) {
+    for (FlushRequest *request = r->flushes, *next; request; request = next) {
         next = request->next;
         if (request->commit.userdata == userdata)
-            flush_request_free(m->recorder, request);
+            flush_request_free(r, request);
     }
-    store_cancel(m->store, userdata);
+    store_cancel(r->manager->store, userdata);
 }

@@ -12,3 +12,8 @@ void recorder_free(Recorder *r);
 int recorder_open_event(Recorder *r, const Config *config, Problem *problem);
 
 void recorder_count(Recorder *r, CounterKind kind, const char *subject, uint64_t value);
+
+/* Puts all that has been sampled on disk, and maybe starts a new file. `done` is called once, from
+ * the event loop, unless recorder_cancel_flush is called with its userdata first. */
+int recorder_flush(Recorder *r, bool rotate, StoreDone *done, void *userdata);
+void recorder_cancel_flush(Recorder *r, void *userdata);

@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/profile/snapshot.h"
 #include "daemon/replay_kmem.h"
+#include "daemon/settings.h"
 #include "daemon/track/host_recording.h"
 #include "daemon/unwind/unwinder.h"
 
@@ -178,25 +179,16 @@ static const char *cache_directory(Buffer *path) {
 static int start_stages(Replay *r) {
     const Config *config = r->options->config;
     AUTO(buffer_done) Buffer cache = {0};
-    IndexerSettings indexer = {
-        .cache_directory = cache_directory(&cache),
-        .cache_bytes = config->index_cache_bytes,
-        .worker_memory_bytes = config->worker_memory_bytes,
-        .worker_time_ns = config->worker_time_ns,
-        .debug_root = r->options->symfs ?: "/",
-    };
+    IndexerSettings indexer = settings_indexer(config, cache_directory(&cache));
+    indexer.debug_root = r->options->symfs ?: "/";
     TrackerSettings tracker = {
         .host = &host.host,
         .userdata = r,
         .file_opened = on_file_opened,
         .progress = on_progress,
     };
-    UnwinderSettings unwinder = {
-        .frames_max = config->frames_max,
-        .queue_bytes = 2 * WAITING_BYTES_MAX,
-        .join = config->join,
-        .kernel_frames = config->kernel_frames,
-    };
+    UnwinderSettings unwinder = settings_unwinder(config);
+    unwinder.queue_bytes = 2 * WAITING_BYTES_MAX;
 
     int result = profile_new(&r->profile);
     UnwindSink sink = {.profile = r->profile, .userdata = r, .sample = on_unwound, .lost = on_lost};

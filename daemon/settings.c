@@ -113,6 +113,12 @@ IndexerSettings settings_indexer(const Config *c, const char *cache_directory) {
     };
 }
 
+bool settings_indexer_differs(const Config *a, const Config *b) {
+    return a->index_cache_bytes != b->index_cache_bytes ||
+           a->worker_memory_bytes != b->worker_memory_bytes ||
+           a->worker_time_ns != b->worker_time_ns;
+}
+
 StreamSettings settings_sampling(const Config *c) {
     return (StreamSettings){
         .type = PERF_TYPE_SOFTWARE,

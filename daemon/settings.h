@@ -17,6 +17,7 @@ CpuSet settings_excluded_cpus(const Config *c);
 StoreSettings settings_store(const Config *c);
 UnwinderSettings settings_unwinder(const Config *c);
 IndexerSettings settings_indexer(const Config *c, const char *cache_directory);
+bool settings_indexer_differs(const Config *a, const Config *b);
 
 /* The always-on event, without its sink. */
 StreamSettings settings_sampling(const Config *c);

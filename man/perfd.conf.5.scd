@@ -12,6 +12,8 @@ _/etc/perfd/perfd.conf_
 
 *perfd*(8) takes its defaults, then this file, then each *--set* _Section.Key=value_. SIGHUP reads
 them again. A mistake is reported with its file, line and key; at a reload the old settings stay.
+*Cgroup=* in [Sampling], *IndexCacheSize=*, *WorkerMemory=* and *WorkerTime=* change only with a
+restart.
 
 The file is UTF-8 text with _[Section]_ lines and _Key=value_ lines. The letter case of sections and
 keys does not matter, nor do spaces or a pair of quotes around a value. A comment starts with *#* or

@@ -1,6 +1,5 @@
 # perfd-fleet carries the ClickHouse schema as a C string. The same files are installed for operators.
 
-FLEET_LIBS += -lresolv
 SHARED_DATA += $(wildcard conf/fleet/*)
 GENERATED += $(BUILD)/gen/clickhouse.sql.h
 

@@ -13,7 +13,7 @@ typedef enum Severity {
 void finding_add(json_object *findings, Severity severity, const char *subject, const char *remedy,
                  const char *format, ...) PRINTF_LIKE(5, 6);
 
-/* Each looks at one thing. `root` is put before the kernel's paths; `status` is the daemon's. */
-void doctor_check_kernel(json_object *findings, const char *root, uint32_t daemon_pid);
+/* Each looks at one thing. `status` is the daemon's. */
+void doctor_check_kernel(json_object *findings, uint32_t daemon_pid);
 void doctor_check_daemon(json_object *findings, json_object *status);
 void doctor_check_binaries(json_object *findings, json_object *status);

@@ -8,7 +8,6 @@
 
 typedef struct Machine {
     json_object *findings;
-    const char *root;
     Buffer text;
 } Machine;
 
@@ -28,9 +27,7 @@ static const struct {
 };
 
 /* NULL if it cannot be read. */
-static const char *read_text(Machine *m, const char *name) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s%s", m->root, name);
+static const char *read_text(Machine *m, const char *path) {
     return file_read(AT_FDCWD, path, 4 * MIB, &m->text) < 0 ? NULL : buffer_string(&m->text);
 }
 
@@ -75,9 +72,7 @@ static void check_kernel_names(Machine *m) {
     if (read_number(m, "/proc/sys/kernel/kptr_restrict", 0) >= 2)
         finding_add(m->findings, SEVERITY_ADVICE, "kernel frames", "sysctl kernel.kptr_restrict=1",
                     "kernel.kptr_restrict hides the kernel's symbols, even from root");
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/sys/kernel/btf/vmlinux", m->root);
-    if (access(path, F_OK) < 0)
+    if (access("/sys/kernel/btf/vmlinux", F_OK) < 0)
         finding_add(m->findings, SEVERITY_ADVICE, "BTF", "Use a kernel with CONFIG_DEBUG_INFO_BTF",
                     "Without it stacks are copied at a fixed size, and Python has no frames");
 }
@@ -124,8 +119,8 @@ static void check_rights(Machine *m, uint32_t daemon_pid, bool needs_admin) {
         finding_add(m->findings, SEVERITY_OK, "rights", NULL, "%s has all that it needs", who);
 }
 
-void doctor_check_kernel(json_object *findings, const char *root, uint32_t daemon_pid) {
-    Machine m = {.findings = findings, .root = root};
+void doctor_check_kernel(json_object *findings, uint32_t daemon_pid) {
+    Machine m = {.findings = findings};
     check_release(&m);
     bool needs_admin = check_perf_events(&m);
     check_kernel_names(&m);

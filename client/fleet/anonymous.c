@@ -26,10 +26,7 @@ int anonymous_chunk_make(AnonymousChunk *chunk, const Anonymizer *anonymizer, De
     if (r >= 0)
         r = anonymize_result(anonymizer, result);
     for (uint32_t i = 0; r >= 0 && i < result->sums.count; i++) {
-        const Sum *sum = result_sum(result, i);
-        Sample sample = {sum->wall_ns, sum->task,  sum->stack, sum->cpu,
-                         sum->event,   sum->count, {0}};
-        memcpy(sample.values, sum->values, sizeof sample.values);
+        Sample sample = sum_as_sample(result_sum(result, i));
         r = batch_add(&chunk->batch, &sample);
     }
     for (CounterKind kind = 0; r >= 0 && kind < COUNTER_KIND_COUNT; kind++)

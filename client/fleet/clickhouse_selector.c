@@ -5,8 +5,6 @@
 #include "client/fleet/clickhouse_query.h"
 #include "common/base/text.h"
 
-#define COMM_LENGTH_MAX 15
-
 static void put_equal(Buffer *out, const char *column, const char *value) {
     buffer_printf(out, " OR %s = ", column);
     clickhouse_quote(out, "", value, "");

@@ -4,7 +4,7 @@
 
 #include "client/fleet/clickhouse.h"
 #include "client/fleet/sink.h"
-#include "common/profile/codec/format.h"
+#include "common/base/side_array.h"
 
 #define BODY_BYTES_FULL (2 * MIB)
 #define SENT_MAX 250000 /* hashes that a run remembers */
@@ -311,8 +311,8 @@ static void release(Sink *sink) {
     for (size_t i = 0; i < TABLE_COUNT; i++)
         buffer_done(&s->bodies[i]);
     table_done(&s->sent);
-    free(s->function_hashes.items);
-    free(s->node_hashes.items);
+    side_array_done(&s->function_hashes);
+    side_array_done(&s->node_hashes);
     buffer_done(&s->scratch);
     free(s);
 }

@@ -50,7 +50,7 @@ static int load_credentials(Http *h, const char *path) {
     const char *text = buffer_string(&file);
     bool is_text = strlen(text) == file.size;
     text = text_after(text, "\xef\xbb\xbf") ?: text;
-    text += strspn(text, " \t\r\n");
+    text = text_skip_spaces(text);
     is_text = is_text && !has_control_characters(text);
     if (is_text && !*text && h->settings.may_lack_credentials) {
         h->settings.credentials = NULL;
@@ -195,8 +195,8 @@ static int explain_status(Http *h, Problem *problem) {
     if (status == 400 && is_wrong_port(reply))
         return problem_set(problem, -EPROTO,
                            "%s does not take such requests. Check the URL's port, the kind of "
-                           "store, and whether it "
-                           "needs https. ClickHouse's HTTP ports are 8123 and 8443.",
+                           "store, and whether it needs https. ClickHouse's HTTP ports are 8123 "
+                           "and 8443.",
                            h->shown_url);
     int error = status == 408 || status == 429 || status / 100 == 5 ? -EAGAIN
                 : status == 400 || status == 413 || status == 422   ? HTTP_REFUSED

@@ -99,15 +99,9 @@ static int compare_names(const FTSENT **a, const FTSENT **b) {
     return strcmp((*a)->fts_name, (*b)->fts_name);
 }
 
-/* Incidents repeat the history, and the indexes are closed to perfd's group. */
-static bool is_left_out(const char *name) {
-    return *name == '.' || text_equal(name, HISTORY_INCIDENTS) || text_equal(name, "indexes") ||
-           text_equal(name, "lost+found");
-}
-
 static int push_entry(Push *p, FTS *walk, FTSENT *entry) {
     bool is_top = entry->fts_level == FTS_ROOTLEVEL;
-    if (!is_top && is_left_out(entry->fts_name))
+    if (!is_top && history_passes_over(entry->fts_name, false))
         return fts_set(walk, entry, FTS_SKIP);
     if (entry->fts_info == FTS_F && (is_top || text_ends_with(entry->fts_name, SNAPSHOT_SUFFIX)))
         return push_file(p, entry->fts_path, entry->fts_statp);

@@ -1,6 +1,5 @@
 /* Each slice becomes one request, with a pprof profile for each service in it. */
 #include <ctype.h>
-#include <resolv.h>
 #include <xxhash.h>
 
 #include "client/fleet/sink.h"
@@ -115,15 +114,6 @@ static void put_id(Buffer *out, const Buffer *pprof, uint64_t seed) {
     buffer_printf(out, "%.8s-%.4s-4%.3s-8%.3s-%.12s", hex, hex + 8, hex + 13, hex + 17, hex + 20);
 }
 
-static void put_base64(Buffer *out, const Buffer *bytes) {
-    size_t size = (bytes->size + 2) / 3 * 4;
-    char *space = buffer_extend(out, size + 1);
-    if (!space)
-        return;
-    b64_ntop(bytes->data, bytes->size, space, size + 1);
-    out->size--;
-}
-
 /* gzip ends with it. */
 static uint32_t unpacked_size(const Buffer *gzip) {
     Cursor c = cursor_make(gzip->data, gzip->size);
@@ -155,7 +145,7 @@ static int put_profile(PyroscopeSink *s, const Series *series, PprofInput input)
     buffer_puts(out, "],\"samples\":[{\"ID\":\"");
     put_id(out, &pprof, seed);
     buffer_puts(out, "\",\"rawProfile\":\"");
-    put_base64(out, &pprof);
+    text_base64(out, pprof.data, pprof.size);
     buffer_puts(out, "\"}]}");
     for (size_t i = 0; i < input.sum_count; i++)
         s->request_samples += input.sums[i].count;

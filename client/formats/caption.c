@@ -35,7 +35,3 @@ void caption_measure(const View *v, Buffer *out) {
     else
         buffer_printf(out, "%s: %s", view_event_name(v), view_column_name(v));
 }
-
-const char *caption_why_empty(const Report *report) {
-    return report->why_empty && report->options->anonymize ? "No samples." : report->why_empty;
-}

@@ -14,6 +14,3 @@ void caption_title(const Report *report, const View *v, Buffer *out);
 
 /* "CPU time", "page-faults", "kmem: allocated" */
 void caption_measure(const View *v, Buffer *out);
-
-/* The report's why_empty, which with --anonymize gives no reason. */
-const char *caption_why_empty(const Report *report);

@@ -10,9 +10,8 @@
 
 #define GAP 2
 #define NARROWEST 12 /* that a column is cut to */
-#define ALIGNED_MAX                                                                                \
-    60 /* off a terminal nothing is cut, but a longer cell moves only its own row                  \
-        */
+/* Off a terminal nothing is cut, but a longer cell moves only its own row. */
+#define ALIGNED_MAX 60
 
 Look look_of(FILE *out) {
     Look look = {out, 0, "", "", "", "", ""};

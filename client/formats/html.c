@@ -237,18 +237,6 @@ static void add_tree(Page *p, json_object *data) {
     json_set(data, "mergedShare", json_object_new_double(p->tree.merged_share));
 }
 
-static void print_base64(FILE *out, const Buffer *bytes) {
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    for (size_t i = 0; i < bytes->size; i += 3) {
-        size_t length = MIN(bytes->size - i, 3);
-        uint32_t group = 0;
-        for (size_t k = 0; k < length; k++)
-            group |= bytes->data[i + k] << (16 - 8 * k);
-        for (size_t k = 0; k < 4; k++)
-            putc_unlocked(k <= length ? digits[group >> (18 - 6 * k) & 63] : '=', out);
-    }
-}
-
 /* With no "<" in it, nothing in a name can end the element or open a comment. */
 static void print_data(FILE *out, const char *json) {
     fputs("<script type=\"application/json\" id=\"data\">", out);
@@ -267,19 +255,22 @@ int format_html(FILE *out, Report *report) {
     if (!data || gzip_init(&p.gzip, &p.numbers, GZIP_LEVEL) < 0 ||
         page_tree_build(&p.tree, report, NODES_MAX) < 0)
         return -ENOMEM;
-    json_set_name(data, "empty", caption_why_empty(report));
+    json_set_name(data, "empty", report->why_empty);
     json_set(data, "shares", json_object_new_boolean(report->options->shares));
     json_object *sides = json_set(data, "sides", json_object_new_array());
-    for (size_t side = 0; side < (report->is_diff ? SIDE_COUNT : 1); side++)
+    for (size_t side = 0; side < report_side_count(report); side++)
         add_side(&p, sides, &report->views[side]);
     add_tree(&p, data);
-    if (add_measures(&p, data) < 0 || gzip_finish(&p.gzip) < 0 || p.text.failed)
+    if (add_measures(&p, data) < 0 || gzip_finish(&p.gzip) < 0)
+        return -ENOMEM;
+    text_base64(&p.text, p.numbers.data, p.numbers.size);
+    if (p.text.failed)
         return -ENOMEM;
 
     fputs(viewer, out);
     print_data(out, json_text(data));
     fputs("<script type=\"application/gzip\" id=\"numbers\">", out);
-    print_base64(out, &p.numbers);
+    fputs(buffer_string(&p.text), out);
     fputs("</script>\n</body>\n</html>\n", out);
     return 0;
 }

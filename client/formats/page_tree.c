@@ -9,10 +9,6 @@ void page_tree_done(PageTree *tree) {
         free(TAKE(tree->leaves[side]));
 }
 
-static size_t side_count(const Report *report) {
-    return report->is_diff ? SIDE_COUNT : 1;
-}
-
 static int descend(Table *nodes, SymbolId symbol, uint32_t *node) {
     return table_intern(nodes, &(PageNode){.parent = *node, .symbol = symbol}, node);
 }
@@ -143,7 +139,7 @@ static int merge_rare_paths(PageTree *tree, Report *report, uint32_t limit) {
     if (!m.is_leaf || !m.is_kept || !m.ids || !m.bases ||
         symbols_intern(&report->symbols, "[merged]", SYMBOL_MARK, "", &m.mark) < 0)
         return -ENOMEM;
-    for (size_t side = 0; side < side_count(report); side++)
+    for (size_t side = 0; side < report_side_count(report); side++)
         for (uint32_t i = 0; i < report->views[side].result->sums.count; i++)
             m.is_leaf[tree->leaves[side][i]] = true;
     for (uint32_t id = count; --id > 0;) {
@@ -159,7 +155,7 @@ static int merge_rare_paths(PageTree *tree, Report *report, uint32_t limit) {
     }
     if (r < 0)
         return r;
-    for (size_t side = 0; side < side_count(report); side++)
+    for (size_t side = 0; side < report_side_count(report); side++)
         for (uint32_t i = 0; i < report->views[side].result->sums.count; i++)
             tree->leaves[side][i] = m.ids[tree->leaves[side][i]];
     Table whole = tree->nodes;
@@ -171,7 +167,7 @@ static int merge_rare_paths(PageTree *tree, Report *report, uint32_t limit) {
 int page_tree_build(PageTree *tree, Report *report, uint32_t node_limit) {
     *tree = (PageTree){.nodes = NODES};
     int r = table_append(&tree->nodes, &(PageNode){.symbol = UINT32_MAX});
-    for (size_t side = 0; r >= 0 && side < side_count(report); side++)
+    for (size_t side = 0; r >= 0 && side < report_side_count(report); side++)
         r = add_side(tree, report, side);
     if (r >= 0 && tree->nodes.count > node_limit)
         r = merge_rare_paths(tree, report, node_limit);

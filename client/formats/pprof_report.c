@@ -1,4 +1,3 @@
-#include "client/formats/caption.h"
 #include "client/formats/formats.h"
 #include "client/formats/pprof.h"
 #include "client/report/caveats.h"
@@ -8,7 +7,7 @@ int format_pprof(FILE *out, Report *report) {
     const Result *result = v->result;
     AUTO(buffer_done) Buffer remark = {0};
     if (report->why_empty)
-        buffer_printf(&remark, "%s\n", caption_why_empty(report));
+        buffer_printf(&remark, "%s\n", report->why_empty);
     describe_losses(result, &remark);
 
     AUTO(buffer_done) Buffer bytes = {0};

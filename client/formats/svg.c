@@ -187,7 +187,7 @@ static void write_caption(Picture *p) {
         describe_side(p, SIDE_BEFORE, "Before: ");
     describe_side(p, SIDE_AFTER, p->report->is_diff ? "After: " : "");
     if (p->report->why_empty) {
-        buffer_puts(&p->caption, caption_why_empty(p->report));
+        buffer_puts(&p->caption, p->report->why_empty);
         end_line(p);
     }
 }

@@ -136,7 +136,6 @@ static void report_done(Report *report) {
 static int print(Pipeline *p, Report *report) {
     progress_clear();
     int r = p->format->print(p->output.stream, report);
-    report->is_first = false;
     return r < 0 ? log_errno(r, "Cannot write %s", p->output.name) : 0;
 }
 
@@ -289,7 +288,7 @@ static int summarise(Pass *pass) {
         !result_find_kmem(&pass->result, &kmem))
         return r;
     query.detail |= DETAIL_ADDRESSES;
-    aggregator_free(TAKE(pass->aggregator));
+    result_done(&pass->result);
     return run_pass(pass, query);
 }
 
@@ -300,11 +299,16 @@ static void warn_of_other_events(const View *shown) {
                         view_event_name(shown), view_event_name(&v));
 }
 
+/* The text report says itself what other formats leave to warnings. */
+static bool is_on_screen(const Pipeline *p) {
+    return p->format->print == format_text && isatty(fileno(p->output.stream));
+}
+
 static void warn(const Pass *pass, const Report *report, const View *v) {
     const Pipeline *p = pass->pipeline;
     bool is_text = p->format->print == format_text;
-    if (is_text && isatty(fileno(p->output.stream)))
-        return; /* it has just said all this */
+    if (is_on_screen(p))
+        return;
     if (!is_text && !p->options->quiet && !report->why_empty && isatty(STDERR_FILENO))
         log_info("Wrote %s to %s", format_window(v->result->window).text, p->output.name);
     if ((p->format->flags & FORMAT_ONE_EVENT) || report->is_diff)
@@ -332,14 +336,15 @@ static int run(Pipeline *p, Pass *passes, size_t count, Report *report) {
         return log_error(-EINVAL, "Cannot compare %s with %s", view_event_name(before),
                          view_event_name(after));
 
-    report->why_empty = why_empty.size ? buffer_string(&why_empty) : NULL;
+    /* The reason names what was selected, so --anonymize leaves it to the warning. */
+    if (why_empty.size)
+        report->why_empty = p->options->anonymize ? "No samples." : buffer_string(&why_empty);
     report->is_last = true;
     int r = print(p, report);
     if (r >= 0)
         r = output_commit(&p->output);
-    if (r >= 0 && report->why_empty &&
-        (p->format->print != format_text || !isatty(fileno(p->output.stream))))
-        log_warning("%s", report->why_empty);
+    if (r >= 0 && why_empty.size && (p->options->anonymize || !is_on_screen(p)))
+        log_warning("%s", buffer_string(&why_empty));
     for (size_t side = count; r >= 0 && side-- > 0;)
         warn(&passes[side], report, &report->views[side]);
     report->why_empty = NULL;
@@ -354,8 +359,7 @@ int pipeline_run(Pipeline *p, Input *inputs, size_t count) {
     AUTO(report_done)
     Report report = {.options = p->options,
                      .symbols = SYMBOLS(is_diff ? MATCH_ACROSS_BUILDS : match),
-                     .is_diff = is_diff,
-                     .is_first = true};
+                     .is_diff = is_diff};
     Pass passes[SIDE_COUNT] = {
         [SIDE_AFTER] = {p, &inputs[count - 1],
                         .pieces = p->format->flags & FORMAT_IN_PIECES ? &report : NULL},

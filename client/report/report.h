@@ -29,10 +29,14 @@ typedef struct Report {
     const char *why_empty; /* a sentence, if there are no samples; else NULL */
 
     /* For FORMAT_IN_PIECES. Each piece has a profile of its own, and may have no samples. */
-    bool is_first, is_last;
+    bool is_last;
     void *state; /* the format's, from piece to piece */
     void (*free_state)(void *state);
 } Report;
+
+static inline size_t report_side_count(const Report *report) {
+    return report->is_diff ? SIDE_COUNT : 1;
+}
 
 /* So many samples, and their sum in a view's column. */
 typedef struct Amount {

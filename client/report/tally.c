@@ -271,7 +271,7 @@ int tally_build(Tally *t, Report *report, const Words *keys) {
     int r = sort_keys_parse(keys, &t->keys);
     if (r >= 0)
         r = table_append(&t->items, &(Item){NONE, NONE, NONE, NONE}); /* of an empty stack */
-    for (size_t side = 0; r >= 0 && side < (report->is_diff ? SIDE_COUNT : 1); side++)
+    for (size_t side = 0; r >= 0 && side < report_side_count(report); side++)
         r = count_side(t, side);
     if (r >= 0 && t->rows.count)
         qsort(t->rows.rows, t->rows.count, sizeof(TallyRow), compare_by_self);

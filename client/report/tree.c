@@ -181,7 +181,7 @@ int tree_build(Tree *tree, Report *report, TreeShape shape) {
     *tree = (Tree){TABLE_KEYED(TreeNode, first_child)};
     Builder b = {.tree = tree, .report = report, .shape = shape};
     int r = table_append(&tree->nodes, &(TreeNode){.symbol = UINT32_MAX});
-    for (; r >= 0 && b.side < (report->is_diff ? SIDE_COUNT : 1); b.side++) {
+    for (; r >= 0 && b.side < report_side_count(report); b.side++) {
         b.view = &report->views[b.side];
         r = shape.inverted ? add_innermost_first(&b) : add_outermost_first(&b);
     }

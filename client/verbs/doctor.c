@@ -31,7 +31,7 @@ int verb_doctor(Options *o) {
     AUTO_JSON json_object *status = NULL;
     Problem problem;
     int r = varlink_call(o->socket, PERFD_INTERFACE ".Status", NULL, &status, &problem);
-    doctor_check_kernel(findings, "", json_get_uint(status, "pid"));
+    doctor_check_kernel(findings, json_get_uint(status, "pid"));
     if (r < 0) {
         finding_add(findings, SEVERITY_PROBLEM, "perfd", NULL, "%s", problem.text);
     } else {

@@ -1,5 +1,4 @@
 #include "client/verbs/verbs.h"
-#include "common/base/text.h"
 #include "common/protocol/interface.h"
 #include "common/protocol/varlink.h"
 
@@ -9,9 +8,7 @@ int verb_rotate(Options *o) {
     int r = varlink_call(o->socket, PERFD_INTERFACE ".Rotate", NULL, &reply, &problem);
     if (r < 0)
         return log_error(r, "%s", problem.text);
-    AUTO(buffer_done) Buffer raw = {0}, path = {0};
-    text_escape(&path, json_get_name(reply, "path", &raw), NULL);
-    if (path.size)
-        puts(buffer_string(&path));
+    if (json_get(reply, "path"))
+        puts(json_get_string(reply, "path"));
     return 0;
 }

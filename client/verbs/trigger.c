@@ -4,17 +4,23 @@
 #include "common/protocol/interface.h"
 #include "common/protocol/varlink.h"
 
+static void add_name(Grid *grid, const char *before, json_object *trigger, const char *key) {
+    AUTO(buffer_done) Buffer name = {0};
+    grid_cellf(grid, "%s%s", before, json_get_name(trigger, key, &name));
+}
+
 static void add_state(Grid *grid, json_object *trigger) {
     uint64_t cooldown_ns = json_get_uint(trigger, "cooldown_ns");
     if (json_get(trigger, "refused"))
-        grid_cellf(grid, "refused: %s", json_get_string(trigger, "refused"));
+        add_name(grid, "refused: ", trigger, "refused");
     else if (json_get_bool(trigger, "firing"))
         grid_cell(grid, "firing");
     else if (cooldown_ns)
         grid_cellf(grid, "cooling down for %s", format_duration(cooldown_ns).text);
+    else if (json_get(trigger, "problem"))
+        add_name(grid, "", trigger, "problem");
     else
-        grid_cell(grid,
-                  json_get(trigger, "problem") ? json_get_string(trigger, "problem") : "ready");
+        grid_cell(grid, "ready");
 }
 
 static void add_percent(Grid *grid, json_object *trigger, const char *key) {
@@ -42,9 +48,9 @@ static int list_triggers(const Options *o) {
     json_object *triggers = json_get(status, "triggers");
     for (size_t i = 0; i < json_length(triggers); i++) {
         json_object *trigger = json_object_array_get_idx(triggers, i);
-        grid_cell(&grid, json_get_string(trigger, "name"));
+        add_name(&grid, "", trigger, "name");
         grid_cell(&grid, json_get_string(trigger, "when"));
-        grid_cell(&grid, json_get_string(trigger, "target"));
+        add_name(&grid, "", trigger, "target");
         add_percent(&grid, trigger, "above_percent");
         add_percent(&grid, trigger, "percent");
         grid_cell(&grid, format_count(json_get_uint(trigger, "fired")).text);

@@ -1,6 +1,8 @@
 #include "common/base/file.h"
 
+#include <linux/openat2.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 int file_reopen_regular(int path_fd) {
     struct stat st;
@@ -17,6 +19,13 @@ int file_reopen_regular(int path_fd) {
 int file_open_regular(int directory_fd, const char *path) {
     AUTO_CLOSE int path_fd = openat(directory_fd, path, O_PATH | O_CLOEXEC);
     return path_fd < 0 ? -errno : file_reopen_regular(path_fd);
+}
+
+int file_find_in_root(int root_fd, const char *path, int flags) {
+    struct open_how how = {.flags = flags | O_PATH | O_CLOEXEC,
+                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+    int fd = syscall(SYS_openat2, root_fd, path, &how, sizeof how);
+    return fd < 0 ? -errno : fd;
 }
 
 int file_read_fd(int fd, size_t limit, Buffer *out) {

@@ -12,6 +12,9 @@ int file_open_regular(int directory_fd, const char *path);
 /* The same for a descriptor that was opened with O_PATH. */
 int file_reopen_regular(int path_fd);
 
+/* Gives an O_PATH descriptor, with `root_fd` as the root for the path and its links. */
+int file_find_in_root(int root_fd, const char *path, int flags);
+
 /* Replaces the buffer's contents with the rest of the file. -EFBIG if that is over `limit`. */
 int file_read_fd(int fd, size_t limit, Buffer *out);
 int file_read(int directory_fd, const char *path, size_t limit, Buffer *out);

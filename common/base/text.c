@@ -92,6 +92,19 @@ bool text_unhex(void *out, const char *hex, size_t size) {
     return true;
 }
 
+void text_base64(Buffer *out, const void *data, size_t size) {
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    char *text = buffer_extend(out, (size + 2) / 3 * 4);
+    for (size_t i = 0; text && i < size; i += 3) {
+        size_t length = MIN(size - i, 3);
+        uint32_t group = 0;
+        for (size_t k = 0; k < length; k++)
+            group |= ((const uint8_t *)data)[i + k] << (16 - 8 * k);
+        for (size_t k = 0; k < 4; k++)
+            *text++ = k <= length ? digits[group >> (18 - 6 * k) & 63] : '=';
+    }
+}
+
 bool path_is_within(const char *path, const char *directory) {
     const char *rest = text_after(path, directory);
     return rest && (!*rest || *rest == '/' || text_ends_with(directory, "/"));

@@ -23,6 +23,8 @@ void text_hex(char *out, const void *data, size_t size);
 /* Reads `size` bytes from twice as many hex digits, in either case. False if the text has fewer. */
 bool text_unhex(void *out, const char *hex, size_t size);
 
+void text_base64(Buffer *out, const void *data, size_t size);
+
 static inline bool text_equal(const char *a, const char *b) {
     return strcmp(a, b) == 0;
 }
@@ -31,6 +33,10 @@ static inline bool text_equal(const char *a, const char *b) {
 static inline const char *text_after(const char *text, const char *prefix) {
     size_t length = strlen(prefix);
     return strncmp(text, prefix, length) == 0 ? text + length : NULL;
+}
+
+static inline const char *text_skip_spaces(const char *text) {
+    return text + strspn(text, " \t\r\n");
 }
 
 static inline bool text_ends_with(const char *text, const char *suffix) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/base/clock.h"
+#include "common/base/text.h"
 
 typedef struct Unit {
     const char *spellings; /* each between spaces; two spaces stand for no unit */
@@ -28,17 +29,13 @@ static const Unit size_units[] = {
     {" g gb gib ", GIB},    {" t tb tib ", 1024 * GIB}, {NULL, 0},
 };
 
-static const char *skip_spaces(const char *text) {
-    return text + strspn(text, " \t\r\n");
-}
-
 /* Consumes a word, which may be empty, and finds it among the units. */
 static const Unit *take_unit(const char **text, const Unit *units) {
-    const char *word = skip_spaces(*text);
+    const char *word = text_skip_spaces(*text);
     int length = 0;
     while (isalpha((uint8_t)word[length]) && length < 16)
         length++;
-    *text = skip_spaces(word + length);
+    *text = text_skip_spaces(word + length);
 
     char padded[20];
     snprintf(padded, sizeof padded, " %.*s ", length, word);
@@ -50,7 +47,7 @@ static const Unit *take_unit(const char **text, const Unit *units) {
 
 /* Consumes a decimal number and its unit, in integers, so that "0.1s" is exact. */
 static int take_quantity(const char **text, const Unit *units, uint64_t *ret) {
-    const char *p = skip_spaces(*text);
+    const char *p = text_skip_spaces(*text);
     __uint128_t digits = 0, divisor = 1;
     size_t count = 0;
     for (bool fraction = false; isdigit((uint8_t)*p) || (*p == '.' && !fraction); p++) {
@@ -75,11 +72,11 @@ static int take_quantity(const char **text, const Unit *units, uint64_t *ret) {
 }
 
 int parse_uint(const char *text, uint64_t max, uint64_t *ret) {
-    text = skip_spaces(text);
+    text = text_skip_spaces(text);
     char *end;
     errno = 0;
     uint64_t value = strtoull(text, &end, 10);
-    if (!isdigit((uint8_t)*text) || *skip_spaces(end))
+    if (!isdigit((uint8_t)*text) || *text_skip_spaces(end))
         return -EINVAL;
     if (errno || value > max)
         return -ERANGE;

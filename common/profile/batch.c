@@ -8,6 +8,14 @@ const char *const counter_kind_names[COUNTER_KIND_COUNT] = {
     [COUNTER_THROTTLED_NS] = "throttled_ns",
 };
 
+#define ORIGIN_TEXT(member)                                                                        \
+    { #member, offsetof(Origin, member), sizeof(((Origin *)0)->member) }
+
+const OriginText origin_texts[ORIGIN_TEXT_COUNT] = {
+    ORIGIN_TEXT(host),    ORIGIN_TEXT(boot_id), ORIGIN_TEXT(kernel),
+    ORIGIN_TEXT(machine), ORIGIN_TEXT(scope),   ORIGIN_TEXT(labels),
+};
+
 void batch_done(Batch *b) {
     free(b->samples);
     free(b->counters);

@@ -81,3 +81,12 @@ typedef struct Origin {
     char labels[4096];  /* as TASK_LABELS */
     uint32_t cpu_count; /* 0 if unknown */
 } Origin;
+
+/* The texts of an Origin, in the order in which snapshots store them. */
+typedef struct OriginText {
+    const char *key;
+    size_t offset, size;
+} OriginText;
+
+#define ORIGIN_TEXT_COUNT 6
+extern const OriginText origin_texts[ORIGIN_TEXT_COUNT];

@@ -1,9 +1,9 @@
 #include "common/profile/copier.h"
 
 void copier_done(Copier *c) {
-    IdMemo *memos[] = {&c->objects, &c->functions, &c->frames, &c->nodes, &c->tasks, &c->events};
+    SideArray *memos[] = {&c->objects, &c->functions, &c->frames, &c->nodes, &c->tasks, &c->events};
     for (size_t i = 0; i < ARRAY_SIZE(memos); i++)
-        free(memos[i]->ids);
+        side_array_done(memos[i]);
     *c = (Copier){0};
 }
 
@@ -16,23 +16,22 @@ void copier_bind(Copier *c, const Profile *from, Profile *to) {
     c->to_generation = to->generation;
 }
 
-static bool recall(const IdMemo *memo, uint32_t id, uint32_t *ret) {
-    if (id >= memo->capacity || !memo->ids[id])
+static bool recall(const SideArray *memo, uint32_t id, uint32_t *ret) {
+    const uint32_t *ids = memo->items;
+    if (id >= memo->count || !ids[id])
         return false;
-    *ret = memo->ids[id] - 1;
+    *ret = ids[id] - 1;
     return true;
 }
 
 /* Interns the translated row, and remembers it as the copy of `id`. */
-static int keep(IdMemo *memo, uint32_t id, Table *table, const void *row, uint32_t *ret) {
-    size_t known = memo->capacity;
-    if (ARRAY_RESERVE(memo->ids, memo->capacity, (size_t)id + 1) < 0)
+static int keep(SideArray *memo, uint32_t id, Table *table, const void *row, uint32_t *ret) {
+    if (side_array_cover(memo, (size_t)id + 1, sizeof id) < 0)
         return -ENOMEM;
-    memset(memo->ids + known, 0, (memo->capacity - known) * sizeof *memo->ids);
     int r = table_intern(table, row, ret);
     if (r < 0)
         return r;
-    memo->ids[id] = *ret + 1;
+    ((uint32_t *)memo->items)[id] = *ret + 1;
     return 0;
 }
 

@@ -2,18 +2,14 @@
  * when either profile is another one or was cleared. Works when zeroed. */
 #pragma once
 
+#include "common/base/side_array.h"
 #include "common/profile/batch.h"
-
-typedef struct IdMemo {
-    uint32_t *ids; /* the new ID + 1, or 0 */
-    size_t capacity;
-} IdMemo;
 
 typedef struct Copier {
     const Profile *from;
     Profile *to;
     uint64_t from_generation, to_generation;
-    IdMemo objects, functions, frames, nodes, tasks, events;
+    SideArray objects, functions, frames, nodes, tasks, events; /* the new ID + 1, or 0 */
 } Copier;
 
 void copier_done(Copier *c);

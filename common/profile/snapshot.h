@@ -6,6 +6,11 @@
 
 #define SNAPSHOT_SUFFIX ".perfd.zst"
 
+#define STATE_DEFAULT_DIRECTORY "/var/lib/perfd"
+/* Its subdirectories: snapshots that repeat part of the history, and the cache of indexes. */
+#define STATE_INCIDENTS "incidents"
+#define STATE_INDEXES "indexes"
+
 /* An extended attribute of a state directory: when its first snapshot ever began, in decimal
  * nanoseconds since 1970. It tells history that has expired from history that never was. */
 #define STATE_BEGAN_ATTRIBUTE "user.perfd.began"

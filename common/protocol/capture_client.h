@@ -26,5 +26,5 @@ void capture_client_keep_failed(CaptureClient *c, FILE *stream);
 /* Asks perfd to end the capture now. Keep calling capture_client_next for the rest. */
 int capture_client_stop(CaptureClient *c, Problem *problem);
 
-/* Why it ended: "time", "stopped", "exited" or "shutdown"; "" until then. */
+/* Why it ended: "time", "stopped", "exited", "shutdown" or "size"; "" until then. */
 const char *capture_client_ended(const CaptureClient *c);

@@ -31,20 +31,9 @@ int perfd_error_number(const char *name) {
     return -EREMOTEIO;
 }
 
-#define ORIGIN_TEXT(member)                                                                        \
-    { #member, offsetof(Origin, member), sizeof(((Origin *)0)->member) }
-
-static const struct {
-    const char *key;
-    size_t offset, size;
-} origin_texts[] = {
-    ORIGIN_TEXT(host),    ORIGIN_TEXT(boot_id), ORIGIN_TEXT(kernel),
-    ORIGIN_TEXT(machine), ORIGIN_TEXT(scope),   ORIGIN_TEXT(labels),
-};
-
 json_object *origin_to_json(const Origin *origin) {
     json_object *json = json_object_new_object();
-    for (size_t i = 0; i < ARRAY_SIZE(origin_texts); i++)
+    for (size_t i = 0; i < ORIGIN_TEXT_COUNT; i++)
         json_set_name(json, origin_texts[i].key, (const char *)origin + origin_texts[i].offset);
     json_set_uint(json, "cpus", origin->cpu_count);
     return json;
@@ -53,7 +42,7 @@ json_object *origin_to_json(const Origin *origin) {
 void origin_from_json(json_object *json, Origin *ret) {
     AUTO(buffer_done) Buffer scratch = {0};
     *ret = (Origin){.cpu_count = json_get_uint(json, "cpus")};
-    for (size_t i = 0; i < ARRAY_SIZE(origin_texts); i++)
+    for (size_t i = 0; i < ORIGIN_TEXT_COUNT; i++)
         snprintf((char *)ret + origin_texts[i].offset, origin_texts[i].size, "%s",
                  json_get_name(json, origin_texts[i].key, &scratch));
 }

@@ -12,21 +12,8 @@
 #include <sys/wait.h>
 
 #include "common/base/clock.h"
+#include "common/base/sibling.h"
 #include "common/base/units.h"
-
-static int find_program(char path[PATH_MAX]) {
-    static const char *const places[] = {"", "../libexec/perfd/", "../libexec/", "../bin/"};
-    char directory[PATH_MAX - 64] = "";
-    if (readlink("/proc/self/exe", directory, sizeof directory - 1) < 0)
-        return -errno;
-    *strrchr(directory, '/') = '\0';
-    for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
-        snprintf(path, PATH_MAX, "%s/%sperfd-worker", directory, places[i]);
-        if (access(path, X_OK) == 0)
-            return 0;
-    }
-    return -ENOENT;
-}
 
 /* The worker gives up its privileges itself, before it reads a request. So its own user need not
  * be able to reach the program. */
@@ -58,7 +45,7 @@ static int spawn(char *path, const WorkerLimits *limits, int socket, pid_t *ret)
 
 int worker_start(const WorkerLimits *limits, Worker *ret, Problem *problem) {
     char path[PATH_MAX];
-    int r = find_program(path);
+    int r = sibling_find("perfd-worker", path);
     if (r < 0)
         return problem_set(problem, r,
                            "perfd-worker is neither beside %s nor in ../libexec/perfd: reinstall",

@@ -56,7 +56,7 @@ struct Aggregator {
     Selector everything;
     Result result;
     Projector projector;
-    IdArray task_cells;
+    SideArray task_cells;
     PendingPair *pending; /* mapped, to be aligned and to get huge pages */
     uint32_t events_seen; /* of the segment */
 };
@@ -110,7 +110,7 @@ void aggregator_free(Aggregator *a) {
         return;
     result_done(&a->result);
     projector_done(&a->projector);
-    free(a->task_cells.items);
+    side_array_done(&a->task_cells);
     if (a->pending)
         munmap(a->pending, PENDING_BYTES);
     free(a);
@@ -403,8 +403,8 @@ int aggregator_add(Aggregator *a, const Chunk *chunk) {
 
     int r = projector_bind(&a->projector, &a->query, profile, a->result.profile);
     if (r > 0)
-        a->task_cells.size = a->events_seen = 0;
-    if (r < 0 || id_array_fit(&a->task_cells, profile->tasks.count, sizeof(TaskCell)) < 0)
+        a->task_cells.count = a->events_seen = 0;
+    if (r < 0 || side_array_cover(&a->task_cells, profile->tasks.count, sizeof(TaskCell)) < 0)
         return -ENOMEM;
 
     r = result_add_origin(&a->result, chunk->origin);

@@ -109,14 +109,17 @@ static int compare_entries(const FTSENT **a, const FTSENT **b) {
     return strcmp((*a)->fts_name, (*b)->fts_name);
 }
 
+bool history_passes_over(const char *name, bool with_incidents) {
+    return *name == '.' || text_equal(name, STATE_INDEXES) || text_equal(name, "lost+found") ||
+           (!with_incidents && text_equal(name, STATE_INCIDENTS));
+}
+
 static int add_entry(History *h, FTS *walk, FTSENT *entry) {
     bool is_top = entry->fts_level == FTS_ROOTLEVEL;
     Problem problem;
     int r = 0;
     if (entry->fts_info == FTS_D) {
-        bool is_repeat = !h->with_incidents && text_equal(entry->fts_name, HISTORY_INCIDENTS);
-        bool is_perfds_own = text_equal(entry->fts_name, "indexes"); /* and closed to its group */
-        if (!is_top && (*entry->fts_name == '.' || is_repeat || is_perfds_own))
+        if (!is_top && history_passes_over(entry->fts_name, h->with_incidents))
             fts_set(walk, entry, FTS_SKIP);
     } else if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR ||
                (is_top && entry->fts_info == FTS_NS)) {
@@ -167,7 +170,7 @@ void history_sort(History *h) {
 }
 
 bool history_file_is_incident(const HistoryFile *f) {
-    return strstr(f->path, "/" HISTORY_INCIDENTS "/") || text_after(f->path, HISTORY_INCIDENTS "/");
+    return strstr(f->path, "/" STATE_INCIDENTS "/") || text_after(f->path, STATE_INCIDENTS "/");
 }
 
 Window history_span(const History *h) {

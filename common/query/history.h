@@ -5,9 +5,6 @@
 #include "common/profile/snapshot.h"
 #include "common/query/window.h"
 
-/* Snapshots that repeat part of the history lie in subdirectories of this name. */
-#define HISTORY_INCIDENTS "incidents"
-
 #define HISTORY_UNFINISHED "cut short, copied while open, or left by a perfd that was killed"
 
 typedef struct HistoryFile {
@@ -37,11 +34,15 @@ void history_done(History *h);
 /* These three log their errors. */
 int history_add_file(History *h, const char *path);
 
-/* With its subdirectories, except hidden ones and, unless asked for, HISTORY_INCIDENTS. */
+/* With its subdirectories, but for those that it passes over. */
 int history_add_directory(History *h, const char *path);
 
 /* Takes over the descriptor, also on failure. `name` is for messages. */
 int history_add_fd(History *h, const char *name, int fd);
+
+/* Whether a search for snapshots leaves out a subdirectory of this name: a hidden one, one that is
+ * closed to perfd's group, or unless they are asked for, the incidents. */
+bool history_passes_over(const char *name, bool with_incidents);
 
 /* Oldest first; copies follow each other, the longest first. */
 void history_sort(History *h);

@@ -38,22 +38,16 @@ void result_sort_coverage(Result *r) {
     coverage->count = last + 1;
 }
 
-static void keep_if_same(char *known, const char *text) {
-    if (!text_equal(known, text))
-        *known = '\0';
-}
-
 int result_add_origin(Result *r, const Origin *origin) {
     Origin *known = &r->origin;
     if (!r->has_origin)
         *known = *origin;
     r->has_origin = true;
-    keep_if_same(known->host, origin->host);
-    keep_if_same(known->boot_id, origin->boot_id);
-    keep_if_same(known->kernel, origin->kernel);
-    keep_if_same(known->machine, origin->machine);
-    keep_if_same(known->scope, origin->scope);
-    keep_if_same(known->labels, origin->labels);
+    for (size_t i = 0; i < ORIGIN_TEXT_COUNT; i++) {
+        char *text = (char *)known + origin_texts[i].offset;
+        if (!text_equal(text, (const char *)origin + origin_texts[i].offset))
+            *text = '\0';
+    }
     if (known->cpu_count != origin->cpu_count || !*known->host)
         known->cpu_count = 0;
     uint32_t id;

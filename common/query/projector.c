@@ -16,22 +16,11 @@ typedef struct KnownStack {
     Projection projection;
 } KnownStack;
 
-int id_array_fit(IdArray *a, size_t count, size_t item_size) {
-    size_t size = count * item_size;
-    if (size <= a->size)
-        return 0;
-    if (size > a->capacity && array_grow(&a->items, &a->capacity, size, 1) < 0)
-        return -ENOMEM;
-    memset((char *)a->items + a->size, 0, size - a->size);
-    a->size = size;
-    return 0;
-}
-
 void projector_done(Projector *p) {
-    IdArray *arrays[] = {&p->recent,          &p->functions,    &p->frames,     &p->object_prints,
-                         &p->function_prints, &p->frame_prints, &p->node_prints};
+    SideArray *arrays[] = {&p->recent,          &p->functions,    &p->frames,     &p->object_prints,
+                           &p->function_prints, &p->frame_prints, &p->node_prints};
     for (size_t i = 0; i < ARRAY_SIZE(arrays); i++)
-        free(arrays[i]->items);
+        side_array_done(arrays[i]);
     copier_done(&p->copier);
     table_done(&p->known);
     *p = (Projector){0};
@@ -72,12 +61,10 @@ static inline uint64_t print_node(const Projector *p, uint32_t id) {
 }
 
 /* For the rows that the table has gained. */
-static inline int add_prints(Projector *p, IdArray *prints, const Table *table,
+static inline int add_prints(Projector *p, SideArray *prints, const Table *table,
                              uint64_t (*print)(const Projector *p, uint32_t id)) {
-    size_t known = prints->size / sizeof(uint64_t), count = table->count;
-    prints->size = count * sizeof(uint64_t);
-    if (prints->size > prints->capacity &&
-        array_grow(&prints->items, &prints->capacity, prints->size, 1) < 0)
+    size_t known = prints->count, count = table->count;
+    if (side_array_extend(prints, count, sizeof(uint64_t)) < 0)
         return -ENOMEM;
     for (size_t id = known; id < count; id++)
         ((uint64_t *)prints->items)[id] = print(p, id);
@@ -91,15 +78,15 @@ int projector_bind(Projector *p, const Query *query, const Profile *from, Profil
     }
     bool is_new = p->copier.from_generation != from->generation;
     if (is_new) {
-        p->functions.size = p->frames.size = 0;
-        p->object_prints.size = p->function_prints.size = p->frame_prints.size =
-            p->node_prints.size = 0;
+        p->functions.count = p->frames.count = 0;
+        p->object_prints.count = p->function_prints.count = p->frame_prints.count =
+            p->node_prints.count = 0;
     }
     p->query = query;
     copier_bind(&p->copier, from, to);
-    if (id_array_fit(&p->recent, RECENT_COUNT, sizeof(KnownStack)) < 0 ||
-        id_array_fit(&p->functions, from->functions.count, sizeof(Projection)) < 0 ||
-        id_array_fit(&p->frames, from->frames.count, sizeof(Projection)) < 0 ||
+    if (side_array_cover(&p->recent, RECENT_COUNT, sizeof(KnownStack)) < 0 ||
+        side_array_cover(&p->functions, from->functions.count, sizeof(Projection)) < 0 ||
+        side_array_cover(&p->frames, from->frames.count, sizeof(Projection)) < 0 ||
         add_prints(p, &p->object_prints, &from->objects, print_object) < 0 ||
         add_prints(p, &p->function_prints, &from->functions, print_function) < 0 ||
         add_prints(p, &p->frame_prints, &from->frames, print_frame) < 0 ||

@@ -8,23 +8,16 @@
  * report in 400,000. */
 #pragma once
 
+#include "common/base/side_array.h"
 #include "common/query/aggregate.h"
-
-/* An array by ID that starts out as zeros and follows a growing table. */
-typedef struct IdArray {
-    void *items;
-    size_t size, capacity; /* in bytes */
-} IdArray;
-
-int id_array_fit(IdArray *a, size_t count, size_t item_size);
 
 typedef struct Projector {
     const Query *query;
     Copier copier;
-    IdArray functions, frames; /* what they became */
-    IdArray object_prints, function_prints, frame_prints, node_prints;
-    Table known;    /* what the stacks of all segments became, by fingerprint */
-    IdArray recent; /* a cache of the same for callers */
+    SideArray functions, frames; /* what they became */
+    SideArray object_prints, function_prints, frame_prints, node_prints;
+    Table known;      /* what the stacks of all segments became, by fingerprint */
+    SideArray recent; /* a cache of the same for callers */
 } Projector;
 
 void projector_done(Projector *p);

@@ -3,10 +3,10 @@
 #include <ctype.h>
 
 #include "common/base/cgroup.h"
+#include "common/base/side_array.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 
-#define COMM_LENGTH_MAX 15
 #define BIT(key) (1U << (key))
 #define CGROUP_KEYS (BIT(SELECT_UNIT) | BIT(SELECT_CGROUP))
 #define HOST_KEYS (BIT(SELECT_HOST) | BIT(SELECT_LABEL))
@@ -29,13 +29,13 @@ enum {
 
 typedef struct SelectorMemo {
     uint64_t generation;
-    Buffer tasks, stacks; /* a verdict for each ID */
+    SideArray tasks, stacks; /* a byte with the verdict on each ID */
 } SelectorMemo;
 
 void selector_forget(Selector *s) {
     if (s->memo) {
-        buffer_done(&s->memo->tasks);
-        buffer_done(&s->memo->stacks);
+        side_array_done(&s->memo->tasks);
+        side_array_done(&s->memo->stacks);
     }
     free(TAKE(s->memo));
 }
@@ -270,25 +270,19 @@ static SelectorMemo *memo_for(Selector *s, const Profile *profile) {
     return s->memo;
 }
 
-static uint8_t recall(const Buffer *verdicts, uint32_t id) {
-    return verdicts && id < verdicts->size ? verdicts->data[id] : VERDICT_UNKNOWN;
+static uint8_t recall(const SideArray *verdicts, uint32_t id) {
+    return verdicts && id < verdicts->count ? ((uint8_t *)verdicts->items)[id] : VERDICT_UNKNOWN;
 }
 
-static void remember(Buffer *verdicts, uint32_t id, bool matches) {
-    if (verdicts && id >= verdicts->size) {
-        size_t missing = id + 1 - verdicts->size;
-        void *space = buffer_extend(verdicts, missing);
-        if (space)
-            memset(space, VERDICT_UNKNOWN, missing);
-    }
-    if (verdicts && id < verdicts->size)
-        verdicts->data[id] = matches ? VERDICT_YES : VERDICT_NO;
+static void remember(SideArray *verdicts, uint32_t id, bool matches) {
+    if (verdicts && side_array_cover(verdicts, (size_t)id + 1, 1) >= 0)
+        ((uint8_t *)verdicts->items)[id] = matches ? VERDICT_YES : VERDICT_NO;
 }
 
 bool selector_matches_task(Selector *s, const Profile *profile, TaskId task) {
     if (!(s->keys & TASK_KEYS))
         return true;
-    Buffer *verdicts = memo_for(s, profile) ? &s->memo->tasks : NULL;
+    SideArray *verdicts = memo_for(s, profile) ? &s->memo->tasks : NULL;
     if (recall(verdicts, task))
         return recall(verdicts, task) == VERDICT_YES;
 
@@ -313,7 +307,7 @@ static bool frame_has_build_id(const Selector *s, const Profile *profile, FrameI
 bool selector_matches_stack(Selector *s, const Profile *profile, StackId stack) {
     if (!selector_has(s, SELECT_BUILD_ID))
         return true;
-    Buffer *verdicts = memo_for(s, profile) ? &s->memo->stacks : NULL;
+    SideArray *verdicts = memo_for(s, profile) ? &s->memo->stacks : NULL;
     StackId id = stack;
     while (id >= STACK_ROOTS && !recall(verdicts, id) &&
            !frame_has_build_id(s, profile, profile_node(profile, id)->frame))

@@ -39,6 +39,7 @@ typedef struct Selector {
 } Selector;
 
 #define SELECTOR_TERMS_MAX 1024
+#define COMM_LENGTH_MAX 15 /* that the kernel keeps of a name */
 
 void selector_done(Selector *s);
 

@@ -14,15 +14,11 @@ typedef struct Civil {
     long zone_seconds; /* east of UTC */
 } Civil;
 
-static const char *skip_spaces(const char *text) {
-    return text + strspn(text, " \t\r\n");
-}
-
 static bool take_word(const char **text, const char *word) {
     size_t length = strlen(word);
     if (!length || strncasecmp(*text, word, length) != 0 || isalpha((uint8_t)(*text)[length]))
         return false;
-    *text = skip_spaces(*text + length);
+    *text = text_skip_spaces(*text + length);
     return true;
 }
 
@@ -66,7 +62,7 @@ static void take_date(const char **text, Civil *c) {
         if (c->has_date && **text && strchr("Tt_", **text) && isdigit((uint8_t)(*text)[1]))
             (*text)++;
     }
-    *text = skip_spaces(*text);
+    *text = text_skip_spaces(*text);
 }
 
 static uint64_t take_fraction_ns(const char **text) {
@@ -90,7 +86,7 @@ static bool take_clock(const char **text, Civil *c) {
     c->tm.tm_sec = MAX(c->tm.tm_sec, 0);
     if (has_seconds && (**text == '.' || **text == ',') && isdigit((uint8_t)(*text)[1]))
         c->fraction_ns = take_fraction_ns(text);
-    *text = skip_spaces(*text);
+    *text = text_skip_spaces(*text);
     return found;
 }
 
@@ -107,7 +103,7 @@ static void take_zone(const char **text, Civil *c) {
             if (take_word(text, tzname[is_dst]))
                 c->tm.tm_isdst = is_dst;
     }
-    *text = skip_spaces(*text);
+    *text = text_skip_spaces(*text);
 }
 
 /* -EDOM for a day or an hour that the calendar skips. */
@@ -183,7 +179,7 @@ static int parse_trimmed(char *text, uint64_t now_ns, uint64_t *ret) {
 
 int parse_time(const char *text, uint64_t now_wall_ns, uint64_t *ret_wall_ns, Problem *problem) {
     char trimmed[96];
-    size_t length = snprintf(trimmed, sizeof trimmed, "%s", skip_spaces(text));
+    size_t length = snprintf(trimmed, sizeof trimmed, "%s", text_skip_spaces(text));
     while (length > 0 && length < sizeof trimmed && isspace((uint8_t)trimmed[length - 1]))
         trimmed[--length] = '\0';
 

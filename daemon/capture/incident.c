@@ -12,10 +12,9 @@ int incident_name(Incident *incident, const char *trigger, uint64_t wall_ns) {
     struct tm utc;
     char stamp[32];
     strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%S", gmtime_r(&seconds, &utc));
-    int length =
-        snprintf(incident->path, sizeof incident->path,
-                 "%s/" HISTORY_INCIDENTS "/%s.%03uZ-%s" SNAPSHOT_SUFFIX, incident->state_directory,
-                 stamp, (unsigned)(wall_ns % NS_PER_SEC / NS_PER_MS), trigger);
+    int length = snprintf(
+        incident->path, sizeof incident->path, "%s/" STATE_INCIDENTS "/%s.%03uZ-%s" SNAPSHOT_SUFFIX,
+        incident->state_directory, stamp, (unsigned)(wall_ns % NS_PER_SEC / NS_PER_MS), trigger);
     return length < (int)sizeof incident->path ? 0 : -ENAMETOOLONG;
 }
 
@@ -99,10 +98,10 @@ int incident_save(const Incident *incident) {
     struct stat state;
     AUTO_CLOSE int parent = open(incident->state_directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (parent < 0 || fstat(parent, &state) < 0 ||
-        (mkdirat(parent, HISTORY_INCIDENTS, 0700) < 0 && errno != EEXIST))
+        (mkdirat(parent, STATE_INCIDENTS, 0700) < 0 && errno != EEXIST))
         return -errno;
     AUTO_CLOSE int fd =
-        openat(parent, HISTORY_INCIDENTS, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        openat(parent, STATE_INCIDENTS, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0 || fchown(fd, -1, state.st_gid) < 0 || fchmod(fd, state.st_mode & 0750) < 0)
         return -errno;
     int r = write_snapshot(incident, &state);

@@ -15,7 +15,7 @@ typedef struct Incident {
     uint64_t bytes_max; /* of all incidents */
 } Incident;
 
-/* Sets the path, in the state directory's HISTORY_INCIDENTS. */
+/* Sets the path, in the state directory's STATE_INCIDENTS. */
 int incident_name(Incident *incident, const char *trigger, uint64_t wall_ns);
 
 /* Waits for the disk. Then deletes the oldest incidents, but never this one, until they fit. */

@@ -2,10 +2,8 @@
 #include "daemon/track/host_live.h"
 
 #include <linux/magic.h>
-#include <linux/openat2.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
@@ -26,13 +24,6 @@ typedef struct Search {
 static uint64_t file_time_ns(uint64_t wall_ns) {
     uint64_t time_ns = wall_ns - clock_wall_offset_ns();
     return time_ns > clock_now_ns() ? 0 : time_ns;
-}
-
-static int open_in_root(int root_fd, const char *path, int flags) {
-    struct open_how how = {.flags = flags | O_PATH | O_CLOEXEC,
-                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-    int fd = syscall(SYS_openat2, root_fd, path, &how, sizeof how);
-    return fd < 0 ? -errno : fd;
 }
 
 /* btrfs and overlayfs show stat another device than they show perf, and overlayfs may put its
@@ -111,7 +102,7 @@ static int open_by_path(uint32_t pid, const PerfMmap *mmap, const FileStamp *kno
     AUTO_CLOSE int root_fd = proc_open(pid, "root", O_PATH | O_DIRECTORY);
     if (root_fd < 0)
         return root_fd;
-    AUTO_CLOSE int fd = open_in_root(root_fd, mmap->path, 0);
+    AUTO_CLOSE int fd = file_find_in_root(root_fd, mmap->path, 0);
     struct stat st;
     if (fd < 0 || fstat(fd, &st) < 0)
         return fd < 0 ? fd : -errno;
@@ -176,7 +167,7 @@ int live_open_jit_map(Host *h, uint32_t pid) {
         return root_fd;
     char path[48];
     snprintf(path, sizeof path, "/tmp/perf-%u.map", facts.inner_pid);
-    AUTO_CLOSE int fd = open_in_root(root_fd, path, O_NOFOLLOW);
+    AUTO_CLOSE int fd = file_find_in_root(root_fd, path, O_NOFOLLOW);
     struct stat st;
     if (fd < 0 || fstat(fd, &st) < 0)
         return fd < 0 ? fd : -errno;

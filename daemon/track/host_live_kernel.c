@@ -4,56 +4,21 @@
 #include <linux/bpf.h>
 #include <sys/syscall.h>
 
-#include "common/base/cursor.h"
-#include "common/base/file.h"
 #include "common/base/text.h"
+#include "daemon/track/kernel_files.h"
 
 #define BPF_FUNCTIONS_MAX 256
-#define NOTE_GNU_BUILD_ID 3
-
-static void read_kernel_build_id(char out[static 2 * PERF_BUILD_ID_MAX + 1]) {
-    AUTO(buffer_done) Buffer notes = {0};
-    if (file_read(AT_FDCWD, "/sys/kernel/notes", 64 * KIB, &notes) < 0)
-        return;
-    for (Cursor c = cursor_make(notes.data, notes.size); cursor_left(&c) > 0;) {
-        uint64_t name_size = cursor_u32(&c), size = cursor_u32(&c), type = cursor_u32(&c);
-        Cursor name = cursor_slice(&c, roundup(name_size, 4));
-        const void *id = cursor_take(&c, roundup(size, 4));
-        if (id && type == NOTE_GNU_BUILD_ID && text_equal(cursor_string(&name), "GNU"))
-            text_hex(out, id, MIN(size, PERF_BUILD_ID_MAX));
-    }
-}
 
 const char *live_find_build_id(Host *h, const char *path) {
     (void)h;
-    static char build_id[2 * PERF_BUILD_ID_MAX + 1];
+    static BuildId build_id;
     static bool was_read;
     if (!text_equal(path, "[kernel.kallsyms]"))
         return NULL;
     if (!was_read)
-        read_kernel_build_id(build_id);
+        build_id = kernel_read_build_id(KERNEL_NOTES);
     was_read = true;
-    return build_id;
-}
-
-/* "ext4 983040 1 - Live 0xffffffffc0400000" */
-static void read_modules(HostExtentFound *found, void *userdata) {
-    AUTO_FCLOSE FILE *modules = fopen("/proc/modules", "re");
-    AUTO_FREE char *line = NULL;
-    size_t capacity = 0;
-    while (modules && getline(&line, &capacity, modules) > 0) {
-        const char *address = strstr(line, " 0x");
-        int length = (int)strcspn(line, " ");
-        if (!address)
-            continue;
-        KernelExtent extent;
-        memset(&extent, 0, sizeof extent);
-        extent.start = strtoull(address, NULL, 16);
-        extent.size = strtoull(line + length, NULL, 10);
-        extent.is_module = true;
-        snprintf(extent.name, sizeof extent.name, "%.*s", length, line);
-        found(userdata, &extent);
-    }
+    return build_id.hex;
 }
 
 static void read_bpf_program(uint32_t id, HostExtentFound *found, void *userdata) {
@@ -90,7 +55,7 @@ static void read_bpf_program(uint32_t id, HostExtentFound *found, void *userdata
 
 int live_read_kernel_extents(Host *h, HostExtentFound *found, void *userdata) {
     (void)h;
-    read_modules(found, userdata);
+    kernel_read_modules(found, userdata);
     union bpf_attr request;
     memset(&request, 0, sizeof request);
     while (syscall(SYS_bpf, BPF_PROG_GET_NEXT_ID, &request, sizeof request) == 0) {

@@ -2,12 +2,10 @@
 
 #include <elf.h>
 #include <linux/fs.h>
-#include <linux/openat2.h>
 #include <sys/auxv.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/utsname.h>
 
 #include "common/base/clock.h"
@@ -49,12 +47,8 @@ int recording_host_open_cached(const RecordingHost *h, const char *build_id, con
 
 /* Links below --symfs are meant as on the recorded machine. */
 static int open_in_root(const RecordingHost *h, const char *path) {
-    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT};
-
-    if (path[0] != '/')
-        return -ENOENT;
-    AUTO_CLOSE int fd = syscall(SYS_openat2, h->root_fd, path, &how, sizeof(how));
-    return fd < 0 ? -errno : file_reopen_regular(fd);
+    AUTO_CLOSE int fd = path[0] == '/' ? file_find_in_root(h->root_fd, path, 0) : -ENOENT;
+    return fd < 0 ? fd : file_reopen_regular(fd);
 }
 
 static bool may_be_this_machine(const RecordingHost *h) {

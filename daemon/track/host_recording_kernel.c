@@ -1,6 +1,5 @@
 /* A recorded kernel's symbols, at the addresses that they had in the recording: from the recording
  * itself, from perf's build-ID cache, or from the running kernel if that is the same one. */
-#include <elf.h>
 #include <inttypes.h>
 #include <sys/utsname.h>
 
@@ -8,41 +7,9 @@
 #include "common/base/text.h"
 #include "daemon/track/host_recording.h"
 #include "daemon/track/kallsyms.h"
+#include "daemon/track/kernel_files.h"
 
-#define NOTES_BYTES_MAX (64 * KIB)
 #define MODULE_NAME_MAX 64
-#define KERNEL_NOTES "/sys/kernel/notes"
-
-/* "/lib/modules/.../snd-pcm.ko.xz" and "[snd_pcm]" are both snd_pcm. */
-static void module_name(const char *path, char out[MODULE_NAME_MAX]) {
-    const char *name = path_basename(path) + (path[0] == '[');
-
-    snprintf(out, MODULE_NAME_MAX, "%.*s", (int)strcspn(name, ".]"), name);
-    for (char *dash = out; (dash = strchr(dash, '-'));)
-        *dash = '_';
-}
-
-typedef struct BuildId {
-    char hex[2 * PERF_BUILD_ID_MAX + 1];
-} BuildId;
-
-/* From the ELF notes that sysfs shows of the kernel and of each module; "" if there is none. */
-static BuildId running_build_id(const char *path) {
-    AUTO(buffer_done) Buffer notes = {0};
-    BuildId found = {""};
-
-    if (file_read(AT_FDCWD, path, NOTES_BYTES_MAX, &notes) < 0)
-        return found;
-    for (Cursor c = cursor_make(notes.data, notes.size); cursor_left(&c) > 0;) {
-        uint64_t name_size = cursor_u32(&c), size = cursor_u32(&c), type = cursor_u32(&c);
-        Cursor name = cursor_slice(&c, roundup(name_size, 4));
-        const void *id = cursor_take(&c, roundup(size, 4));
-
-        if (id && type == NT_GNU_BUILD_ID && text_equal(cursor_string(&name), "GNU"))
-            text_hex(found.hex, id, MIN(size, PERF_BUILD_ID_MAX));
-    }
-    return found;
-}
 
 /* 0 if it is not there, or addresses are hidden. */
 static uint64_t find_anchor(FILE *kallsyms, const char *anchor) {
@@ -65,7 +32,7 @@ static bool is_running(const PerfInfo *info, const PerfFile *kernel) {
     struct utsname here;
 
     if (kernel->build_id[0])
-        return text_equal(running_build_id(KERNEL_NOTES).hex, kernel->build_id);
+        return text_equal(kernel_read_build_id(KERNEL_NOTES).hex, kernel->build_id);
     uname(&here);
     if ((info->host[0] && !text_equal(info->host, here.nodename)) ||
         (info->release[0] && !text_equal(info->release, here.release)) || !kernel->anchor[0])
@@ -83,17 +50,19 @@ bool recording_host_has_kernel(RecordingHost *h) {
     return has;
 }
 
+/* Fills in the start of the extent that has its name. */
+static void note_module(void *userdata, const KernelExtent *module) {
+    KernelExtent *wanted = userdata;
+    if (text_equal(module->name, wanted->name))
+        wanted->start = module->start;
+}
+
 /* Where a module of the running kernel is now, or 0. */
 static uint64_t running_module_address(const char *name) {
-    AUTO_FCLOSE FILE *modules = fopen("/proc/modules", "re");
-    char line[4096];
-
-    while (modules && fgets(line, sizeof(line), modules)) {
-        const char *rest = text_after(line, name), *address = strstr(line, " 0x");
-        if (rest && *rest == ' ' && address)
-            return strtoull(address, NULL, 16);
-    }
-    return 0;
+    KernelExtent wanted = {0};
+    snprintf(wanted.name, sizeof(wanted.name), "%s", name);
+    kernel_read_modules(note_module, &wanted);
+    return wanted.start;
 }
 
 /* How a module's symbols move from the running kernel's list to the recording. */
@@ -110,14 +79,15 @@ static void match_module(const PerfInfo *info, bool is_same_boot, Module *module
     module->is_same = false;
     for (size_t i = 0; i < info->file_count; i++) {
         const PerfFile *file = info->files[i];
-        module_name(file->path, name);
+        kernel_module_name(file->path, name, sizeof(name));
         if (!file->is_kernel || !text_equal(name, module->name))
             continue;
         uint64_t address = running_module_address(name);
         module->shift = file->start - address;
         module->is_same =
-            address && (file->build_id[0] ? text_equal(running_build_id(notes).hex, file->build_id)
-                                          : is_same_boot && module->shift == 0);
+            address &&
+            (file->build_id[0] ? text_equal(kernel_read_build_id(notes).hex, file->build_id)
+                               : is_same_boot && module->shift == 0);
     }
 }
 
@@ -134,7 +104,7 @@ static int relocate(const PerfInfo *info, FILE *list, uint64_t kernel_shift, boo
         char *owner = strchr(line, '\t'), *rest = line;
 
         if (owner && is_live) {
-            module_name(owner + 1, name);
+            kernel_module_name(owner + 1, name, sizeof(name));
             if (!text_equal(name, module.name)) {
                 memcpy(module.name, name, sizeof(name));
                 match_module(info, kernel_shift == 0, &module);
@@ -179,7 +149,7 @@ static int open_moved(const PerfInfo *info, const PerfFile *kernel, int fd, bool
 static void print_own_symbols(PerfFile *file, Buffer *out) {
     char name[MODULE_NAME_MAX], owner[MODULE_NAME_MAX + 4] = "";
 
-    module_name(file->path, name);
+    kernel_module_name(file->path, name, sizeof(name));
     if (file->kind == PERF_FILE_MODULE)
         snprintf(owner, sizeof(owner), "\t[%s]", name);
     for (size_t i = 0; i < file->symbol_count; i++) {
@@ -219,7 +189,7 @@ static int open_symbols(RecordingHost *h, PerfInfo *info) {
         return fd;
 
     bool running = is_running(info, kernel);
-    BuildId id = running_build_id(KERNEL_NOTES);
+    BuildId id = kernel_read_build_id(KERNEL_NOTES);
     if (running && has_modules(info, kernel))
         fd = open_moved(info, kernel, open("/proc/kallsyms", O_RDONLY | O_CLOEXEC), true);
     if (fd < 0)

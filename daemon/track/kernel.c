@@ -4,6 +4,7 @@
 #include "common/base/hash.h"
 #include "common/base/text.h"
 #include "daemon/track/kallsyms.h"
+#include "daemon/track/kernel_files.h"
 
 /* No record tells of a module, nor, outside the watched cgroup, of a BPF program. So the lists are
  * read again, at these intervals, for a sample in a listed extent or in none. */
@@ -142,12 +143,8 @@ void kernel_symbols_add_mapping(KernelSymbols *k, const PerfMmap *mmap) {
         k->mapped_start = offset_is_address ? mmap->offset : mmap->start;
         return;
     }
-    /* "/lib/modules/.../snd-pcm.ko.xz" or "[snd_pcm]" */
-    const char *file = path_basename(mmap->path);
-    file += file[0] == '[';
     KernelExtent extent = {.start = mmap->start, .size = mmap->size, .is_module = true};
-    for (size_t i = 0; i < MIN(strcspn(file, ".]"), sizeof extent.name - 1); i++)
-        extent.name[i] = file[i] == '-' ? '_' : file[i];
+    kernel_module_name(mmap->path, extent.name, sizeof extent.name);
     add_extent(&k->extents, &extent);
 }
 

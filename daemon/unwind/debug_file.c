@@ -1,9 +1,7 @@
 #include "daemon/unwind/debug_file.h"
 
-#include <linux/openat2.h>
 #include <sys/fsuid.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include "common/base/file.h"
 #include "common/base/text.h"
@@ -36,17 +34,11 @@ static bool name_candidate(const DebugSearch *search, Place place, Buffer *out) 
     return true;
 }
 
-static int resolve(int root_fd, const char *path) {
-    struct open_how how = {.flags = O_PATH | O_CLOEXEC,
-                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-    return syscall(SYS_openat2, root_fd, path, &how, sizeof how);
-}
-
 /* These IDs belong to the calling thread alone. */
-static int resolve_as(uid_t uid, int root_fd, const char *path) {
+static int find_as(uid_t uid, int root_fd, const char *path) {
     gid_t old_gid = setfsgid(NO_GROUP);
     uid_t old_uid = setfsuid(uid);
-    int fd = (uid_t)setfsuid(-1) == uid ? resolve(root_fd, path) : -1;
+    int fd = (uid_t)setfsuid(-1) == uid ? file_find_in_root(root_fd, path, 0) : -1;
     setfsuid(old_uid);
     setfsgid(old_gid);
     return fd;
@@ -67,10 +59,10 @@ static bool is_fit(const struct stat *debug, const struct stat *binary) {
 }
 
 static int open_candidate(int root_fd, const char *path, const struct stat *binary) {
-    AUTO_CLOSE int fd = resolve(root_fd, path);
+    AUTO_CLOSE int fd = file_find_in_root(root_fd, path, 0);
     if (fd >= 0 && geteuid() == 0 && binary->st_uid != 0) {
         close_at(&fd);
-        fd = resolve_as(binary->st_uid, root_fd, path);
+        fd = find_as(binary->st_uid, root_fd, path);
     }
     struct stat st;
     if (fd < 0 || fstat(fd, &st) < 0 || !is_fit(&st, binary))

@@ -231,8 +231,10 @@ def test_svg_of_a_diff_is_colored_by_change(tmp_path):
     assert fills["steady (1.000 to 1.020 cores, within noise)"][1] == "0"
 
 
-@pytest.mark.parametrize("name", ["x.html", "x.svg", "x.speedscope.json", "x.firefox.json"])
-def test_an_anonymized_title_has_no_names(tmp_path, name):
+@pytest.mark.parametrize("name", ["x.html", "x.svg", "x.speedscope.json", "x.firefox.json",
+                                  "x.txt", "x.json"])
+@pytest.mark.parametrize("unit", ["api.service", "api.service.that.matches.nothing"])
+def test_an_anonymized_title_has_no_names(tmp_path, name, unit):
     source = scenes.incident(tmp_path / "in.perfd.zst")
-    report(source, "--anonymize", "--unit", "api.service", "-o", tmp_path / name)
+    report(source, "--anonymize", "--unit", unit, "-o", tmp_path / name)
     assert not re.search(r"api\.service|\balpha\b", (tmp_path / name).read_text())

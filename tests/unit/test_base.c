@@ -199,6 +199,16 @@ static void hex_is_read_in_either_case_and_never_past_its_end(void **state) {
     assert_false(text_unhex(bytes, "0g", 1));
 }
 
+static void base64_is_that_of_rfc_4648(void **state) {
+    (void)state;
+    static const char *const expected[] = {"", "Zg==", "Zm8=", "Zm9v", "Zm9vYg=="};
+    for (size_t size = 0; size < ARRAY_SIZE(expected); size++) {
+        AUTO(buffer_done) Buffer text = {0};
+        text_base64(&text, "foob", size);
+        assert_string_equal(buffer_string(&text), expected[size]);
+    }
+}
+
 static void a_sorted_search_agrees_with_counting(void **state) {
     (void)state;
     const struct {
@@ -224,6 +234,7 @@ int main(void) {
         cmocka_unit_test(a_table_finds_appended_rows),
         cmocka_unit_test(escaping_is_reversible),
         cmocka_unit_test(hex_is_read_in_either_case_and_never_past_its_end),
+        cmocka_unit_test(base64_is_that_of_rfc_4648),
         cmocka_unit_test(a_sorted_search_agrees_with_counting),
         cmocka_unit_test(paths_nest_by_whole_components),
         cmocka_unit_test(quantities_are_read_as_people_type_them),

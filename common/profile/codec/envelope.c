@@ -11,13 +11,6 @@
 #define SIGNATURE "perfd"
 #define FLAG_STARTS_SEGMENT 1
 
-#define ORIGIN_TEXT(member)                                                                        \
-    { offsetof(Origin, member), sizeof((Origin *)0)->member }
-static const struct {
-    size_t offset, size;
-} origin_texts[] = {ORIGIN_TEXT(host),    ORIGIN_TEXT(boot_id), ORIGIN_TEXT(kernel),
-                    ORIGIN_TEXT(machine), ORIGIN_TEXT(scope),   ORIGIN_TEXT(labels)};
-
 static size_t begin_frame(Buffer *out, uint32_t magic) {
     size_t start = out->size;
     buffer_uint(out, magic, 8);
@@ -56,7 +49,7 @@ void envelope_put_file(Buffer *out, const uint8_t id[SNAPSHOT_ID_SIZE], const Or
     buffer_varint(out, SNAPSHOT_VERSION);
     buffer_append(out, id, SNAPSHOT_ID_SIZE);
     buffer_varint(out, origin->cpu_count);
-    for (size_t i = 0; i < ARRAY_SIZE(origin_texts); i++) {
+    for (size_t i = 0; i < ORIGIN_TEXT_COUNT; i++) {
         const char *text = (const char *)origin + origin_texts[i].offset;
         buffer_append(out, text, strnlen(text, origin_texts[i].size - 1));
         buffer_uint(out, 0, 1);
@@ -75,7 +68,7 @@ int envelope_get_file(Cursor *c, uint8_t id[SNAPSHOT_ID_SIZE], Origin *origin) {
         return -EPROTONOSUPPORT;
     cursor_read(&in, id, SNAPSHOT_ID_SIZE);
     *origin = (Origin){.cpu_count = cursor_varint(&in)};
-    for (size_t i = 0; i < ARRAY_SIZE(origin_texts); i++)
+    for (size_t i = 0; i < ORIGIN_TEXT_COUNT; i++)
         snprintf((char *)origin + origin_texts[i].offset, origin_texts[i].size, "%s",
                  cursor_string(&in));
     return in.failed ? -EBADMSG : 0;

@@ -25,16 +25,6 @@ bool columns_failed(const Cursor *columns, size_t count) {
     return failed;
 }
 
-int side_array_cover(SideArray *a, size_t count, size_t item_size) {
-    if (count <= a->count)
-        return 0;
-    if (count > a->capacity && array_grow(&a->items, &a->capacity, count, item_size) < 0)
-        return -ENOMEM;
-    memset((char *)a->items + a->count * item_size, 0, (count - a->count) * item_size);
-    a->count = count;
-    return 0;
-}
-
 int id_list_add(IdArena *arena, IdList *list, uint32_t id) {
     /* A list has room up to the next power of two. A full one moves to the arena's end. */
     if ((list->count & (list->count - 1)) == 0) {

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "common/base/side_array.h"
 #include "common/profile/batch.h"
 #include "common/profile/codec/scaled.h"
 
@@ -98,14 +99,6 @@ void columns_join(Buffer *columns, size_t count, Buffer *out);
 int columns_split(const Buffer *joined, Cursor *columns, size_t count);
 
 bool columns_failed(const Cursor *columns, size_t count);
-
-/* An array with an item for every ID of a table, zeroed until it is used. */
-typedef struct SideArray {
-    void *items;
-    size_t count, capacity;
-} SideArray;
-
-int side_array_cover(SideArray *a, size_t count, size_t item_size);
 
 /* Many short, growing lists of IDs in one allocation. Both work when zeroed. */
 typedef struct IdList {

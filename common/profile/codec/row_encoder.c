@@ -24,7 +24,7 @@ void row_encoder_done(RowEncoder *e) {
     SideArray *arrays[] = {&e->strings, &e->objects, &e->functions, &e->frames,
                            &e->nodes,   &e->tasks,   &e->events};
     for (size_t i = 0; i < ARRAY_SIZE(arrays); i++)
-        free(arrays[i]->items);
+        side_array_done(arrays[i]);
     for (size_t i = 0; i < ROW_COLUMN_COUNT; i++)
         buffer_done(&e->columns[i]);
     free(e->callees.ids);
