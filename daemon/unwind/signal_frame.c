@@ -79,14 +79,14 @@ bool signal_frame_is_on_top(const Registers *r, const StackCopy *stack, Register
 static bool awaits_stack_pointer(const Registers *r) {
     uint64_t context = r->value[X86_64_RDX];
     return r->value[X86_64_RSI] - context == X86_64_UCONTEXT_BYTES && !r->value[X86_64_RAX] &&
-           r->value[X86_64_RDI] - 1 < SIGNAL_MAX &&
+           r->value[X86_64_RDI] - 1 < SIGNAL_MAX && context % 16 == 0 &&
            context - r->value[arch_info(r->arch)->sp] > HANDLER_STACK_MAX;
 }
 
-bool signal_has_torn(const Registers *r, const Registers *saved, bool is_in_kernel) {
+bool signal_has_torn(const Registers *r, const Registers *saved) {
     unsigned link = arch_info(r->arch)->link;
     if (saved)
         return saved->pc == r->pc ||
                (registers_know(r, link) && saved->value[link] == r->value[link]);
-    return r->arch == ARCH_X86_64 && is_in_kernel && awaits_stack_pointer(r);
+    return r->arch == ARCH_X86_64 && awaits_stack_pointer(r);
 }

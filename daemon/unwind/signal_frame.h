@@ -12,4 +12,4 @@ bool signal_frame_is_on_top(const Registers *r, const StackCopy *stack, Register
 /* The kernel rewrites a thread's registers one by one, into a handler and back, and a sample can
  * come in between. Tells such a mixture, in a thread that is not in the trampoline. `saved` is the
  * signal frame on top, or NULL. */
-bool signal_has_torn(const Registers *r, const Registers *saved, bool is_in_kernel);
+bool signal_has_torn(const Registers *r, const Registers *saved);

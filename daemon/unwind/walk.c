@@ -296,7 +296,7 @@ static bool settle_registers(Trail *t) {
     r->pc_is_return = r->arch == ARCH_X86_64 && before != RULE_NONE &&
                       registers_know(r, X86_64_RCX) && r->value[X86_64_RCX] == r->pc &&
                       rule_kind_at(t, r->pc) == RULE_NONE;
-    return !signal_has_torn(r, is_on_signal_frame ? &saved : NULL, is_in_kernel);
+    return !signal_has_torn(r, is_on_signal_frame ? &saved : NULL);
 }
 
 /* Each step needs the one before, so without this its cache misses would follow each other. */

@@ -221,7 +221,7 @@ static bool is_torn(Registers r, uint64_t pc, uint64_t sp) {
     Registers saved;
     r.pc = pc;
     registers_set(&r, arch_info(r.arch)->sp, sp);
-    return signal_has_torn(&r, signal_frame_is_on_top(&r, &stack, &saved) ? &saved : NULL, true);
+    return signal_has_torn(&r, signal_frame_is_on_top(&r, &stack, &saved) ? &saved : NULL);
 }
 
 static void half_a_switch_to_or_from_a_handler_is_seen(void **state) {
@@ -256,11 +256,11 @@ static void an_arm64_handler_needs_its_own_link_register(void **state) {
     registers_set(&r, 31, 0x6000);
     registers_set(&r, 30, 0x401000);
     assert_true(signal_frame_is_on_top(&r, &copy, &saved));
-    assert_true(signal_has_torn(&r, &saved, true));
+    assert_true(signal_has_torn(&r, &saved));
     registers_set(&r, 30, 0x404000);
-    assert_false(signal_has_torn(&r, &saved, true));
+    assert_false(signal_has_torn(&r, &saved));
     r.pc = 0x402000;
-    assert_true(signal_has_torn(&r, &saved, true));
+    assert_true(signal_has_torn(&r, &saved));
 }
 
 static void a_signed_return_address_is_stripped(void **state) {
