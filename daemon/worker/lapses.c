@@ -131,6 +131,12 @@ static void follow_code(Builder *b, Function f, FlowContext *flow) {
     table_done(&result.points);
 }
 
+static int32_t below_plt_push(SavedHow how, int32_t offset) {
+    return how == SAVED_SAME     ? 0
+           : how == SAVED_AT_CFA ? height_plus(offset, -PLT_PUSH_BYTES)
+                                 : offset;
+}
+
 /* glibc's lazy binder is entered with two registers that the PLT has pushed. Its FDE leaves them
  * out of the frame, and so has the return address above it. */
 static UnwindRule with_plt_push(UnwindRule rule) {
@@ -138,9 +144,9 @@ static UnwindRule with_plt_push(UnwindRule rule) {
     rule.cfa_offset = height_plus(rule.cfa_offset, PLT_PUSH_BYTES);
     if (rule.cfa_offset == 0)
         rule.return_how = SAVED_SAME;
-    rule.return_offset = rule.return_how == SAVED_AT_CFA ? rule.return_offset - PLT_PUSH_BYTES : 0;
-    rule.fp_offset -= rule.fp_how == SAVED_AT_CFA ? PLT_PUSH_BYTES : 0;
-    rule.aux_offset -= rule.aux_how == SAVED_AT_CFA ? PLT_PUSH_BYTES : 0;
+    rule.return_offset = below_plt_push(rule.return_how, rule.return_offset);
+    rule.fp_offset = below_plt_push(rule.fp_how, rule.fp_offset);
+    rule.aux_offset = below_plt_push(rule.aux_how, rule.aux_offset);
     return rule;
 }
 
