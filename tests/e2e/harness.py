@@ -90,6 +90,11 @@ def cpu_seconds(pid):
     return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
 
+def stolen_seconds():
+    """The CPU time that a hypervisor has taken from this machine."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 def cgroup2_root():
     for line in Path("/proc/mounts").read_text().splitlines():
         _, directory, kind, *_ = line.split()
@@ -109,6 +114,7 @@ class Cgroup:
         self.name = f"/{self.path.relative_to(cgroup2_root())}"
         self._children = []
         self._processes = []
+        self._stolen_before = stolen_seconds()
 
     def __enter__(self):
         return self
@@ -134,11 +140,20 @@ class Cgroup:
         return process
 
     def run(self, *argv, **options):
-        return run(*argv, preexec_fn=self.enter, **options)
+        """A shell moves it here. A fork of this large process would use much CPU time in exec."""
+        return run("sh", "-c", 'echo 0 >"$0" && exec "$@"', self.path / "cgroup.procs", *argv,
+                   **options)
 
     def cpu_seconds(self):
         """All CPU time ever used here and below."""
         return int((self.path / "cpu.stat").read_text().split()[1]) / 1e6
+
+    def assert_used(self, seconds, tolerance, before=0):
+        """Holds what samples stand for against the CPU time used here, less `before`. The sampling
+        clock also runs while a hypervisor has taken the CPU away."""
+        used, stolen = self.cpu_seconds() - before, stolen_seconds() - self._stolen_before
+        assert used * (1 - tolerance) <= seconds <= used * (1 + tolerance) + stolen, (
+            f"{seconds} s were sampled, {used} s used, and {stolen} s stolen")
 
     def wait_for_cpu(self, seconds):
         """Waits until that much more CPU time has been used here."""

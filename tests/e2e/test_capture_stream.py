@@ -44,10 +44,9 @@ def test_call_without_more_gets_one_whole_reply_after_half_closing(perfd, spinne
 def test_extra_rate_is_true_and_stays_out_of_history(perfd, spinner):
     fast, tap = Capture(perfd, frequency=999, secs=60), Capture(perfd, secs=60)
     perfd.cgroup.run(spinner, 1)
-    used = perfd.cgroup.cpu_seconds()
     for capture in (fast, tap):
         perfd.call("io.perfd.Stop", id=capture.batches[0]["id"])
-        assert 0.85 < total(capture.finish().stacks(column=0)) / 1e9 / used < 1.25
+        perfd.cgroup.assert_used(total(capture.finish().stacks(column=0)) / 1e9, 0.15)
     assert fast.count() > 8 * tap.count()
     assert status(perfd)["samples"]["recorded"] == tap.count()
 

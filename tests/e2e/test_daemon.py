@@ -28,6 +28,11 @@ def stored(daemon):
     return parse_folded(perfctl("report", "--format", "folded", daemon.state).stdout)
 
 
+def programs_seen(daemon):
+    """Without those that start a program, and may be sampled just before they do."""
+    return {stack.comm for stack in daemon.report()} - {"sh", "taskset", "[unknown]"}
+
+
 def reload(daemon, config, logged):
     daemon.config.write_text(config)
     daemon.process.send_signal(signal.SIGHUP)
@@ -52,7 +57,7 @@ def test_sigterm_stores_samples_that_match_the_cpu_time(start_perfd, cgroup, spi
     cgroup.run(spinner, 2)
     assert daemon.stop() == 0
     stacks = stored(daemon)
-    assert total(stacks) == pytest.approx(499 * cgroup.cpu_seconds(), rel=0.05)
+    cgroup.assert_used(total(stacks) / 499, 0.05)
     assert share(stacks, is_spinning) >= 0.97
     assert not daemon.socket.exists()
     run("zstd", "-t", *daemon.snapshots())
@@ -62,7 +67,7 @@ def test_nothing_outside_the_cgroup_is_sampled(perfd, cgroup, spinner):
     with Cgroup() as outside:
         outside.start(*COPY)
         cgroup.run(spinner, 0.5)
-    assert {stack.comm for stack in perfd.report()} - {"python3"} == {"spinner"}
+    assert programs_seen(perfd) == {"spinner"}
 
 
 def test_a_process_that_ran_before_the_daemon(start_perfd, cgroup, spinner):
@@ -121,13 +126,14 @@ def test_the_socket_and_the_history_are_closed_to_others(start_perfd, cgroup, sp
 
 def test_a_reload_changes_the_rate_and_weights_stay_true(perfd, cgroup, spinner):
     cgroup.run(spinner, 0.5)
-    before = perfd.status()["samples"]["recorded"]
+    perfd.call("io.perfd.Flush")
+    recorded, used = perfd.status()["samples"]["recorded"], cgroup.cpu_seconds()
     reload(perfd, "[Sampling]\nFrequency=499\n", "eload")
     assert perfd.status()["sampling"]["configured_hz"] == 499
     cgroup.run(spinner, 1.5)
     weight_ns = total(perfd.report("--weight"))
-    assert weight_ns / 1e9 == pytest.approx(cgroup.cpu_seconds(), rel=0.1)
-    assert perfd.status()["samples"]["recorded"] - before == pytest.approx(750, rel=0.1)
+    cgroup.assert_used(weight_ns / 1e9, 0.1)
+    cgroup.assert_used((perfd.status()["samples"]["recorded"] - recorded) / 499, 0.1, before=used)
 
 
 def test_a_bad_reload_keeps_all_the_old_settings(start_perfd, cgroup, spinner):
@@ -155,7 +161,7 @@ def test_kernel_frames_sit_on_the_users_or_are_left_out(start_perfd, cgroup, ker
         assert not total(stacks, has_kernel_frame)
     else:
         assert share(stacks, lambda stack: "vfs_read_[k]" in stack.frames) > 0.5
-    assert total(stacks) == pytest.approx(99 * cgroup.cpu_seconds(), rel=0.2)
+    cgroup.assert_used(total(stacks) / 99, 0.2)
     assert share(stacks, lambda stack: "__libc_start_main" in stack.frames[:2]) > 0.9
 
 
@@ -166,7 +172,7 @@ def test_an_excluded_cgroup_is_left_out_with_all_below_it(start_perfd, cgroup, s
     secret.child("below").start(*COPY)
     neighbour.run(spinner, 0.3)
     secret.wait_for_cpu(0.2)
-    assert {stack.comm for stack in daemon.report()} - {"python3"} == {"spinner"}
+    assert programs_seen(daemon) == {"spinner"}
 
 
 def test_an_excluded_cpu_is_left_out(start_perfd, cgroup, spinner):
@@ -176,7 +182,7 @@ def test_an_excluded_cpu_is_left_out(start_perfd, cgroup, spinner):
     daemon = start_perfd(f"Sampling.ExcludeCPUs={cpus[0]}")
     cgroup.run("taskset", "-c", cpus[0], *COPY, "count=5000")
     cgroup.run("taskset", "-c", cpus[1], spinner, 0.3)
-    assert {stack.comm for stack in daemon.report()} - {"python3", "taskset"} == {"spinner"}
+    assert programs_seen(daemon) == {"spinner"}
 
 
 def test_a_watched_cgroup_is_followed_when_it_is_made_again(perfd, cgroup, spinner):

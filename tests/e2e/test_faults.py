@@ -130,9 +130,10 @@ def assert_only_the_victim_suffers(daemon, spinner):
     daemon.cgroup.run(spinner, 0.3)
     assert share(daemon.report("--comm", "spinner"), is_spinning) > 0.9
     stacks = daemon.report("--comm", "victim")
-    assert share(stacks, lambda stack: stack.mark == "truncated") > 0.9
+    # Of its few samples some are in the dynamic linker, and whole.
+    assert share(stacks, lambda stack: stack.mark == "truncated") > 0.6
     assert not total(stacks, lambda stack: "inner" in stack.frames)
-    assert total(daemon.report()) == pytest.approx(HZ * daemon.cgroup.cpu_seconds(), rel=0.15)
+    daemon.cgroup.assert_used(total(daemon.report()) / HZ, 0.15)
 
 
 def put_fifo(path):
@@ -247,7 +248,7 @@ def test_sampling_goes_on_when_every_worker_fails(cgroup, spinner, tmp_path, scr
     with perfd_with_worker(cgroup, tmp_path, script, "Limits.WorkerTime=1s") as daemon:
         cgroup.run(spinner, 1)
         stacks = daemon.report()
-        assert total(stacks) == pytest.approx(HZ * cgroup.cpu_seconds(), rel=0.1)
+        cgroup.assert_used(total(stacks) / HZ, 0.1)
         assert share(stacks, lambda stack: stack.mark == "truncated") > 0.98
         assert share(stacks, lambda stack: stack.frames[-1].startswith("spinner+0x")) > 0.8
         assert problem in problem_of(daemon, spinner)

@@ -25,7 +25,7 @@ def test_past_a_limit_the_rate_falls_and_weights_stay_true(start_perfd, cgroup, 
     assert "lowered from 2,000 Hz" in perfd.ctl("status").stdout
     recorded, lost = status["samples"]["recorded"], status["samples"]["lost"]
     kept = recorded / (recorded + lost)
-    assert cpu_seconds_in_history(perfd) == pytest.approx(cgroup.cpu_seconds() * kept, rel=0.1)
+    cgroup.assert_used(cpu_seconds_in_history(perfd) / kept, 0.1)
 
 
 @pytest.mark.parametrize("copy", ["Sampling.LiveStack=yes", "Sampling.LiveStack=no"])
@@ -42,4 +42,4 @@ def test_a_full_ring_s_losses_are_counted_with_no_later_sample(start_perfd, cgro
     assert samples["lost"] > 0
     assert samples["written"] == samples["recorded"]
     taken = samples["recorded"] + samples["lost"]
-    assert taken == pytest.approx(cgroup.cpu_seconds() * 999, rel=0.05)
+    cgroup.assert_used(taken / 999, 0.05)

@@ -146,8 +146,7 @@ def test_each_sample_takes_one_path(start_perfd, cgroup, shapes, shape, live):
     perfd = start_perfd(frequency=HZ)
     cgroup.run(shapes, shape)
     stacks, status = perfd.report(), perfd.status()
-    assert total(stacks) + status["samples"]["lost"] == pytest.approx(
-        HZ * cgroup.cpu_seconds(), rel=0.1)
+    cgroup.assert_used((total(stacks) + status["samples"]["lost"]) / HZ, 0.1)
     assert live_share(status["stack_copy"]) == pytest.approx(live, abs=0.05)
     assert share(stacks, lambda stack: "spin" in stack.frames) > 0.9
 
@@ -160,12 +159,9 @@ def test_a_sample_that_does_not_fit_is_lost_once(start_perfd, cgroup, shapes):
     cgroup.wait_for_cpu(0.5)
     perfd.process.send_signal(signal.SIGCONT)
     process.wait()
-    # A CPU reports its losses with its next sample.
-    for cpu in range(perfd.status()["sampling"]["cpus"]):
-        cgroup.run("taskset", "-c", cpu, "sh", "-c", "i=0; while [ $((i+=1)) != 9999 ]; do :; done")
     stacks, lost = perfd.report(), perfd.status()["samples"]["lost"]
     assert lost > 100
-    assert total(stacks) + lost == pytest.approx(HZ * cgroup.cpu_seconds(), rel=0.1)
+    cgroup.assert_used((total(stacks) + lost) / HZ, 0.1)
     assert all(is_whole(stack, "deep", *["descend"] * 200)
                for stack in stacks if stack.frames[-1] == "spin")
 

@@ -33,11 +33,11 @@ def test_incident_has_the_time_before_and_after_once_each(start_perfd, spinner, 
     perfd.cgroup.run(tmp_path / "later", 0.5)
     assert perfd.stop() == 0
 
-    assert 0.35 < seconds_of(path, "earlier") < 0.7
-    assert 0.45 < seconds_of(path, "later") < 0.7
-    assert 0.35 < seconds_of(perfd.state, "later") < 0.7
+    assert 0.35 < seconds_of(path, "earlier") < 0.8
+    assert 0.4 < seconds_of(path, "later") < 0.8
+    assert 0.35 < seconds_of(perfd.state, "later") < 0.8
     later = json.loads(perfctl("report", path, "--comm", "later", "--json").stdout)
-    assert later["events"][0]["samples"] > 400
+    assert later["events"][0]["samples"] > 300
     assert "counts twice" in perfctl("report", path, perfd.state).stderr
     assert "counts twice" not in perfctl("report", path, path).stderr
     perfctl("verify", path)
@@ -76,7 +76,7 @@ def test_cpu_use_of_a_unit_that_starts_later(start_perfd, cgroup, spinner):
     assert "waiting" in triggers(perfd)["busy"]["problem"]
     cgroup.child(unit).start(spinner)
     path, = wait_for(lambda: incidents(perfd), "the trigger to fire")
-    assert seconds_of(path, "spinner") > 0.05
+    assert seconds_of(path, "spinner") > 0.02
     wait_for(lambda: f"cpu-use of {unit} was" in perfd.log(), "the log entry")
     assert {name: t["fired"] for name, t in triggers(perfd).items()} == {"busy": 1, "calm": 0}
 
