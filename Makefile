@@ -20,7 +20,7 @@ WORKER_LIBS := -ldw -lelf -lunwind-generic -lunwind -lseccomp -llzma -lz
 CLIENT_LIBS := -liberty -lz
 FLEET_LIBS := -lcurl
 
-sources = $(sort $(shell find $(1) -name '*.c' ! -name '*.bpf.c' 2>/dev/null))
+sources = $(sort $(shell find $(1) -name '*.c' ! -name '*.bpf.c'))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %/main.c,$(1)))
 
 COMMON_SOURCES := $(call sources,common)
@@ -29,10 +29,7 @@ DAEMON_SOURCES := $(filter-out $(WORKER_SOURCES),$(call sources,daemon))
 FLEET_SOURCES := $(call sources,client/fleet)
 CLIENT_SOURCES := $(filter-out $(FLEET_SOURCES),$(call sources,client))
 
-PROGRAMS := $(if $(wildcard daemon/main.c),$(BUILD)/perfd) \
-	$(if $(wildcard daemon/worker/main.c),$(BUILD)/perfd-worker) \
-	$(if $(wildcard client/main.c),$(BUILD)/perfctl) \
-	$(if $(wildcard client/fleet/main.c),$(BUILD)/perfd-fleet)
+PROGRAMS := $(addprefix $(BUILD)/,perfd perfd-worker perfctl perfd-fleet)
 
 .PHONY: all clean
 .DELETE_ON_ERROR:

@@ -142,8 +142,7 @@ static void on_record(void *userdata, const PerfRecord *record) {
         note_error(r, batch_count(&r->batch, COUNTER_THROTTLES, 0, 1));
         break;
     default:
-        /* A waiting sample keeps its mappings, but not its process's name or the kernel's symbols.
-         */
+        /* A waiting sample keeps its mappings, but not its process's name or kernel symbols. */
         if (record->type == PERF_RECORD_KSYMBOL ||
             (record->type == PERF_RECORD_COMM && !(record->misc & PERF_RECORD_MISC_COMM_EXEC) &&
              record->pid == record->tid))

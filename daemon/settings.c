@@ -1,15 +1,13 @@
 #include "daemon/settings.h"
 
 #include <grp.h>
-#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <systemd/sd-id128.h>
 
 #include "common/base/cgroup.h"
 #include "common/base/clock.h"
 #include "common/base/cpus.h"
-
-#define HOST_PID_NAMESPACE_INODE 0xeffffffc /* the kernel's PROC_PID_INIT_INO */
+#include "common/base/pid_namespace.h"
 
 static int read_scope(const char *directory, Origin *origin, Problem *problem) {
     AUTO(buffer_done) Buffer path = {0};
@@ -30,8 +28,7 @@ static int read_scope(const char *directory, Origin *origin, Problem *problem) {
 
 /* The kernel would report every process outside the namespace as PID 0. */
 static int check_machine_is_visible(Problem *problem) {
-    struct stat st;
-    if (stat("/proc/self/ns/pid", &st) < 0 || st.st_ino == HOST_PID_NAMESPACE_INODE)
+    if (pid_namespace_own() == 0)
         return 0;
     return problem_set(problem, -ENOTSUP,
                        "Cannot sample the whole machine from inside a PID namespace. Give the "

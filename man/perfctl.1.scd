@@ -240,9 +240,9 @@ Different selectors must all match. A repeated one is any of its values.
 *--column* _NAME_
 	Weigh by this value of an event that has several.
 
-*--anonymize*[=*key:*_FILE_|*md5*]
-	Replace names and paths by hashes: with a random key, with the key in
-	_FILE_, or as quipper's MD5 prefixes.
+*--anonymize*[=*keyed*|*key:*_FILE_|*md5*]
+	Replace names and paths by hashes: with a random key, which is the default,
+	with the key in _FILE_, or as quipper's MD5 prefixes.
 
 *--symfs* _DIR_
 	Where the binaries of a perf.data file are: the recorded machine's root.

@@ -1,5 +1,4 @@
-/* The rows of a chunk depend on nothing but the chunk, so a repeat replaces them with themselves.
- */
+/* The rows of a chunk depend on the chunk alone, so a repeat replaces them with themselves. */
 #include <xxhash.h>
 
 #include "client/fleet/clickhouse.h"

@@ -47,6 +47,3 @@ int text_diff(const Look *look, Report *report);
 
 /* Whether it is of an off-CPU or a wall-clock capture. */
 bool view_has_waits(const View *v);
-
-/* A few words on why a stack ends so. */
-const char *stack_end_explanation(StackEnd end);

@@ -172,7 +172,7 @@ int text_tree(const Look *look, Report *report) {
     return p.lines.failed ? -ENOMEM : 0;
 }
 
-const char *stack_end_explanation(StackEnd end) {
+static const char *stack_end_explanation(StackEnd end) {
     static const char *const explanations[STACK_END_COUNT] = {
         [STACK_COPY_ENDED] = "deeper than the copied bytes",
         [STACK_TOO_DEEP] = "more frames than the limit",

@@ -97,8 +97,7 @@ static int look_up_all(Lines *l) {
     return r;
 }
 
-/* Inlined calls can take a stack past the greatest depth; its innermost frames are then left out.
- */
+/* Inlined calls can take a stack past the greatest depth; it then loses its innermost frames. */
 static int push_frame(Lines *l, Profile *p, FrameId frame, StackId *stack) {
     uint32_t depth =
         *stack < STACK_ROOTS ? 0 : *(uint32_t *)table_row(&l->depths, *stack - STACK_ROOTS);

@@ -1,5 +1,4 @@
-/* Finds what a mistyped name was meant to be. Start with {.typed = name}, and offer each known one.
- */
+/* Finds the name that a typo was meant for. Start with {.typed = name}, and offer known ones. */
 #pragma once
 
 #include <stddef.h>

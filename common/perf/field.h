@@ -114,8 +114,7 @@ const Field *fields_read(const Field *table, Cursor bytes, FieldSlots slots, Fie
 typedef struct FieldSource FieldSource;
 struct FieldSource {
     /* Gives `f` of a group, or item `index` of a list (`index` is SIZE_MAX for a group). Returns 1,
-     * or 0 if there is none, or an error that `problem` explains. Bytes last until the next call.
-     */
+     * 0 if there is none, or an error that `problem` explains. Bytes last until the next call. */
     int (*get)(FieldSource *s, const FieldValue *parent, size_t index, const Field *f,
                FieldValue *ret, Problem *problem);
 };

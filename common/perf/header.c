@@ -20,7 +20,8 @@ static bool is_native(const void *magic) {
     return has_magic(magic, PERF_MAGIC, "PERFFILE");
 }
 
-bool perf_magic_matches(const void *data, size_t size) {
+/* Of either byte order. */
+static bool is_perf_data(const void *data, size_t size) {
     return size >= MAGIC_SIZE && (is_native(data) || has_magic(data, "2ELIFREP", "ELIFFREP"));
 }
 
@@ -185,7 +186,7 @@ int perf_header_read(PerfInput *in, PerfHeader *header, PerfEvents *events, Prob
         return problem_set(problem, in->error, "%s", strerror(-in->error));
     if (start.size == 0)
         return problem_set(problem, -ENODATA, "it is empty");
-    if (!perf_magic_matches(start.data, start.size))
+    if (!is_perf_data(start.data, start.size))
         return problem_set(problem, -EBADMSG,
                            "not a perf.data file: it does not have " PERF_MAGIC " at offset 0");
     cursor_read(&start, &h, PERF_PIPE_HEADER_SIZE);

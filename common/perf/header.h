@@ -39,9 +39,6 @@ typedef struct PerfHeader {
     Problem warning; /* "" unless the file is cut or unfinished */
 } PerfHeader;
 
-/* Whether these first bytes are those of a perf.data file, of either byte order. */
-bool perf_magic_matches(const void *data, size_t size);
-
 /* Checks every offset and size. `problem` gives the position of a bad one. */
 int perf_header_read(PerfInput *in, PerfHeader *header, PerfEvents *events, Problem *problem);
 

@@ -50,8 +50,8 @@ typedef struct PerfInfo {
     bool is_simpleperf;
     bool chains_point_at_calls;
 
-    /* The wall-clock time of the samples' time `clock_ns`; or 0, or only the end of the recording.
-     */
+    /* `wall_ns` is the wall-clock time of the samples' time `clock_ns`. A recording that does not
+     * say so leaves them 0, and may give the wall-clock time of its end. */
     uint64_t wall_ns, clock_ns;
     uint64_t end_wall_ns, first_sample_ns, last_sample_ns;
 

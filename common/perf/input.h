@@ -18,8 +18,7 @@ typedef struct PerfInput {
 int perf_input_open(PerfInput *in, int fd);
 void perf_input_done(PerfInput *in);
 
-/* Copies a stream, of which only the start has been looked at, to a temporary file and maps that.
- */
+/* Copies a stream, of which only the start has been read, to a temporary file and maps that. */
 int perf_input_spool(PerfInput *in);
 
 /* Up to `size` bytes: fewer at the end, or after an `error`. In a stream offsets must not go back,

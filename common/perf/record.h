@@ -69,9 +69,6 @@ typedef struct PerfRecord {
             uint16_t type, flags;
             const char *name;
         } ksymbol;
-        struct {
-            uint32_t other_pid, other_tid;
-        } context_switch; /* SWITCH_CPU_WIDE */
     };
 } PerfRecord;
 

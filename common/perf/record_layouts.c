@@ -185,8 +185,8 @@ static const Field itrace_start_fields[] = {{U32("pid"), AT(pid)}, {U32("tid"), 
 static const Field no_fields[] = {{0}};
 
 static const Field switch_cpu_wide_fields[] = {
-    {U32("next_prev_pid"), AT(context_switch.other_pid)},
-    {U32("next_prev_tid"), AT(context_switch.other_tid)},
+    {U32("next_prev_pid")},
+    {U32("next_prev_tid")},
     {0},
 };
 

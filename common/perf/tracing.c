@@ -35,8 +35,8 @@ bool tracing_data_find(const Buffer *tracing_data, uint64_t id, TracepointFormat
         return false;
     cursor_string(&c); /* version */
     cursor_u8(&c);     /* byte order */
-    format.long_size = cursor_u8(&c);
-    cursor_u32(&c); /* page size */
+    cursor_u8(&c);     /* size of a long */
+    cursor_u32(&c);    /* page size */
     for (int header = 0; header < 2; header++) {
         cursor_string(&c);
         take_file(&c);

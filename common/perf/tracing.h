@@ -9,7 +9,6 @@ typedef struct TracepointFormat {
     char name[128];
     const char *text; /* as tracefs's `format` file, with no NUL after it */
     size_t size;
-    unsigned long_size; /* on the recorded machine */
 } TracepointFormat;
 
 /* `id` is the config of the tracepoint's attribute. */

@@ -42,8 +42,7 @@ typedef enum StackEnd {
     STACK_BAD_FRAME,     /* a step gave an impossible frame */
     STACK_HARD_RULE,     /* libunwind was needed, and failed or was busy */
     STACK_JIT,           /* generated code without a frame pointer that checks out */
-    STACK_NO_USER_STACK, /* no usable registers: in exec, exit or a signal's switch, or none asked
-                          */
+    STACK_NO_USER_STACK, /* no usable registers, as in exec, exit or a signal's switch */
     STACK_CALL_CHAIN,    /* a recorded call chain, which may have ended early */
     STACK_NOT_SEEN,      /* the stack was never sampled, as for a wait that began earlier */
     STACK_END_COUNT,

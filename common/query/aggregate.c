@@ -369,8 +369,7 @@ static int spread_counter(Result *result, TimedCounter counter, Window span, Win
     return r;
 }
 
-/* Of a batch that is partly in the window, losses count in full: any of them may have been inside.
- */
+/* Of a batch that is partly in the window, losses count in full: any may have been inside. */
 static int add_counters(Aggregator *a, const Chunk *chunk, Window span, Window inside) {
     Result *result = &a->result;
     uint64_t wall_ns = MIN(inside.since, result->window.until - 1);

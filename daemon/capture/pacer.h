@@ -14,8 +14,7 @@ typedef struct Pacer {
 /* Disregards the samples taken up to now. */
 void pacer_restart(Pacer *p, uint64_t now_ns);
 
-/* Each of these returns whether it has changed the period, which the caller then sets, at `now_ns`.
- */
+/* Each returns whether it has changed the period, which the caller then sets, at `now_ns`. */
 
 /* Counts samples up to `time_ns`, and raises the period as soon as they are too many. */
 bool pacer_count(Pacer *p, uint64_t samples, uint64_t time_ns, uint64_t now_ns, uint64_t most_hz);

@@ -5,8 +5,8 @@
 
 #include "common/base/cgroup.h"
 #include "common/base/clock.h"
+#include "common/base/pid_namespace.h"
 
-#define FIRST_PID_NAMESPACE_INODE 0xeffffffc
 #define STACK_RECORD_EXTRA_BYTES 512
 #define HELD_UP_PAUSE_NS (5 * NS_PER_MS)
 
@@ -46,14 +46,13 @@ static int log_libbpf(enum libbpf_print_level level, const char *format, va_list
     return level != LIBBPF_DEBUG && getenv("PERFD_DEBUG") ? vfprintf(stderr, format, arguments) : 0;
 }
 
-/* A cgroup's ID and a namespace's are their inode numbers. */
+/* A cgroup's ID is its inode number. */
 static int find_scope(Program *p, Problem *problem) {
-    struct stat st;
-    if (stat("/proc/self/ns/pid", &st) == 0 && st.st_ino != FIRST_PID_NAMESPACE_INODE)
-        p->initial.pid_namespace = st.st_ino;
+    p->initial.pid_namespace = pid_namespace_own();
     if (!*p->scope)
         return 0;
     AUTO(buffer_done) Buffer directory = {0};
+    struct stat st;
     int r = cgroup_mount_point(&directory);
     buffer_puts(&directory, p->scope);
     if (r < 0 || stat(buffer_string(&directory), &st) < 0)

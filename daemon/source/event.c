@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/file.h"
+#include "common/perf/events.h"
 
 #define TRACKING_RING_BYTES (256 * KIB)
 #define SAMPLE_RING_MIN_BYTES (256 * KIB)
@@ -65,11 +66,6 @@ EventCounts event_read(int fd) {
     return read(fd, &counts, sizeof counts) > 0 ? counts : (EventCounts){0};
 }
 
-static bool is_clock(const StreamSettings *s) {
-    return s->type == PERF_TYPE_SOFTWARE &&
-           (s->config == PERF_COUNT_SW_CPU_CLOCK || s->config == PERF_COUNT_SW_TASK_CLOCK);
-}
-
 static size_t sample_ring_bytes(const StreamSettings *s, uint64_t rate_hz) {
     uint64_t records = MAX(rate_hz * SAMPLE_RING_SPAN_NS / NS_PER_SEC, SAMPLE_RING_MIN_RECORDS);
     uint64_t needed = MAX(records * (s->stack_bytes + SAMPLE_FIXED_BYTES),
@@ -85,8 +81,9 @@ EventPlan event_plan_sampling(const StreamSettings *s) {
     struct perf_event_attr *attr = &plan.attr;
     attr->type = s->type;
     attr->config = s->config;
+    bool is_clock = perf_event_is_clock(attr);
     attr->read_format = lost_format();
-    attr->exclude_idle = is_clock(s);
+    attr->exclude_idle = is_clock;
     attr->exclude_user = s->exclude_user;
     attr->exclude_kernel = s->exclude_kernel;
     attr->sample_type |= PERF_SAMPLE_CGROUP | (s->with_raw ? PERF_SAMPLE_RAW : 0) |
@@ -96,8 +93,8 @@ EventPlan event_plan_sampling(const StreamSettings *s) {
     uint64_t rate_hz = s->frequency_hz;
     if (s->period) {
         attr->sample_period = s->period;
-        rate_hz = is_clock(s) ? NS_PER_SEC / s->period : UNKNOWN_RATE_HZ;
-    } else if (is_clock(s)) {
+        rate_hz = is_clock ? NS_PER_SEC / s->period : UNKNOWN_RATE_HZ;
+    } else if (is_clock) {
         attr->sample_period = NS_PER_SEC / MAX(rate_hz, 1);
     } else {
         attr->freq = 1;

@@ -63,6 +63,5 @@ uint64_t registers_perf_mask(Arch kernel);
 void registers_from_perf(Arch kernel, uint64_t abi, uint64_t mask, const uint64_t *values,
                          Registers *ret);
 
-/* The reverse, for this machine's mask, which has at most REGISTERS_MAX + 1 bits. Returns the ABI.
- */
+/* The reverse, for this machine's mask, of at most REGISTERS_MAX + 1 bits. Returns the ABI. */
 uint64_t registers_to_perf(const Registers *r, uint64_t *values);

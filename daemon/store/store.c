@@ -250,8 +250,7 @@ static void give_up_if_stalled(Store *s, uint64_t now_ns) {
 }
 
 void store_commit(Store *s, const StoreCommit *commit) {
-    /* Commits are a little late by varying amounts, which must not put a rotation off to the next.
-     */
+    /* Commits are late by varying amounts, which must not put a rotation off to the next. */
     uint64_t file_started_ns = s->needs_new_file ? s->batch.start_ns : s->file_started_ns;
     bool is_due = commit->now_ns + 500 * NS_PER_MS >= file_started_ns + s->settings.rotate_ns;
     s->batch.wall_offset_ns = commit->wall_offset_ns;

@@ -26,8 +26,7 @@ typedef struct Cgroups {
 
 void cgroups_done(Cgroups *c);
 
-/* From a CGROUP record. It is the only source for one that is gone before its first sample is seen.
- */
+/* From a CGROUP record: the only source for one that is gone before its first sample is seen. */
 void cgroups_add(Cgroups *c, uint64_t id, const char *path, uint64_t time_ns);
 
 /* A reference to the cgroup, which the host is asked about if need be; NULL without memory. */

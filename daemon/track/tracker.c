@@ -321,8 +321,7 @@ static bool wants_facts(const Process *p, uint64_t time_ns) {
 }
 
 /* The previous program's stack pointer points at nothing in the new one, unless addresses are not
- * randomized. Then only the kernel's own frames tell, if the sample has them and they have names.
- */
+ * randomized. Then only the kernel's own frames tell, if the sample has them, with names. */
 static bool shows_exec_is_over(const Tracker *t, const RawSample *sample) {
     const CallChain *chain = &sample->kernel_chain;
     if (chain->count == 1 || (chain->count > 0 && sample->stack.size == 0))

@@ -23,8 +23,7 @@ typedef struct Cache {
 
 /* perfd wakes with cold caches, so a sample's cost is its misses that must follow each other. In
  * the tree each node's lookup needs its parent's ID. A path's key is a 64-bit hash of its frames'
- * keys, so the longest known part of a stack is found from the inner end, with all misses at once.
- */
+ * keys, so the longest known part of a stack is found from the inner end, all misses at once. */
 struct Namer {
     Profile *profile;
     Tracker *tracker;

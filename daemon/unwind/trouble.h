@@ -13,8 +13,7 @@ typedef struct BinaryTrouble {
     uint64_t total;
 } BinaryTrouble;
 
-/* Bounded: when it is full a new binary takes the place of the least troubled. Works when zeroed.
- */
+/* Bounded: when it is full a new binary replaces the least troubled. Works when zeroed. */
 typedef struct Troubles {
     BinaryTrouble *items;
     size_t count;

@@ -7,8 +7,8 @@
 #define GAP_BYTES_MAX (16 * MIB)
 #define INSTRUCTIONS_MAX 6000000 /* about a second's work */
 #define ALIGNMENT 16
-#define TINY_BINARY_BYTES                                                                          \
-    (32 * KIB) /* such as a vDSO, whose signal trampoline is as small as padding */
+/* Such as a vDSO, whose signal trampoline is as small as padding. */
+#define TINY_BINARY_BYTES (32 * KIB)
 #define BUILT_IN_BYTES_MIN (512 * KIB)
 
 #define NO_RETURN_ROUNDS 4

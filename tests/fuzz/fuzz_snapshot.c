@@ -1,5 +1,4 @@
-/* Reads the input as a file, and also as a chunk's columns, which checksums would otherwise hide.
- */
+/* Reads the input as a file, and as a chunk's columns, which checksums would otherwise hide. */
 #include <sys/mman.h>
 
 #include "common/base/file.h"

@@ -1,5 +1,4 @@
-/* What the encoders and the decoders of a snapshot agree on. docs/snapshot-format.md explains it.
- */
+/* What a snapshot's encoders and decoders agree on. docs/snapshot-format.md explains it. */
 #pragma once
 
 #include "common/base/side_array.h"

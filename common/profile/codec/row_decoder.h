@@ -1,5 +1,4 @@
-/* Rebuilds a segment's tables from its chunks' rows, checking every reference. Works when zeroed.
- */
+/* Rebuilds a segment's tables from its chunks' rows, checking references. Works when zeroed. */
 #pragma once
 
 #include "common/profile/codec/format.h"

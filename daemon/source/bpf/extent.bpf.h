@@ -6,9 +6,8 @@
 
 #include "daemon/source/bpf/kernel.bpf.h"
 
-#define ARGUMENTS_BYTES                                                                            \
-    16 /* argc and argv[0], so that the copy is not empty at the entry point                       \
-        */
+/* argc and argv[0], so that the copy is not empty at the entry point. */
+#define ARGUMENTS_BYTES 16
 #define GO_STACK_MAX (1ULL << 30)
 #define GO_HEAP_REACH (1ULL << 38)
 #define GO_GUARD_MAX 16384

@@ -5,15 +5,14 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 
 #include "common/base/file.h"
+#include "common/base/pid_namespace.h"
 #include "daemon/source/bpf/safety.h"
 
 #define TAPS_PER_CPU 32
-#define INITIAL_PID_NAMESPACE 0xeffffffc
 
 static const uint8_t object_bytes[] __attribute__((aligned(8))) = {
 #include "daemon/source/bpf/sample.bpf.h"
@@ -43,11 +42,9 @@ static uint64_t locked_bytes(int fd) {
 }
 
 static int configure(struct bpf_object *object, const StackProgram *p) {
-    struct stat own = {0};
-    stat("/proc/self/ns/pid", &own);
     ProgramConstants constants = {
         .page_bytes = getpagesize(),
-        .pid_namespace = own.st_ino == INITIAL_PID_NAMESPACE ? 0 : own.st_ino,
+        .pid_namespace = pid_namespace_own(),
     };
     int r = bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata"), &constants,
                                        sizeof constants);
@@ -110,8 +107,7 @@ int stack_program_load(StackProgram **ret, Problem *problem) {
     LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "perfd");
     struct bpf_object *object = bpf_object__open_mem(object_bytes, sizeof object_bytes, &options);
     r = object ? load(object, p) : -errno;
-    /* libbpf has read megabytes of the kernel's types, and the descriptors are all that is needed.
-     */
+    /* libbpf has read megabytes of the kernel's types, and only the descriptors are needed. */
     bpf_object__close(object);
     malloc_trim(0);
     if (r < 0) {

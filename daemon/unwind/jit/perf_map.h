@@ -34,8 +34,7 @@ ssize_t perf_map_parse(PerfMap *m, const char *text, size_t size, uint64_t time_
  * read before. What was last written before `born_wall_ns` is an earlier program's, and skipped. */
 int perf_map_read(int fd, uint64_t born_wall_ns, PerfMapPosition *position, PerfMap *news);
 
-/* Lays `news` over the map. Past `bytes_max` the older half of the entries goes, again and again.
- */
+/* Lays `news` over the map. Past `bytes_max` the older half of the entries goes, repeatedly. */
 int perf_map_merge(PerfMap *m, const PerfMap *news, uint64_t time_ns, size_t bytes_max);
 
 /* What was at the address at that time, or NULL. */

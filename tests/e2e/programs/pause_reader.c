@@ -1,6 +1,5 @@
 /* Preloaded into perfd-worker. When it has mapped a file of SIZE bytes, it sets the first byte of
- * the file MAILBOX, and waits for the test to set the second. The sandbox allows no other signal.
- */
+ * the file MAILBOX, and waits until the test sets the second. The sandbox allows nothing else. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdlib.h>
