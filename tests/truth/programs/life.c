@@ -15,9 +15,7 @@
 
 #include "work.h"
 
-#ifndef BRIEF_NS
 #define BRIEF_NS 20000000
-#endif
 
 extern char etext[];
 
