@@ -25,6 +25,10 @@ class Guest:
     def __init__(self, image):
         self.image = image
         self.console = image.work / "console.log"
+        self._make_disks()
+
+    def _make_disks(self):
+        image = self.image
         for name, base in (("root", image.root_disk), ("src", image.source_disk)):
             run("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", base,
                 image.work / f"{name}.qcow2")
@@ -62,6 +66,12 @@ class Guest:
         self.run("sync")
         self.cut_power()
         self.boot(kernel_arguments)
+
+    def reset(self):
+        """Boots again, as it was built."""
+        self.cut_power()
+        self._make_disks()
+        self.boot()
 
     def monitor(self, command):
         """Gives QEMU's monitor a command, without waiting for it."""
@@ -126,6 +136,12 @@ class Guest:
 
     def cpu_seconds(self, unit):
         return int(self.show(unit, "CPUUsageNSec")) / 1e9
+
+    def wait_for_indexes(self):
+        """Under emulation a worker takes a third of a second only to start, so with an empty cache
+        they keep a CPU busy for a while."""
+        self.wait_until(lambda: len({self.status()["usage"]["worker_cpu_ns"] for _ in range(4)})
+                        == 1 and not self.status()["samples"]["waiting"], "the indexes")
 
     def status(self):
         return json.loads(self.output("perfctl status --json"))

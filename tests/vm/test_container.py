@@ -35,7 +35,7 @@ def test_containers_are_selected_by_name_and_id_even_when_they_are_gone(service,
     by_name = {name: total(service.folded(f"report --container {name} --comm server"))
                for name in containers}
     assert min(by_name.values()) > 50
-    assert sum(by_name.values()) == pytest.approx(
-        total(service.folded("report --comm server")), rel=0.01)
+    assert sum(by_name.values()) == total(service.folded("report --comm server")), service.output(
+        "perfctl report --comm server --sort container,cgroup,process")
     short = containers["search"][:12]
     assert total(service.folded(f"report --container {short} --comm server")) == by_name["search"]

@@ -92,24 +92,36 @@ def test_a_watched_cgroup_that_is_removed_and_made_again(survivor):
 
 def test_a_fork_storm_leaves_nothing_behind(survivor):
     pid = survivor.start_python()
-    survivor.run("""for _ in 1 2 3 4; do timeout 8 sh -c 'while :; do ( : ); done' & done
-                    for _ in 1 2; do timeout 8 sh -c 'while :; do /bin/true; done' & done; wait""")
-    survivor.wait_until(lambda: survivor.status()["tracking"]["processes"] < 150, "forgetting")
-    status = survivor.status()
-    assert status["samples"]["lost"] < 0.1 * status["samples"]["recorded"]
-    assert status["usage"]["peak_resident_bytes"] < 48e6
-    assert share(survivor.folded(f"report --pid {pid} --since -8s"), is_true_python_stack) >= 0.99
+    survivor.wait_for_indexes()
+    before = survivor.status()
+    start, end = survivor.output("""
+        date +%s
+        for _ in 1 2 3 4; do timeout 12 sh -c 'while :; do ( : ); done' & done
+        for _ in 1 2; do timeout 12 sh -c 'while :; do /bin/true; done' & done
+        wait; date +%s""", timeout=90).split()
+    usual = before["tracking"]["processes"] + 20
+    assert survivor.status()["tracking"]["processes"] > usual
+    survivor.wait_until(lambda: survivor.status()["tracking"]["processes"] <= usual, "forgetting")
+    after = survivor.status()
+    assert after["samples"]["lost"] == before["samples"]["lost"]
+    assert after["counters"]["lost_records"] == before["counters"]["lost_records"]
+    assert after["usage"]["peak_resident_bytes"] < 32e6
+    during = f"--since @{start} --until @{end}"
+    assert share(survivor.folded(f"report --pid {pid} {during}"), is_true_python_stack) >= 0.99
+    assert share(survivor.folded(f"report --comm true {during}"), lambda s: s.mark is None) > 0.7
     assert_sampled(survivor, pid)
 
 
 def test_the_file_limit_is_waited_out_without_spinning(survivor):
+    survivor.run("cp /usr/bin/python3.11 /var/tmp/late")
+    survivor.wait_for_indexes()
     perfd = survivor.show("perfd", "MainPID")
-    survivor.run(f"cp /usr/bin/python3.11 /var/tmp/late; prlimit --pid {perfd} --nofile=3:")
+    survivor.run(f"prlimit --pid {perfd} --nofile=3:")
     pid = survivor.start_python(program="/var/tmp/late")
     used, load_used = survivor.cpu_seconds("perfd"), survivor.cpu_seconds("load-python")
-    survivor.run("timeout 3 perfctl status || sleep 3; sleep 3")
-    assert survivor.cpu_seconds("perfd") - used < (survivor.cpu_seconds("load-python")
-                                                   - load_used) / 2
+    assert survivor.run("timeout 10 perfctl status", check=False).returncode != 0
+    used = survivor.cpu_seconds("perfd") - used
+    assert used < (survivor.cpu_seconds("load-python") - load_used) / 8
     survivor.run(f"prlimit --pid {perfd} --nofile=16384:")
     survivor.wait_until(lambda: any(map(is_true_python_stack,
                                         survivor.folded(f"capture --pid {pid} --secs 2"))),
@@ -144,7 +156,7 @@ def test_a_power_cut_loses_at_most_ten_seconds(service):
 @pytest.fixture
 def small_disk(survivor, afterwards):
     """The state directory is on a file system of its own."""
-    survivor.run("""systemctl stop perfd; truncate -s 64M /var/tmp/disk; mke2fs -qFt ext4 -m 0 \\
+    survivor.run("""systemctl stop perfd; truncate -s 128M /var/tmp/disk; mke2fs -qFt ext4 -m 0 \\
                     /var/tmp/disk; mount -o loop /var/tmp/disk /var/lib/perfd""")
     afterwards("""fsfreeze -u /var/lib/perfd || true; systemctl stop perfd
                   umount /var/lib/perfd; rm /var/tmp/disk""")
@@ -152,18 +164,31 @@ def small_disk(survivor, afterwards):
     return survivor
 
 
-@pytest.mark.parametrize("fault, repair", [
-    ("perfctl rotate; cat /dev/zero >/var/lib/perfd/filler || true", "rm /var/lib/perfd/filler"),
-    ("fsfreeze -f /var/lib/perfd", "fsfreeze -u /var/lib/perfd"),
-], ids=["full", "stalled"])
-def test_captures_go_on_while_the_disk_is(small_disk, fault, repair):
-    pid = small_disk.start_python()
-    assert_sampled(small_disk, pid)
-    small_disk.run(f"{fault}; sleep 7")
-    assert_sampled(small_disk, pid)
-    small_disk.run(f"{repair}; sleep 2")
-    assert total(small_disk.folded(f"report --pid {pid} --since -2s"), is_true_python_stack) > 0
-    assert not small_disk.status()["history"].get("error")
+@pytest.mark.parametrize("fault, repair, error", [
+    ("perfctl rotate; cat /dev/zero >/var/lib/perfd/filler || true", "rm /var/lib/perfd/filler",
+     "No space"),
+    ("until perfctl rotate && mount -o remount,ro /var/lib/perfd; do :; done",
+     "mount -o remount,rw /var/lib/perfd", "Read-only"),
+    ("fsfreeze -f /var/lib/perfd", "fsfreeze -u /var/lib/perfd", None),
+], ids=["full", "read-only", "stalled"])
+def test_captures_go_on_while_the_disk_is(small_disk, fault, repair, error):
+    guest = small_disk
+    pid = guest.start_python()
+    guest.wait_for_indexes()
+    guest.run(f"{fault}; sleep 7")
+    assert_sampled(guest, pid)
+    if error:
+        guest.wait_until(lambda: guest.status()["counters"]["lost_store"], "a drop", 30)
+        assert error in guest.status()["history"]["error"]
+    # On a stalled disk the first new binary holds one thread, in its write to the cache.
+    guest.run("""for n in 1 2 3 4 5; do cp /bin/sleep /var/tmp/$n; /var/tmp/$n 0.5; done
+                 rm /var/tmp/[1-5]; cp /usr/bin/python3.11 /var/tmp/new""")
+    assert_sampled(guest, guest.start_python("new", program="/var/tmp/new"))
+
+    guest.run(f"{repair}; sleep 2")
+    assert total(guest.folded(f"report --pid {pid} --since -2s"), is_true_python_stack) > 0
+    assert not guest.status()["history"].get("error")
+    guest.run("perfctl verify")
 
 
 def test_a_mount_is_free_soon_after_its_last_process(survivor, afterwards):

@@ -58,12 +58,12 @@ def test_a_pid_namespace_is_refused_by_name(service):
 
 def test_what_an_idle_machine_pays(service):
     def rate_of(command):
-        before, after = service.output(f"sleep 2; {command}; sleep 10; {command}").split()
-        return (int(after) - int(before)) / 10
+        before, after = service.output(f"sleep 2; {command}; sleep 20; {command}").split()
+        return (int(after) - int(before)) / 20
 
     timer = "awk '/LOC:|arch_timer/ { print $2 + $3 }' /proc/interrupts"
     threads = f"/proc/{service.show('perfd', 'MainPID')}/task/*/schedstat"
-    service.wait_until(lambda: not service.status()["samples"]["waiting"], "the indexes")
+    service.wait_for_indexes()
     wakeups = rate_of(f"awk '{{ n += $3 }} END {{ print n }}' {threads}")
     interrupts = rate_of(timer)
     service.run("systemctl stop perfd.socket perfd")

@@ -8,7 +8,7 @@ with Pyroscope() as store:
     open("/etc/perfd/push.conf", "a").write(f"PUSH_OPTIONS=--pyroscope {store.url} --tenant a\\n")
     while True:
         time.sleep(0.5)
-        if store.total(service_name="load-python"):
+        if store.total(service_name=sys.argv[2]):
             open("/run/pushed", "w").write(store.requests[-1].headers["Authorization"] or "none")
 """
 
@@ -18,7 +18,7 @@ def test_the_timer_pushes(packaged, afterwards):
     assert guest.output("systemctl is-enabled perfd-push.timer", check=False) == "disabled"
     afterwards("systemctl disable --now perfd-push.timer; rm -rf /etc/credstore /run/pushed")
     guest.write("/run/store.py", STORE)
-    guest.start("store", "python3 /run/store.py $PWD/tests/e2e")
+    guest.start("store", "python3 /run/store.py $PWD/tests/e2e load-python")
     guest.start_python()
     guest.wait_for("grep ^PUSH_OPTIONS /etc/perfd/push.conf")
     guest.run("perfctl report; systemctl start perfd-push")
