@@ -382,8 +382,10 @@ int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret) {
     };
     tracker_review_exec(t, sample, ret);
     memcpy(ret->thread_name, thread->name, sizeof ret->thread_name);
-    if (sample->cgroup_id)
-        ret->cgroup = cgroups_get(&t->cgroups, sample->cgroup_id, sample->tid, sample->time_ns);
+    /* Some kernels garble the cgroup of an exiting thread: see is_exiting in sample.bpf.c. */
+    uint64_t cgroup_id = sample->cgroup_id ?: thread->task.cgroup_id;
+    if (cgroup_id)
+        ret->cgroup = cgroups_get(&t->cgroups, cgroup_id, sample->tid, sample->time_ns);
     return 0;
 }
 

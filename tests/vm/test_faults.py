@@ -9,6 +9,9 @@ from loads import is_true_python_stack
 
 CPU = "/sys/devices/system/cpu/cpu"
 DAY_S = 86400
+# ext4 frees blocks that it had reserved once it has written, and perfd deletes its closed files.
+FILL = """perfctl rotate; rm /var/lib/perfd/*.perfd.zst
+          for _ in 1 2 3; do cat /dev/zero >>/var/lib/perfd/filler || true; sync; done"""
 
 
 @pytest.fixture
@@ -108,6 +111,8 @@ def test_a_fork_storm_leaves_nothing_behind(survivor):
     assert after["usage"]["peak_resident_bytes"] < 32e6
     during = f"--since @{start} --until @{end}"
     assert share(survivor.folded(f"report --pid {pid} {during}"), is_true_python_stack) >= 0.99
+    in_unit = total(survivor.folded(f"report --comm sh --unit agent {during}"))
+    assert in_unit == total(survivor.folded(f"report --comm sh {during}"))
     assert share(survivor.folded(f"report --comm true {during}"), lambda s: s.mark is None) > 0.7
     assert_sampled(survivor, pid)
 
@@ -156,8 +161,9 @@ def test_a_power_cut_loses_at_most_ten_seconds(service):
 @pytest.fixture
 def small_disk(survivor, afterwards):
     """The state directory is on a file system of its own."""
-    survivor.run("""systemctl stop perfd; truncate -s 128M /var/tmp/disk; mke2fs -qFt ext4 -m 0 \\
-                    /var/tmp/disk; mount -o loop /var/tmp/disk /var/lib/perfd""")
+    survivor.run("""systemctl stop perfd; rm -f /var/lib/perfd/*.perfd.zst
+                    mke2fs -qFt ext4 -m 0 -d /var/lib/perfd /var/tmp/disk 128M
+                    mount -o loop /var/tmp/disk /var/lib/perfd""")
     afterwards("""fsfreeze -u /var/lib/perfd || true; systemctl stop perfd
                   umount /var/lib/perfd; rm /var/tmp/disk""")
     survivor.configure("[Storage]\nKeepFree=0\n")
@@ -165,8 +171,7 @@ def small_disk(survivor, afterwards):
 
 
 @pytest.mark.parametrize("fault, repair, error", [
-    ("perfctl rotate; cat /dev/zero >/var/lib/perfd/filler || true", "rm /var/lib/perfd/filler",
-     "No space"),
+    (FILL, "rm /var/lib/perfd/filler", "No space"),
     ("until perfctl rotate && mount -o remount,ro /var/lib/perfd; do :; done",
      "mount -o remount,rw /var/lib/perfd", "Read-only"),
     ("fsfreeze -f /var/lib/perfd", "fsfreeze -u /var/lib/perfd", None),

@@ -56,17 +56,31 @@ def test_a_pid_namespace_is_refused_by_name(service):
     assert refused.returncode == 1 and "PID namespace" in refused.stderr, refused
 
 
-def test_what_an_idle_machine_pays(service):
-    def rate_of(command):
-        before, after = service.output(f"sleep 2; {command}; sleep 20; {command}").split()
-        return (int(after) - int(before)) / 20
+# Prints two rates: how often the threads of a process woke, and the timer interrupts of all CPUs.
+# It is one process, because each new one would wake perfd.
+METER = """
+import glob, re, sys, time
+def count():
+    threads = "".join(open(path).read() for path in glob.glob(f"/proc/{sys.argv[1]}/task/*/status"))
+    timer = re.search(r"LOC:.*|.*arch_timer", open("/proc/interrupts").read())[0]
+    return (sum(map(int, re.findall(r"\\svoluntary_ctxt_switches:\\s(\\d+)", threads))),
+            sum(map(int, timer.split()[1:3])))
+time.sleep(12)
+before = count()
+time.sleep(30)
+print(*((after - earlier) / 30 for after, earlier in zip(count(), before)))
+"""
 
-    timer = "awk '/LOC:|arch_timer/ { print $2 + $3 }' /proc/interrupts"
-    threads = f"/proc/{service.show('perfd', 'MainPID')}/task/*/schedstat"
+
+def test_what_an_idle_machine_pays(service):
+    def measure(pid):
+        return map(float, service.output(f"python3 - {pid}", input=METER.encode()).split())
+
     service.wait_for_indexes()
-    wakeups = rate_of(f"awk '{{ n += $3 }} END {{ print n }}' {threads}")
-    interrupts = rate_of(timer)
+    wakeups, interrupts = measure(service.show("perfd", "MainPID"))
     service.run("systemctl stop perfd.socket perfd")
-    print(f"Each second: {wakeups} wake-ups of perfd; {interrupts} timer interrupts on 2 CPUs, "
-          f"and {rate_of(timer)} without perfd")
-    assert wakeups < 10
+    _, usual = measure(1)
+    print(f"Each second: {wakeups:.2f} wake-ups of perfd; {interrupts:.0f} timer interrupts on "
+          f"2 CPUs, and {usual:.0f} without perfd")
+    assert interrupts - usual < 2 * 99 * 1.2
+    assert wakeups < 5
