@@ -3,7 +3,7 @@
 #include <sys/ioctl.h>
 
 int channel_open(Channel *c, const EventPlan *plan, int cgroup_fd, unsigned cpu, Problem *problem) {
-    *c = (Channel){.plan = plan, .counter_fd = -1};
+    *c = (Channel){.plan = plan, .cpu = cpu, .counter_fd = -1};
     c->fd = event_open(plan, cgroup_fd, cpu, problem);
     if (c->fd < 0)
         return c->fd;
@@ -38,6 +38,12 @@ int channel_enable(Channel *c, bool is_on) {
     return 0;
 }
 
+size_t channel_refresh(Channel *c) {
+    if (c->tap)
+        lane_refresh(&c->tap->lane);
+    return ring_refresh(&c->ring);
+}
+
 static bool is_from_tap(const Channel *c, const Ring *ring, TapOutput output) {
     return c->tap && event_sample_id(ring) == c->tap->ids[output];
 }
@@ -48,9 +54,12 @@ bool channel_has_record_until(Channel *c, uint64_t time_ns) {
     Ring ahead = c->ring;
     while (!ring_is_empty(&ahead) && is_from_tap(c, &ahead, TAP_PIECES))
         ring_skip(&ahead);
-    if (ring_is_empty(&ahead))
+    uint64_t ring_ns = ring_is_empty(&ahead) ? UINT64_MAX : event_record_time_ns(&ahead);
+    uint64_t lane_ns = c->tap ? lane_next_ns(&c->tap->lane) : UINT64_MAX;
+    if (MIN(ring_ns, lane_ns) == UINT64_MAX)
         return false;
-    c->next_ns = event_record_time_ns(&ahead);
+    c->next_is_in_lane = lane_ns < ring_ns;
+    c->next_ns = MIN(ring_ns, lane_ns);
     return c->next_ns <= time_ns;
 }
 
@@ -70,6 +79,14 @@ static int read_ordinary_record(Channel *c, ChannelReader *reader, PerfRecord *r
     return r;
 }
 
+static void finish_live_copy(const Channel *c, ChannelReader *reader, PerfSample *fields,
+                             RawSample *sample) {
+    if (!c->plan->attr.freq)
+        fields->period = c->plan->attr.sample_period;
+    sample->stack_capacity = c->tap->cookie.stack_cap_bytes;
+    reader->live_copies++;
+}
+
 static int read_tapped_sample(Channel *c, ChannelReader *reader, PerfRecord *record,
                               RawSample *sample) {
     PerfSample *fields = &record->sample;
@@ -78,11 +95,24 @@ static int read_tapped_sample(Channel *c, ChannelReader *reader, PerfRecord *rec
         return r;
     raw_sample_from_perf(record, ARCH_NATIVE, sample);
     r = assembly_finish(&reader->assembly, fields->raw, fields->raw_size, sample, &fields->period);
-    if (!c->plan->attr.freq)
-        fields->period = c->plan->attr.sample_period;
-    sample->stack_capacity = c->tap->cookie.stack_cap_bytes;
-    reader->live_copies++;
+    if (r >= 0)
+        finish_live_copy(c, reader, fields, sample);
     return r;
+}
+
+static int read_lane(Channel *c, ChannelReader *reader, PerfRecord *record, RawSample *sample) {
+    int r = lane_read(&c->tap->lane, sample);
+    if (r < 0)
+        return r;
+    sample->cpu = c->cpu;
+    *record = (PerfRecord){.type = PERF_RECORD_SAMPLE,
+                           .time_ns = sample->time_ns,
+                           .pid = sample->pid,
+                           .tid = sample->tid,
+                           .cpu = c->cpu,
+                           .sample.period = sample->values[0]};
+    finish_live_copy(c, reader, &record->sample, sample);
+    return 0;
 }
 
 static void read_pieces(Channel *c, ChannelReader *reader) {
@@ -98,14 +128,25 @@ static uint64_t take_new_losses(Channel *c, uint64_t total) {
     return count;
 }
 
-void channel_read(Channel *c, ChannelReader *reader, PerfRecord *record, RawSample *sample) {
+static int read_ring(Channel *c, ChannelReader *reader, PerfRecord *record, RawSample *sample) {
     read_pieces(c, reader);
-    int r = is_from_tap(c, &c->ring, TAP_SAMPLES) ? read_tapped_sample(c, reader, record, sample)
-                                                  : read_ordinary_record(c, reader, record, sample);
+    return is_from_tap(c, &c->ring, TAP_SAMPLES) ? read_tapped_sample(c, reader, record, sample)
+                                                 : read_ordinary_record(c, reader, record, sample);
+}
+
+void channel_read(Channel *c, ChannelReader *reader, PerfRecord *record, RawSample *sample) {
+    int r = (c->next_is_in_lane ? read_lane : read_ring)(c, reader, record, sample);
     if (r < 0)
         *record = (PerfRecord){.type = PERF_RECORD_LOST, .time_ns = c->next_ns, .lost.count = 1};
     else if (record->type == PERF_RECORD_LOST)
         record->lost.count = take_new_losses(c, c->lost_by_records += record->lost.count);
+}
+
+void channel_consume(Channel *c) {
+    if (c->next_is_in_lane)
+        lane_consume(&c->tap->lane);
+    else
+        ring_consume(&c->ring);
 }
 
 uint64_t channel_take_losses(Channel *c) {

@@ -57,6 +57,7 @@ struct Live {
 
     StackProgram *program; /* loaded for the first stream that wants it */
     Problem program_problem;
+    sd_event_source *doorbell;
 
     sd_event_source *early_drain;
     uint64_t early_drain_ns; /* since the one before */
@@ -119,7 +120,7 @@ uint64_t live_drain(Live *l) {
     size_t count = 0;
     for (size_t i = 0; i < l->feed_count; i++) {
         Feed *f = l->feeds[i];
-        size_t unread = ring_refresh(&f->channel.ring);
+        size_t unread = channel_refresh(&f->channel);
         if (unread + (is_tracking(f) ? TRACKING_RECORD_MAX : f->channel.ring.size / 3) >
             f->channel.ring.size)
             f->overflowed = true;
@@ -134,7 +135,7 @@ uint64_t live_drain(Live *l) {
     while (count > 0) {
         Feed *f = l->heap[0];
         deliver(l, f);
-        ring_consume(&f->channel.ring);
+        channel_consume(&f->channel);
         if (!channel_has_record_until(&f->channel, now_ns)) {
             if (f->overflowed)
                 report_overflow(f);
@@ -190,7 +191,7 @@ static int on_readable(sd_event_source *source, int fd, uint32_t events, void *u
     Live *l = f->stream->live;
     if (events & (EPOLLHUP | EPOLLERR))
         return sd_event_source_set_enabled(source, SD_EVENT_OFF);
-    if (ring_refresh(&f->channel.ring) == 0)
+    if (channel_refresh(&f->channel) == 0)
         return 0;
     l->wakeups++;
     if (is_tracking(f))
@@ -279,15 +280,40 @@ static LiveStream *stream_new(Live *l, const StreamSettings *settings, EventPlan
     return l->streams = s;
 }
 
+static unsigned count_sampled_cpus(const Live *l) {
+    unsigned count = 0;
+    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
+        count += cpus_have(&l->online, cpu) && !cpus_have(&l->excluded, cpu);
+    return count;
+}
+
+static int on_doorbell(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+    (void)source, (void)fd, (void)events;
+    Live *l = userdata;
+    stack_program_answer_doorbell(l->program);
+    l->wakeups++;
+    live_drain(l);
+    return 0;
+}
+
+static void load_program(Live *l) {
+    if (stack_program_load(count_sampled_cpus(l), &l->program, &l->program_problem) < 0) {
+        log_warning("Stacks are cut at the kernel's fixed size, and have no Python frames. %s",
+                    l->program_problem.text);
+        return;
+    }
+    /* Without it, samples only go on from a full lane into the ring. */
+    sd_event_add_io(l->loop, &l->doorbell, stack_program_doorbell_fd(l->program), EPOLLIN,
+                    on_doorbell, l);
+}
+
 static void prepare_live_stacks(Live *l, LiveStream *s) {
     if (!s->settings.live_stack_bytes) {
         problem_format(&s->fixed_copy_reason, "Sampling.LiveStack is off");
         return;
     }
-    if (!l->program && !*l->program_problem.text &&
-        stack_program_load(&l->program, &l->program_problem) < 0)
-        log_warning("Stacks are cut at the kernel's fixed size, and have no Python frames. %s",
-                    l->program_problem.text);
+    if (!l->program && !*l->program_problem.text)
+        load_program(l);
     s->fixed_copy_reason = l->program_problem;
 }
 
@@ -459,6 +485,7 @@ void live_free(Live *l) {
         live_stream_close(l->streams);
     sd_event_source_disable_unref(l->prompt);
     sd_event_source_disable_unref(l->early_drain);
+    sd_event_source_disable_unref(l->doorbell);
     stack_program_free(l->program);
     assembly_done(&l->reader.assembly);
     close_at(&l->cgroup_fd);
@@ -470,13 +497,12 @@ void live_free(Live *l) {
 
 LiveStats live_stats(const Live *l) {
     LiveStats stats = {
+        .cpus = count_sampled_cpus(l),
         .bpf_bytes = l->program ? stack_program_bytes(l->program) : 0,
         .wakeups = l->wakeups,
         .live_copies = l->reader.live_copies,
         .fixed_copies = l->reader.fixed_copies,
     };
-    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
-        stats.cpus += cpus_have(&l->online, cpu) && !cpus_have(&l->excluded, cpu);
     for (size_t i = 0; i < l->feed_count; i++)
         stats.ring_bytes += l->feeds[i]->channel.ring.size + getpagesize();
     return stats;

@@ -75,6 +75,21 @@ void registers_from_perf(Arch kernel, uint64_t abi, uint64_t mask, const uint64_
         ret->arch = arch;
 }
 
+void registers_from_ptrace(const unsigned long long *values, Registers *ret) {
+    /* r15 to r12, bp, bx, r11 to r8, ax, cx, dx, si, di, the system call, ip, cs, flags, sp. */
+    static const uint8_t x86_64_order[] = {15, 14, 13, 12, 6, 3,      11, 10,     9,      8,
+                                           0,  2,  1,  4,  5, UNUSED, PC, UNUSED, UNUSED, 7};
+    bool is_x86 = ARCH_NATIVE == ARCH_X86_64;
+    *ret = (Registers){.arch = ARCH_NATIVE};
+    for (unsigned i = 0; i < (is_x86 ? ARRAY_SIZE(x86_64_order) : ARM64_PERF_PC + 1); i++) {
+        unsigned number = is_x86 ? x86_64_order[i] : dwarf_number(ARCH_ARM64, i);
+        if (number == PC)
+            ret->pc = values[i];
+        else if (number != UNUSED)
+            registers_set(ret, number, values[i]);
+    }
+}
+
 uint64_t registers_to_perf(const Registers *r, uint64_t *values) {
     for (uint64_t mask = registers_perf_mask(ARCH_NATIVE); mask; mask &= mask - 1) {
         unsigned number = dwarf_number(r->arch, __builtin_ctzll(mask));

@@ -65,3 +65,6 @@ void registers_from_perf(Arch kernel, uint64_t abi, uint64_t mask, const uint64_
 
 /* The reverse, for this machine's mask, of at most REGISTERS_MAX + 1 bits. Returns the ABI. */
 uint64_t registers_to_perf(const Registers *r, uint64_t *values);
+
+/* From a native thread's registers in the order of ptrace, which is also BPF's. */
+void registers_from_ptrace(const unsigned long long *values, Registers *ret);

@@ -1,5 +1,6 @@
 """The BPF program's copy of the live stack, and what happens where it does not apply."""
 
+import os
 import platform
 import signal
 
@@ -151,19 +152,20 @@ def test_each_sample_takes_one_path(start_perfd, cgroup, shapes, shape, live):
     assert share(stacks, lambda stack: "spin" in stack.frames) > 0.9
 
 
-def test_a_sample_that_does_not_fit_is_lost_once(start_perfd, cgroup, shapes):
-    perfd = start_perfd(frequency=HZ)
-    process = cgroup.start(shapes, "deep")
+@pytest.mark.parametrize("shape, chain", [("deep", ["deep", *["descend"] * 200]),
+                                          ("plain", ["plain"])], ids=["ring", "lane and ring"])
+def test_a_sample_that_does_not_fit_is_lost_once(start_perfd, cgroup, shapes, shape, chain):
+    perfd = start_perfd("Sampling.StackCopy=8K", frequency=HZ)
+    process = cgroup.start("taskset", "-c", min(os.sched_getaffinity(0)), shapes, shape)
     cgroup.wait_for_cpu(0.1)
     perfd.process.send_signal(signal.SIGSTOP)
     cgroup.wait_for_cpu(0.5)
     perfd.process.send_signal(signal.SIGCONT)
     process.wait()
     stacks, lost = perfd.report(), perfd.status()["samples"]["lost"]
-    assert lost > 100
+    assert lost > 20
     cgroup.assert_used((total(stacks) + lost) / HZ, 0.1)
-    assert all(is_whole(stack, "deep", *["descend"] * 200)
-               for stack in stacks if stack.frames[-1] == "spin")
+    assert all(is_whole(stack, *chain) for stack in stacks if stack.frames[-1] == "spin")
 
 
 def test_a_capture_at_another_frequency_copies_too(start_perfd, shapes):

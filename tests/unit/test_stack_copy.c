@@ -1,4 +1,7 @@
+#include <sys/user.h>
+
 #include "daemon/source/bpf/assembly.h"
+#include "daemon/source/bpf/lane.h"
 #include "daemon/source/bpf/safety.h"
 #include "tests/unit/unit.h"
 
@@ -93,12 +96,93 @@ static void test_a_sample_with_a_missing_or_bad_piece_is_refused(void **state) {
     assert_int_equal(finish(&a, payload(0, 0, 1), &sample), 0);
 }
 
+/* Its stack's bytes are all 1. */
+static void write_to_lane(LaneMemory *memory, LaneRecord record) {
+    uint8_t *place = memory->data + memory->head % LANE_BYTES;
+    record.size = lane_record_bytes(0, record.stack_size);
+    memcpy(place, &record, sizeof record);
+    memset(place + sizeof record, 1, record.stack_size);
+    memory->head += record.size;
+}
+
+static void test_a_lane_is_read_past_its_end_and_its_absent_blocks_are_unknown(void **state) {
+    (void)state;
+    static LaneMemory memory;
+    memory.head = 3 * LANE_BYTES - LANE_ALIGNMENT;
+    Lane lane = lane_make(&memory);
+    write_to_lane(&memory, (LaneRecord){.time_ns = 5,
+                                        .stack_address = ADDRESS - 8,
+                                        .stack_size = 16 + STACK_BLOCK_BYTES,
+                                        .absent_blocks = 2});
+    write_to_lane(&memory, (LaneRecord){.time_ns = 6, .tid = 42});
+    assert_int_equal(lane_next_ns(&lane), UINT64_MAX);
+    lane_refresh(&lane);
+
+    RawSample sample;
+    uint64_t word;
+    assert_int_equal(lane_next_ns(&lane), 5);
+    assert_int_equal(lane_read(&lane, &sample), 0);
+    assert_true(stack_copy_read(&sample.stack, ADDRESS - 8, 8, &word));
+    assert_false(stack_copy_read(&sample.stack, ADDRESS, 8, &word));
+    assert_false(stack_copy_read(&sample.stack, ADDRESS + STACK_BLOCK_BYTES - 8, 8, &word));
+    assert_true(stack_copy_read(&sample.stack, ADDRESS + STACK_BLOCK_BYTES, 8, &word));
+    assert_int_equal(word, 0x0101010101010101);
+    lane_consume(&lane);
+    assert_int_equal(lane_read(&lane, &sample), 0);
+    assert_int_equal(sample.tid, 42);
+    lane_consume(&lane);
+    assert_int_equal(lane_next_ns(&lane), UINT64_MAX);
+    assert_int_equal(memory.tail, memory.head);
+}
+
+static void test_ptrace_registers_get_their_dwarf_numbers(void **state) {
+    (void)state;
+    union {
+        struct user_regs_struct named;
+        unsigned long long words[LANE_REGISTERS];
+    } regs = {0};
+#if defined(__x86_64__)
+    regs.named = (struct user_regs_struct){.rax = 100,
+                                           .rdx = 101,
+                                           .rcx = 102,
+                                           .rbx = 103,
+                                           .rsi = 104,
+                                           .rdi = 105,
+                                           .rbp = 106,
+                                           .rsp = 107,
+                                           .r8 = 108,
+                                           .r9 = 109,
+                                           .r10 = 110,
+                                           .r11 = 111,
+                                           .r12 = 112,
+                                           .r13 = 113,
+                                           .r14 = 114,
+                                           .r15 = 115,
+                                           .rip = 99};
+    unsigned count = 16;
+#else
+    for (unsigned i = 0; i < 31; i++)
+        regs.named.regs[i] = 100 + i;
+    regs.named.sp = 131;
+    regs.named.pc = 99;
+    unsigned count = 32;
+#endif
+    Registers r;
+    registers_from_ptrace(regs.words, &r);
+    assert_int_equal(r.pc, 99);
+    assert_int_equal(r.known, (1ULL << count) - 1);
+    for (unsigned i = 0; i < count; i++)
+        assert_int_equal(r.value[i], 100 + i);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_kernels_without_the_fix_are_refused),
         cmocka_unit_test(test_what_lies_between_runs_cannot_be_read),
         cmocka_unit_test(test_pieces_of_a_lost_sample_stay_out_of_the_next),
         cmocka_unit_test(test_a_sample_with_a_missing_or_bad_piece_is_refused),
+        cmocka_unit_test(test_a_lane_is_read_past_its_end_and_its_absent_blocks_are_unknown),
+        cmocka_unit_test(test_ptrace_registers_get_their_dwarf_numbers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,8 +9,13 @@ typedef struct ProgramConstants {
     __u64 pid_namespace; /* the inode of perfd's, or 0 if that is the initial one */
 } ProgramConstants;
 
-/* A sampling event's cookie. It has two outputs: the one at `output` takes the record that ends a
- * sample, with the registers and the kernel's call chain; the next takes the pieces before it. */
+typedef enum TapOutput {
+    TAP_SAMPLES, /* the record that ends a sample, with the registers and the kernel's call chain */
+    TAP_PIECES,
+    TAP_OUTPUT_COUNT,
+} TapOutput;
+
+/* A sampling event's cookie. `output` is the first of its outputs, and also tells its lane. */
 typedef union EventCookie {
     struct {
         __u32 stack_cap_bytes;
@@ -23,8 +28,17 @@ typedef union EventCookie {
 #define STACK_CAP_MAX (1024 * 1024)
 #define INTERPRETER_BYTES_MAX (96 * 1024) /* in one sample */
 
-/* The payload of every record: this, the interpreter's bytes, then a run of the stack. Runs come in
- * rising order, and what lies between two was absent. Most samples are one record. */
+/* A stack is read in blocks, each of which is present or absent. No page is smaller. */
+#define STACK_BLOCK_BYTES 4096
+
+/* From `address` to the end of its block, or to `end`. */
+static inline __u64 block_bytes(__u64 address, __u64 end) {
+    __u64 size = STACK_BLOCK_BYTES - address % STACK_BLOCK_BYTES;
+    return size < end - address ? size : end - address;
+}
+
+/* The payload of every perf record: this, the interpreter's bytes, then a run of the stack. Runs
+ * come in rising order, and what lies between two was absent. Most samples are one record. */
 typedef struct PieceHeader {
     __u64 period;
     __u64 stack_address; /* of the whole copy */
@@ -33,6 +47,41 @@ typedef struct PieceHeader {
     __u32 interpreter_size;
     __u32 index; /* within the sample */
 } PieceHeader;
+
+/* Lanes: rings of our own, for the samples that need nothing of a perf record. */
+
+#define LANE_BYTES (448 * 1024UL)
+#define LANE_RECORD_MAX (32 * 1024UL)
+#define LANE_BLOCKS_MAX (LANE_RECORD_MAX / STACK_BLOCK_BYTES + 1)
+#define LANE_ALIGNMENT 64
+#if defined(__x86_64__) || defined(__TARGET_ARCH_x86)
+#define LANE_REGISTERS 21
+#else
+#define LANE_REGISTERS 34
+#endif
+
+/* The interpreter's bytes follow, then the stack's. */
+typedef struct LaneRecord {
+    __u32 size; /* up to the next record */
+    __u32 pid, tid;
+    __u32 interpreter_size, stack_size;
+    __u32 absent_blocks; /* a bit each, the lowest address first */
+    __u64 time_ns, period, cgroup_id, stack_address;
+    __u64 registers[LANE_REGISTERS]; /* as ptrace has them */
+} LaneRecord;
+
+static inline __u64 lane_record_bytes(__u64 interpreter_size, __u64 stack_size) {
+    return (sizeof(LaneRecord) + interpreter_size + stack_size + LANE_ALIGNMENT - 1) &
+           -(__u64)LANE_ALIGNMENT;
+}
+
+/* `head` and `tail` count bytes for ever. A record never wraps: it runs on past LANE_BYTES. The
+ * verifier cannot see that every read ends within the record, so there is room for one more. */
+typedef struct LaneMemory {
+    _Alignas(LANE_ALIGNMENT) __u64 head;
+    _Alignas(LANE_ALIGNMENT) __u64 tail;
+    _Alignas(LANE_ALIGNMENT) __u8 data[LANE_BYTES + LANE_RECORD_MAX + STACK_BLOCK_BYTES];
+} LaneMemory;
 
 /* Interpreters. Their bytes in a sample are a list of items, innermost frame first. */
 

@@ -32,11 +32,11 @@ static __always_inline __u64 mix(__u64 hash, __u64 value) {
     return hash ^ hash >> 29;
 }
 
-/* The PID that perfd knows the process by, or 0. */
-static __always_inline __u32 visible_pid(struct task_struct *task, __u64 namespace) {
+/* The number that perfd knows the thread by, or 0. */
+static __always_inline __u32 visible_tid(struct task_struct *task, __u64 namespace) {
     if (!namespace)
-        return task->tgid;
-    struct pid *pid = BPF_CORE_READ(task, group_leader, thread_pid);
+        return task->pid;
+    struct pid *pid = BPF_CORE_READ(task, thread_pid);
     unsigned depth = BPF_CORE_READ(pid, level);
     const char *numbers = (const char *)pid + bpf_core_field_offset(struct pid, numbers);
     for (unsigned level = 1; level < PID_NAMESPACE_LEVELS && level <= depth; level++) {

@@ -4,7 +4,7 @@
 #include "daemon/source/bpf/format.h"
 #include "daemon/source/bpf/kernel.bpf.h"
 
-#define APPEND_MAX 4096
+#define APPEND_MAX STACK_BLOCK_BYTES
 #define PIECE_FULL (27 * 1024) /* a per-CPU value cannot exceed 32 KiB */
 
 /* One to a CPU is enough: the kernel runs no such program inside another. */

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 
@@ -13,13 +14,17 @@
 #include "daemon/source/bpf/safety.h"
 
 #define TAPS_PER_CPU 32
+#define LANES_MAX 256 /* unlike rings, they count against the unit's MemoryMax */
 
 static const uint8_t object_bytes[] __attribute__((aligned(8))) = {
 #include "daemon/source/bpf/sample.bpf.h"
 };
 
 struct StackProgram {
-    int fd, outputs_fd, processes_fd;
+    int fd, outputs_fd, processes_fd, doorbell_fd;
+    struct ring_buffer *doorbell;
+    LaneMemory *lanes;
+    unsigned lane_count;
     uint64_t bytes;
     uint16_t last_serial;
     size_t tap_capacity;
@@ -41,6 +46,10 @@ static uint64_t locked_bytes(int fd) {
     return line ? strtoull(line + strlen(label), NULL, 10) : 0;
 }
 
+static int set_entries(struct bpf_object *object, const char *map, uint32_t count) {
+    return bpf_map__set_max_entries(bpf_object__find_map_by_name(object, map), count);
+}
+
 static int configure(struct bpf_object *object, const StackProgram *p) {
     ProgramConstants constants = {
         .page_bytes = getpagesize(),
@@ -48,15 +57,36 @@ static int configure(struct bpf_object *object, const StackProgram *p) {
     };
     int r = bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata"), &constants,
                                        sizeof constants);
-    if (r < 0)
-        return r;
-    return bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "outputs"),
-                                    p->tap_capacity * TAP_OUTPUT_COUNT);
+    if (r >= 0)
+        r = set_entries(object, "lanes", p->lane_count);
+    if (r >= 0)
+        r = set_entries(object, "doorbell", getpagesize());
+    return r < 0 ? r : set_entries(object, "outputs", p->tap_capacity * TAP_OUTPUT_COUNT);
 }
 
 static int keep_fd(int fd, int *ret) {
     *ret = fcntl(fd, F_DUPFD_CLOEXEC, 3);
     return *ret < 0 ? -errno : 0;
+}
+
+static int ignore_record(void *userdata, void *data, size_t size) {
+    (void)userdata, (void)data, (void)size;
+    return 0;
+}
+
+static int map_lanes(struct bpf_object *object, StackProgram *p) {
+    int r = keep_fd(bpf_object__find_map_fd_by_name(object, "doorbell"), &p->doorbell_fd);
+    if (r < 0)
+        return r;
+    p->doorbell = ring_buffer__new(p->doorbell_fd, ignore_record, NULL, NULL);
+    if (!p->doorbell)
+        return -errno;
+    void *lanes = mmap(NULL, p->lane_count * sizeof *p->lanes, PROT_READ | PROT_WRITE, MAP_SHARED,
+                       bpf_object__find_map_fd_by_name(object, "lanes"), 0);
+    if (lanes == MAP_FAILED)
+        return -errno;
+    p->lanes = lanes;
+    return 0;
 }
 
 static int load(struct bpf_object *object, StackProgram *p) {
@@ -69,6 +99,8 @@ static int load(struct bpf_object *object, StackProgram *p) {
         r = keep_fd(bpf_object__find_map_fd_by_name(object, "outputs"), &p->outputs_fd);
     if (r >= 0)
         r = keep_fd(bpf_object__find_map_fd_by_name(object, "processes"), &p->processes_fd);
+    if (r >= 0)
+        r = map_lanes(object, p);
     if (r < 0)
         return r;
     p->bytes = locked_bytes(p->fd);
@@ -90,7 +122,7 @@ static int explain(int error, Problem *problem) {
         strerror(-error));
 }
 
-int stack_program_load(StackProgram **ret, Problem *problem) {
+int stack_program_load(unsigned lanes, StackProgram **ret, Problem *problem) {
     struct utsname system;
     uname(&system);
     int r = safety_check_kernel(system.release, system.version, problem);
@@ -101,7 +133,12 @@ int stack_program_load(StackProgram **ret, Problem *problem) {
     StackProgram *p = calloc(1, sizeof *p + taps * sizeof(bool));
     if (!p)
         return problem_set(problem, -ENOMEM, "Out of memory");
-    *p = (StackProgram){.fd = -1, .outputs_fd = -1, .processes_fd = -1, .tap_capacity = taps};
+    *p = (StackProgram){.fd = -1,
+                        .outputs_fd = -1,
+                        .processes_fd = -1,
+                        .doorbell_fd = -1,
+                        .lane_count = MAX(MIN(lanes, LANES_MAX), 1),
+                        .tap_capacity = taps};
 
     libbpf_set_print(on_libbpf_message);
     LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "perfd");
@@ -124,6 +161,10 @@ void stack_program_free(StackProgram *p) {
     close_at(&p->fd);
     close_at(&p->outputs_fd);
     close_at(&p->processes_fd);
+    ring_buffer__free(p->doorbell);
+    close_at(&p->doorbell_fd);
+    if (p->lanes)
+        munmap(p->lanes, p->lane_count * sizeof *p->lanes);
     free(p);
 }
 
@@ -134,6 +175,14 @@ uint64_t stack_program_bytes(const StackProgram *p) {
 int stack_program_read_interpreter(StackProgram *p, uint32_t pid, const InterpreterProcess *how) {
     return how ? bpf_map_update_elem(p->processes_fd, &pid, how, BPF_ANY)
                : bpf_map_delete_elem(p->processes_fd, &pid);
+}
+
+int stack_program_doorbell_fd(const StackProgram *p) {
+    return p->doorbell_fd;
+}
+
+void stack_program_answer_doorbell(StackProgram *p) {
+    ring_buffer__consume(p->doorbell);
 }
 
 void stack_tap_plan(const struct perf_event_attr *event,
@@ -176,13 +225,15 @@ int stack_tap_new(StackProgram *p, const struct perf_event_attr plan[TAP_OUTPUT_
     if (!t)
         return place ? -ENOMEM : -EBUSY;
     *place = true;
+    size_t index = place - p->tap_is_taken;
     *t = (StackTap){
         .program = p,
         .cookie = {.stack_cap_bytes = stack_cap_bytes,
-                   .output = (place - p->tap_is_taken) * TAP_OUTPUT_COUNT,
+                   .output = index * TAP_OUTPUT_COUNT,
                    .serial = ++p->last_serial},
         .link_fd = -1,
         .fds = {-1, -1},
+        .lane = lane_make(index < p->lane_count ? &p->lanes[index] : NULL),
     };
     int r = 0;
     for (TapOutput which = 0; which < TAP_OUTPUT_COUNT && r >= 0; which++)

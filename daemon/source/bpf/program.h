@@ -4,12 +4,12 @@
 #include <linux/perf_event.h>
 
 #include "common/base/log.h"
-#include "daemon/source/bpf/format.h"
+#include "daemon/source/bpf/lane.h"
 
 typedef struct StackProgram StackProgram;
 
-/* `problem` says why this machine cannot run it. */
-int stack_program_load(StackProgram **ret, Problem *problem);
+/* The first `lanes` taps get a lane. `problem` says why this machine cannot run the program. */
+int stack_program_load(unsigned lanes, StackProgram **ret, Problem *problem);
 
 /* After all its taps. */
 void stack_program_free(StackProgram *p);
@@ -20,22 +20,21 @@ uint64_t stack_program_bytes(const StackProgram *p);
 /* Has samples of the process carry its interpreter's frames, or with NULL no longer. */
 int stack_program_read_interpreter(StackProgram *p, uint32_t pid, const InterpreterProcess *how);
 
-typedef enum TapOutput {
-    TAP_SAMPLES, /* the record that ends a sample */
-    TAP_PIECES,
-    TAP_OUTPUT_COUNT,
-} TapOutput;
+/* Readable when a lane is nearly full, until it is answered. */
+int stack_program_doorbell_fd(const StackProgram *p);
+void stack_program_answer_doorbell(StackProgram *p);
 
 /* The attributes of the outputs that go with a sampling event's. */
 void stack_tap_plan(const struct perf_event_attr *event,
                     struct perf_event_attr ret[TAP_OUTPUT_COUNT]);
 
-/* The program on one CPU's event. Its records go into that event's ring. */
+/* The program on one CPU's event. Its records go into its lane or that event's ring. */
 typedef struct StackTap {
     StackProgram *program;
     EventCookie cookie;
     int link_fd, fds[TAP_OUTPUT_COUNT];
     uint64_t ids[TAP_OUTPUT_COUNT]; /* that its records have */
+    Lane lane;
 } StackTap;
 
 /* The event's ring must be mapped. On failure the event is as it was. */

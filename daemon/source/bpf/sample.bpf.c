@@ -1,10 +1,10 @@
 /* Runs at each sample, and sends the live part of the thread's stack in place of the kernel's
  * fixed-size copy, with the frames of an interpreter if it runs one. It unwinds nothing. */
 #include "daemon/source/bpf/extent.bpf.h"
+#include "daemon/source/bpf/lane.bpf.h"
 #include "daemon/source/bpf/python.bpf.h"
 
-#define BLOCK_BYTES APPEND_MAX /* no page is smaller */
-#define ABSENT_BLOCKS_MAX 64   /* each costs a fault */
+#define ABSENT_BLOCKS_MAX 64 /* each costs a fault */
 
 enum {
     DROP_ORDINARY_SAMPLE,
@@ -26,9 +26,7 @@ typedef struct Copy {
 static long copy_block(__u32 index, Copy *c) {
     (void)index;
     Output *o = c->output;
-    __u64 address = c->next, size = BLOCK_BYTES - address % BLOCK_BYTES;
-    if (size > c->end - address)
-        size = c->end - address;
+    __u64 address = c->next, size = block_bytes(address, c->end);
     c->next += size;
 
     /* A run ends at an absent block. Finding the next present one is cheap; sending is not. */
@@ -44,7 +42,7 @@ static long copy_block(__u32 index, Copy *c) {
 
     void *room = output_room(c->context, o);
     OPAQUE(size);
-    if (!room || size > BLOCK_BYTES)
+    if (!room || size > STACK_BLOCK_BYTES)
         return 1;
     if (read_user(room, size, address))
         o->header.stack_size += size;
@@ -59,8 +57,7 @@ static __always_inline bool has_user_stack(struct task_struct *task) {
 }
 
 static __always_inline void read_interpreter(void *context, Output *o, struct task_struct *task,
-                                             const UserThread *thread) {
-    __u32 pid = visible_pid(task, constants.pid_namespace);
+                                             __u32 pid, const UserThread *thread) {
     const InterpreterProcess *process = bpf_map_lookup_elem(&processes, &pid);
     o->interpreter_bytes = 0;
     if (process && process->kind == INTERPRETER_PYTHON)
@@ -84,12 +81,16 @@ int perfd_sample(struct bpf_perf_event_data *context) {
     __u64 start = thread.sp - RED_ZONE_BYTES;
     o->error = 0;
     o->header = (PieceHeader){.period = context->sample_period, .stack_address = start};
-    read_interpreter(context, o, task, &thread);
-    Copy copy = {.context = context,
-                 .output = o,
-                 .next = start,
-                 .end = top - start > cap ? start + cap : top};
-    bpf_loop(STACK_CAP_MAX / BLOCK_BYTES + 1, copy_block, &copy, 0);
+    LaneCopy whole = {.start = start,
+                      .end = top - start > cap ? start + cap : top,
+                      .pid = visible_tid(task->group_leader, constants.pid_namespace),
+                      .tid = visible_tid(task, constants.pid_namespace)};
+    read_interpreter(context, o, task, whole.pid, &thread);
+    if (lane_send(context, o, &whole))
+        return DROP_ORDINARY_SAMPLE;
+
+    Copy copy = {.context = context, .output = o, .next = start, .end = whole.end};
+    bpf_loop(STACK_CAP_MAX / STACK_BLOCK_BYTES + 1, copy_block, &copy, 0);
     output_send(context, o, true);
     o->losses += o->error != 0;
 
