@@ -15,12 +15,18 @@ typedef struct Table {
     uint32_t indexed; /* rows from here on were appended, and are not in `slots` yet */
     uint32_t *slots;  /* row number + 1 below some bits of its hash, or 0 */
     size_t slot_count;
+    uint32_t slots_used;
+    uint32_t id_mask; /* the bits of a slot that hold the row number */
+    bool is_tree;
 } Table;
 
 #define TABLE_OF(Row) ((Table){.row_size = sizeof(Row), .key_size = sizeof(Row)})
 /* A table whose key is all that comes before the member `first_value`. */
 #define TABLE_KEYED(Row, first_value)                                                              \
     ((Table){.row_size = sizeof(Row), .key_size = offsetof(Row, first_value)})
+/* A table whose rows are two 32-bit words, of which the first is the number of an earlier row. Most
+ * rows of a tree come right after their parent. They are found there, and need no slot. */
+#define TABLE_TREE(Row) ((Table){.row_size = sizeof(Row), .key_size = sizeof(Row), .is_tree = true})
 
 /* Frees the rows. The table can be used again. */
 void table_done(Table *t);

@@ -61,7 +61,7 @@ int profile_clear(Profile *p) {
         .objects = TABLE_OF(ProfileObject),
         .functions = TABLE_OF(ProfileFunction),
         .frames = TABLE_OF(ProfileFrame),
-        .nodes = TABLE_OF(ProfileNode),
+        .nodes = TABLE_TREE(ProfileNode),
         .tasks = TABLE_OF(ProfileTask),
         .events = TABLE_OF(ProfileEvent),
     };

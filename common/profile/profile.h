@@ -177,14 +177,7 @@ static inline int profile_intern_frame(Profile *p, const ProfileFrame *row, Fram
 
 /* The stack in which `callers` called `frame`. Start from a StackEnd. */
 static inline int profile_intern_node(Profile *p, StackId callers, FrameId frame, StackId *ret) {
-    if (callers != p->nodes.count - 1)
-        return table_intern(&p->nodes, &(ProfileNode){callers, frame}, ret);
-    /* The newest node has no callees yet. */
-    int r = table_append(&p->nodes, &(ProfileNode){callers, frame});
-    if (r < 0)
-        return r;
-    *ret = callers + 1;
-    return 1;
+    return table_intern(&p->nodes, &(ProfileNode){callers, frame}, ret);
 }
 
 static inline int profile_intern_task(Profile *p, const ProfileTask *row, TaskId *ret) {

@@ -12,7 +12,7 @@
 #define UNMAPPED_KEY 1 /* no file has the ID 0, and all such frames are the same */
 /* kernel.perf_event_max_stack: a chain this long may have been cut. */
 #define KERNEL_CHAIN_MAX 127
-#define PREFETCHED_BYTES (2 * KIB)
+#define PREFETCHED_BYTES (8 * KIB)
 #define CACHE_LINE_BYTES 64
 #define X86_64_RCX 2
 #define JIT_KEYS (5ULL << 61) /* apart from those of files and of the kernel */

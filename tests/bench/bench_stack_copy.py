@@ -46,8 +46,12 @@ def complete_stacks():
         time.sleep(40 * SCALE)
         wait_for(lambda: perfd.status()["samples"]["waiting"] == 0, "the indexes")
         stacks, usage = perfd.report(), perfd.status()["usage"]
-    for name in ("python3", "sqlite3", "cc1plus", "node"):
-        own = [stack for stack in stacks if stack.comm == name]
+    names = ("python3", "sqlite3", "cc1plus", "node")
+    groups = {name: [stack for stack in stacks if stack.comm == name] for name in names}
+    groups["cc1plus, until it exits"] = [stack for stack in groups["cc1plus"]
+                                         if "do_exit_[k]" not in stack.frames]
+    groups["the whole load"] = stacks
+    for name, own in groups.items():
         yield Row(f"complete without joining: {name}, of {total(own):,}",
                   100 * share(own, lambda stack: stack.mark is None), unit="%", at_least=99.5)
     yield Row("kernel memory per CPU, 99 Hz", usage["kernel_bytes_per_cpu"] / MB, unit="MB",

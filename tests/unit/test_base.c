@@ -227,6 +227,34 @@ static void a_sorted_search_agrees_with_counting(void **state) {
         }
 }
 
+/* Against a plain table, with runs of appended rows between, as a decoder leaves them. */
+static void a_tree_finds_each_of_its_rows(void **state) {
+    (void)state;
+    typedef struct {
+        uint32_t parent, label;
+    } Node;
+    Table tree = TABLE_TREE(Node), plain = TABLE_OF(Node);
+    uint32_t at = 0, expected, found;
+    uint64_t random = 1;
+    for (unsigned step = 0; step < 200000; step++) {
+        random = random * 6364136223846793005ULL + 1442695040888963407ULL;
+        if (step > 0 && (random >> 61) == 0)
+            at = (random >> 20) % plain.count;
+        Node node = {at, (random >> 50) % 3};
+        int is_new = table_intern(&plain, &node, &expected);
+        if (is_new && step / 5000 % 4 == 0) {
+            assert_int_equal(table_append(&tree, &node), 0);
+        } else {
+            assert_int_equal(table_intern(&tree, &node, &found), is_new);
+            assert_int_equal(found, expected);
+        }
+        at = expected;
+    }
+    assert_true(plain.count < 200000 && tree.slots_used < plain.slots_used / 2);
+    table_done(&tree);
+    table_done(&plain);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cursor_reads_what_a_buffer_wrote_and_no_more),
@@ -242,6 +270,7 @@ int main(void) {
         cmocka_unit_test(a_file_appears_whole_or_not_at_all),
         cmocka_unit_test(a_copied_sample_is_the_same_sample),
         cmocka_unit_test(a_stack_comes_back_from_its_id),
+        cmocka_unit_test(a_tree_finds_each_of_its_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

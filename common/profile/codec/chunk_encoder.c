@@ -1,6 +1,8 @@
 #include "common/base/clock.h"
 #include "common/profile/codec/chunk.h"
 
+#define STACKS_AHEAD 6
+
 /* A sample's place in the order of runs, and the numbers that its rows were given. */
 typedef struct Entry {
     uint32_t run; /* event and CPU */
@@ -92,6 +94,7 @@ static void number_rows(Part *p) {
             p->count = i + 1;
     }
     for (size_t i = 0; i < p->count; i++) {
+        row_encoder_expect_stack(p->rows, sample_at(p, MIN(i + STACKS_AHEAD, p->count - 1))->stack);
         p->entries[i].stack = row_encoder_stack(p->rows, sample_at(p, i)->stack);
         if (row_encoder_has_reached(p->rows, SEGMENT_BYTES_FULL * 2))
             p->count = i + 1;

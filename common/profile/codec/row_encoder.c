@@ -22,7 +22,7 @@ _Static_assert(PROFILE_DEPTH_MAX <= 1 << 12 && SEGMENT_STACKS_MAX < 1 << 20, "fi
 
 void row_encoder_done(RowEncoder *e) {
     SideArray *arrays[] = {&e->strings, &e->objects, &e->functions, &e->frames,
-                           &e->nodes,   &e->tasks,   &e->events};
+                           &e->nodes,   &e->tasks,   &e->events,    &e->depths};
     for (size_t i = 0; i < ARRAY_SIZE(arrays); i++)
         side_array_done(arrays[i]);
     for (size_t i = 0; i < ROW_COLUMN_COUNT; i++)
@@ -182,6 +182,29 @@ static void put_step(RowEncoder *e, RowColumn column, const ProfileNode *node) {
     put_pair(e, column, callee, site, STEP_SITE_BITS);
 }
 
+static void prefetch_frame(const RowEncoder *e, FrameId id) {
+    __builtin_prefetch((const FrameState *)e->frames.items + id);
+    __builtin_prefetch(profile_frame(e->profile, id));
+}
+
+/* For the next stack, which has `length` nodes on top of `base`. */
+static int note_depth(RowEncoder *e, StackId base, uint32_t length) {
+    NodeState state = ((NodeState *)e->nodes.items)[base];
+    if (side_array_cover(&e->depths, e->stack_count + 1, sizeof(uint16_t)) < 0)
+        return e->error = -ENOMEM;
+    uint16_t *depths = e->depths.items;
+    uint32_t depth = depths[state.stack] - state.up + length;
+    if (depth > PROFILE_DEPTH_MAX || (base >= STACK_ROOTS && !state.stack))
+        return e->error = -E2BIG;
+    depths[e->stack_count] = depth;
+    return 0;
+}
+
+void row_encoder_expect_stack(const RowEncoder *e, StackId id) {
+    __builtin_prefetch((const NodeState *)e->nodes.items + id);
+    __builtin_prefetch(profile_node(e->profile, id));
+}
+
 uint32_t row_encoder_stack(RowEncoder *e, StackId id) {
     if (id < STACK_ROOTS)
         return id;
@@ -191,17 +214,14 @@ uint32_t row_encoder_stack(RowEncoder *e, StackId id) {
         return states[id].stack;
 
     StackId missing[PROFILE_DEPTH_MAX], base = id;
-    uint32_t length = 0, depth = 0;
-    for (StackId at = id; at >= STACK_ROOTS; at = profile_node(e->profile, at)->parent) {
-        if (depth++ == PROFILE_DEPTH_MAX) {
-            e->error = -E2BIG;
-            return 0;
-        }
-        if (!states[at].stack) {
-            missing[length++] = at;
-            base = profile_node(e->profile, at)->parent;
-        }
+    uint32_t length = 0;
+    for (; base >= STACK_ROOTS && !states[base].stack && length < PROFILE_DEPTH_MAX;
+         base = profile_node(e->profile, base)->parent) {
+        missing[length++] = base;
+        prefetch_frame(e, profile_node(e->profile, base)->frame);
     }
+    if (note_depth(e, base, length) < 0)
+        return 0;
     put_scaled(e, ROWS_BASE, base < STACK_ROOTS ? base : states[base].stack);
     put_pair(e, ROWS_SHAPE, states[base].up, length, SHAPE_LENGTH_BITS);
 

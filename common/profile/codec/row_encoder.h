@@ -10,6 +10,7 @@ typedef struct RowEncoder {
     uint32_t stack_count;
     size_t text_bytes;
     SideArray strings, objects, functions, frames, nodes, tasks, events; /* by the profile's IDs */
+    SideArray depths; /* by the stacks' numbers */
     IdArena callees;
     IdList outermost; /* the callees of the roots */
     ProfileTask last_task;
@@ -36,6 +37,9 @@ uint32_t row_encoder_string(RowEncoder *e, StringId id);
 uint32_t row_encoder_event(RowEncoder *e, EventId id);
 uint32_t row_encoder_task(RowEncoder *e, TaskId id);
 uint32_t row_encoder_stack(RowEncoder *e, StackId id);
+
+/* Fetches into the cache what row_encoder_stack will soon need. */
+void row_encoder_expect_stack(const RowEncoder *e, StackId id);
 
 /* Appends the rows that are new since the last flush, or nothing if there are none. */
 int row_encoder_flush(RowEncoder *e, Buffer *out);
