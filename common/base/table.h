@@ -25,7 +25,8 @@ typedef struct Table {
 #define TABLE_KEYED(Row, first_value)                                                              \
     ((Table){.row_size = sizeof(Row), .key_size = offsetof(Row, first_value)})
 /* A table whose rows are two 32-bit words, of which the first is the number of an earlier row. Most
- * rows of a tree come right after their parent. They are found there, and need no slot. */
+ * rows of a tree come right after their parent. They are found there, and need no slot. Roots are
+ * added by table_append, and never looked for. */
 #define TABLE_TREE(Row) ((Table){.row_size = sizeof(Row), .key_size = sizeof(Row), .is_tree = true})
 
 /* Frees the rows. The table can be used again. */

@@ -236,9 +236,11 @@ static void a_tree_finds_each_of_its_rows(void **state) {
     Table tree = TABLE_TREE(Node), plain = TABLE_OF(Node);
     uint32_t at = 0, expected, found;
     uint64_t random = 1;
+    assert_int_equal(table_append(&tree, &(Node){0, UINT32_MAX}), 0);
+    assert_int_equal(table_append(&plain, &(Node){0, UINT32_MAX}), 0);
     for (unsigned step = 0; step < 200000; step++) {
         random = random * 6364136223846793005ULL + 1442695040888963407ULL;
-        if (step > 0 && (random >> 61) == 0)
+        if ((random >> 61) == 0)
             at = (random >> 20) % plain.count;
         Node node = {at, (random >> 50) % 3};
         int is_new = table_intern(&plain, &node, &expected);
