@@ -69,6 +69,9 @@ int assembly_finish(Assembly *a, const void *payload, size_t size, RawSample *sa
         sample->interpreter = a->interpreter.data;
         sample->interpreter_size = a->interpreter.size;
     }
+    /* An exiting task has no stack left, though some kernels still give its registers. */
+    if (!header->stack_address)
+        sample->registers = (Registers){0};
     a->next_index = 0;
     *ret_period = header->period;
     return 0;

@@ -64,14 +64,34 @@ static __always_inline void read_interpreter(void *context, Output *o, struct ta
         python_read(context, o, process, task->pid, thread->tls);
 }
 
+/* Some kernels, such as Debian's 6.1, garble the cgroup in the ordinary sample of a task that has
+ * given up its memory. */
+static __always_inline bool is_exiting(struct task_struct *task) {
+    return !task->mm && !(task->flags & PF_KTHREAD);
+}
+
+static __always_inline int send_last_piece(void *context, Output *o) {
+    output_send(context, o, true);
+    o->losses += o->error != 0;
+
+    /* A full ring has counted the sample as lost, and must not get to count it again. */
+    return o->error && o->error != -ENOSPC ? KEEP_ORDINARY_SAMPLE : DROP_ORDINARY_SAMPLE;
+}
+
 SEC("perf_event")
 int perfd_sample(struct bpf_perf_event_data *context) {
     struct task_struct *task = bpf_get_current_task_btf();
     Output *o = bpf_map_lookup_elem(&scratch, &(__u32){0});
-    if (!o || !has_user_stack(task))
+    if (!o)
+        return KEEP_ORDINARY_SAMPLE;
+    o->cookie.word = bpf_get_attach_cookie(context);
+    o->error = 0;
+    o->header = (PieceHeader){.period = context->sample_period};
+    if (is_exiting(task))
+        return send_last_piece(context, o);
+    if (!has_user_stack(task))
         return KEEP_ORDINARY_SAMPLE;
 
-    o->cookie.word = bpf_get_attach_cookie(context);
     UserThread thread = user_thread(task);
     __u64 cap = o->cookie.stack_cap_bytes;
     __u64 top = stack_top(task, &thread, constants.page_bytes, cap);
@@ -79,8 +99,7 @@ int perfd_sample(struct bpf_perf_event_data *context) {
         return KEEP_ORDINARY_SAMPLE;
 
     __u64 start = thread.sp - RED_ZONE_BYTES;
-    o->error = 0;
-    o->header = (PieceHeader){.period = context->sample_period, .stack_address = start};
+    o->header.stack_address = start;
     LaneCopy whole = {.start = start,
                       .end = top - start > cap ? start + cap : top,
                       .pid = visible_tid(task->group_leader, constants.pid_namespace),
@@ -91,9 +110,5 @@ int perfd_sample(struct bpf_perf_event_data *context) {
 
     Copy copy = {.context = context, .output = o, .next = start, .end = whole.end};
     bpf_loop(STACK_CAP_MAX / STACK_BLOCK_BYTES + 1, copy_block, &copy, 0);
-    output_send(context, o, true);
-    o->losses += o->error != 0;
-
-    /* A full ring has counted the sample as lost, and must not get to count it again. */
-    return o->error && o->error != -ENOSPC ? KEEP_ORDINARY_SAMPLE : DROP_ORDINARY_SAMPLE;
+    return send_last_piece(context, o);
 }
