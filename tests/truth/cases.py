@@ -205,7 +205,8 @@ TIMER = f"timer_signal > interrupted > {TRAMPOLINE} > handler > {WORK}"
 framed("plain", f"plain > {WORK}", in_threads=True)
 framed("plain", f"plain > {WORK}", suffix="musl", in_threads=True, compiler="musl-gcc",
        flags=["-static"], main=MUSL_MAIN, thread="__clone > start")
-framed("signals", *SIGNALS, must_see=["handler"])
+# Under emulation the few instructions in which the registers are torn get up to 0.5%.
+framed("signals", *SIGNALS, must_see=["handler"], least_true=0.99 if SLOWDOWN == 1 else 0.97)
 framed("timer_signal", TIMER, must_see=["inner"])
 framed("timer_signal", TIMER, suffix="32-bit", flags=M32, when=IS_X86, must_see=["inner"])
 framed("timer_signal", TIMER, suffix="musl", compiler="musl-gcc", flags=["-static"], main=MUSL_MAIN,
