@@ -9,9 +9,9 @@ from loads import is_true_python_stack
 
 CPU = "/sys/devices/system/cpu/cpu"
 DAY_S = 86400
-# ext4 frees blocks that it had reserved once it has written, and perfd deletes its closed files.
-FILL = """perfctl rotate; rm /var/lib/perfd/*.perfd.zst
-          for _ in 1 2 3; do cat /dev/zero >>/var/lib/perfd/filler || true; sync; done"""
+# It goes on filling: ext4 frees blocks that it had reserved, and perfd deletes its closed files.
+FILL = """systemd-run -q --unit load-filler sh -c \\
+          'while :; do cat /dev/zero >>/var/lib/perfd/filler; sleep 1; done'"""
 
 
 @pytest.fixture
@@ -164,14 +164,14 @@ def small_disk(survivor, afterwards):
     survivor.run("""systemctl stop perfd; rm -f /var/lib/perfd/*.perfd.zst
                     mke2fs -qFt ext4 -m 0 -d /var/lib/perfd /var/tmp/disk 128M
                     mount -o loop /var/tmp/disk /var/lib/perfd""")
-    afterwards("""fsfreeze -u /var/lib/perfd || true; systemctl stop perfd
+    afterwards("""fsfreeze -u /var/lib/perfd || true; systemctl stop perfd 'load-*'
                   umount /var/lib/perfd; rm /var/tmp/disk""")
     survivor.configure("[Storage]\nKeepFree=0\n")
     return survivor
 
 
 @pytest.mark.parametrize("fault, repair, error", [
-    (FILL, "rm /var/lib/perfd/filler", "No space"),
+    (FILL, "systemctl stop load-filler; rm /var/lib/perfd/filler", "No space"),
     ("until perfctl rotate && mount -o remount,ro /var/lib/perfd; do :; done",
      "mount -o remount,rw /var/lib/perfd", "Read-only"),
     ("fsfreeze -f /var/lib/perfd", "fsfreeze -u /var/lib/perfd", None),
@@ -183,8 +183,8 @@ def test_captures_go_on_while_the_disk_is(small_disk, fault, repair, error):
     guest.run(f"{fault}; sleep 7")
     assert_sampled(guest, pid)
     if error:
-        guest.wait_until(lambda: guest.status()["counters"]["lost_store"], "a drop", 30)
-        assert error in guest.status()["history"]["error"]
+        guest.wait_until(lambda: error in guest.status()["history"].get("error", ""), error)
+        assert guest.status()["counters"]["lost_store"] > 0
     # On a stalled disk the first new binary holds one thread, in its write to the cache.
     guest.run("""for n in 1 2 3 4 5; do cp /bin/sleep /var/tmp/$n; /var/tmp/$n 0.5; done
                  rm /var/tmp/[1-5]; cp /usr/bin/python3.11 /var/tmp/new""")
