@@ -368,7 +368,7 @@ The busiest minute since yesterday, as a page for an incident report:
 
 Who calls malloc?
 
-	perfctl report --focus '^malloc$' --tree=callers --depth 4
+	perfctl report --focus '^malloc$' --user --tree=callers --depth 4
 
 What changed in a service in the last ten minutes?
 

@@ -99,6 +99,7 @@ Watch one service with a daemon of your own:
 ```
 perfd --config /dev/null --socket /run/try.sock --state-dir /var/tmp/try \\
       --cgroup /sys/fs/cgroup/system.slice/nginx.service &
+until [ -S /run/try.sock ]; do sleep 1; done
 perfctl capture --socket /run/try.sock --secs 10
 ```
 

@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, total
 from test_timer import STORE
 
 NIGHT = "2030-01-15"
@@ -17,8 +17,8 @@ UNITS = ("api", "nginx", "postgresql")
 LOAD = """
 import time
 while True:
-    [bytes(4000) for _ in range(2000)]
-    time.sleep(0.05)
+    [b"x" * size for size in range(2000, 4000)]
+    time.sleep(0.1)
 """
 # What each example must show. One that is missing here fails, and so does a line that is left over.
 SHOWS = {
@@ -26,9 +26,9 @@ SHOWS = {
     "perfctl report --since 03:10 --until 03:15": "api.service",
     "perfctl report --since 03:10 --until 03:15 -o incident.html": "<!doctype html>",
     "perfctl report --since yesterday --peak 1min -o incident.html": "<!doctype html>",
-    "perfctl report --focus '^malloc$' --tree=callers --depth 4": "malloc",
+    "perfctl report --focus '^malloc$' --user --tree=callers --depth 4": "< PyObject_Malloc",
     "perfctl diff --since -20m --until -10m --vs --since -10m": "python3",
-    "perfctl diff --unit api --since -20m --until -10m --vs --since -10m": "python3",
+    "perfctl diff --unit api --since -20m --until -10m --vs --since -10m": "with callees",
     "perfctl capture --off-cpu --unit postgresql": "clock_nanosleep",
     "perfctl top": "nginx.service",
 }
@@ -68,12 +68,13 @@ def night(fresh):
     for command in readme_commands():
         if "perfctl" not in command and command not in ("make demo", "make test"):
             fresh.run(SHELL + command)
+    fresh.configure("")
     fresh.write("/run/load.py", LOAD)
     for unit in UNITS:
         fresh.run(f"systemd-run -q --unit {unit} python3 /run/load.py")
-    fresh.wait_until(lambda: "PyEval_EvalCode" in fresh.output("perfctl capture -u api --secs 1"),
-                     "the load")
-    fresh.run(f"date -s '{NIGHT} 03:11'; sleep 5; date -s '{NIGHT} 03:26'; sleep 5")
+    fresh.wait_until(lambda: total(fresh.folded("capture -u api --secs 1"),
+                                   lambda stack: "malloc" in stack.frames), "the load")
+    fresh.run(f"date -s '{NIGHT} 03:11'; sleep 8; date -s '{NIGHT} 03:26'; sleep 8")
     return fresh
 
 
@@ -102,7 +103,7 @@ def test_the_examples_of_perfd(night):
     enable, private = fenced(section("man/perfd.8.scd", "EXAMPLES"))
     night.run(f"useradd alice\n{enable}")
     assert night.output("systemctl is-enabled perfd") == "enabled"
-    assert "PyEval_EvalCode" in night.output("runuser -u alice -- perfctl capture -u api --secs 2")
+    assert "PyEval_EvalCode" in night.output("runuser -u alice -- perfctl report -f folded")
 
     report = night.output(f"{private}kill $!; wait")
     assert "nginx.service" in report and "api.service" not in report
