@@ -104,14 +104,10 @@ static int choose_event(Recorder *r, const Config *config, StreamSettings *setti
     return 0;
 }
 
-int recorder_open_event(Recorder *r, const Config *config, Problem *problem) {
-    Manager *m = r->manager;
-    StreamSettings settings = settings_sampling(config);
-    settings.sink = (SourceSink){.userdata = r, .sample = on_raw_sample, .record = on_record};
+/* The old stream goes on until the new one is open, so a failure leaves it as it was. */
+static int replace_stream(Manager *m, const StreamSettings *settings, Problem *problem) {
     LiveStream *stream;
-    int result = choose_event(r, config, &settings, problem);
-    if (result >= 0)
-        result = live_stream_open(m->live, &settings, &stream, problem);
+    int result = live_stream_open(m->live, settings, &stream, problem);
     if (result < 0)
         return result;
     if (m->sampling) {
@@ -120,6 +116,21 @@ int recorder_open_event(Recorder *r, const Config *config, Problem *problem) {
         live_stream_close(m->sampling);
     }
     m->sampling = stream;
+    return 0;
+}
+
+int recorder_open_event(Recorder *r, const Config *config, Problem *problem) {
+    Manager *m = r->manager;
+    StreamSettings settings = settings_sampling(config);
+    settings.sink = (SourceSink){.userdata = r, .sample = on_raw_sample, .record = on_record};
+    int result = choose_event(r, config, &settings, problem);
+    if (result >= 0)
+        result = replace_stream(m, &settings, problem);
+    if (result < 0)
+        return result;
+    /* The old stream still had the lanes. Going without them only costs time. */
+    if (live_stream_has_missed_lanes(m->sampling))
+        replace_stream(m, &settings, &(Problem){0});
     m->period_ns = NS_PER_SEC / config->frequency_hz;
     r->governor = (Governor){.configured_period = m->period_ns, .period = m->period_ns};
     return 0;

@@ -33,6 +33,7 @@ static void add_stack_copy(json_object *status, const Manager *m) {
     json_set_name(json, "path", reason ? "fixed" : "live");
     json_set_name(json, "reason", reason ? reason : "The BPF program is loaded");
     json_set_uint(json, "max_bytes", reason ? m->config.stack_bytes : m->config.live_stack_bytes);
+    json_set_uint(json, "lanes", live_stream_lanes(m->sampling));
     json_set_uint(json, "live_samples", live.live_copies);
     json_set_uint(json, "fixed_samples", live.fixed_copies);
 }

@@ -375,6 +375,21 @@ const char *live_stream_fixed_copy_reason(const LiveStream *s) {
     return *s->fixed_copy_reason.text ? s->fixed_copy_reason.text : NULL;
 }
 
+unsigned live_stream_lanes(const LiveStream *s) {
+    unsigned count = 0;
+    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++) {
+        const StackTap *tap = s->feeds[cpu] ? s->feeds[cpu]->channel.tap : NULL;
+        count += tap && tap->lane.memory;
+    }
+    return count;
+}
+
+bool live_stream_has_missed_lanes(const LiveStream *s) {
+    const Live *l = s->live;
+    return !live_stream_fixed_copy_reason(s) && live_stream_lanes(s) < count_sampled_cpus(l) &&
+           stack_program_has_free_lane(l->program);
+}
+
 int live_read_interpreter(Live *l, uint32_t pid, const InterpreterProcess *how) {
     return l->program ? stack_program_read_interpreter(l->program, pid, how) : -EOPNOTSUPP;
 }

@@ -93,6 +93,19 @@ def test_turning_it_off_is_reported_and_a_reload_turns_it_on(start_perfd, cgroup
     assert perfd.status()["stack_copy"]["live_samples"] > 10
 
 
+def test_the_lanes_outlast_reloads(start_perfd, cgroup, shapes):
+    perfd = start_perfd("Sampling.Join=no")
+    lanes = perfd.status()["stack_copy"]["lanes"]
+    assert lanes > 0
+    for hz in (200, 300, HZ):
+        perfd.config.write_text(f"[Sampling]\nFrequency={hz}\n")
+        perfd.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: round(perfd.status()["sampling"]["frequency_hz"]) == hz, "the reload")
+        assert perfd.status()["stack_copy"]["lanes"] == lanes
+    cgroup.run(shapes, "plain")
+    assert share(perfd.report(), lambda stack: is_whole(stack, "plain")) > 0.8
+
+
 @PLACES
 @pytest.mark.parametrize("shape, chain", [
     ("deep", ("deep", *["descend"] * 200)), ("untouched", ("untouched",)), ("forked", ("forked",))])

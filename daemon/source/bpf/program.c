@@ -172,6 +172,10 @@ uint64_t stack_program_bytes(const StackProgram *p) {
     return p->bytes;
 }
 
+bool stack_program_has_free_lane(const StackProgram *p) {
+    return memchr(p->tap_is_taken, false, MIN(p->lane_count, p->tap_capacity));
+}
+
 int stack_program_read_interpreter(StackProgram *p, uint32_t pid, const InterpreterProcess *how) {
     return how ? bpf_map_update_elem(p->processes_fd, &pid, how, BPF_ANY)
                : bpf_map_delete_elem(p->processes_fd, &pid);

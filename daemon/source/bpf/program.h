@@ -17,6 +17,9 @@ void stack_program_free(StackProgram *p);
 /* The kernel memory of the program and its maps. */
 uint64_t stack_program_bytes(const StackProgram *p);
 
+/* Whether the next tap would get a lane. */
+bool stack_program_has_free_lane(const StackProgram *p);
+
 /* Has samples of the process carry its interpreter's frames, or with NULL no longer. */
 int stack_program_read_interpreter(StackProgram *p, uint32_t pid, const InterpreterProcess *how);
 
