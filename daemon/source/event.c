@@ -2,6 +2,7 @@
 
 #include <sys/syscall.h>
 
+#include "common/base/cgroup.h"
 #include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/perf/events.h"
@@ -45,7 +46,9 @@ EventPlan event_plan_tracking(void) {
     plan.attr.config = PERF_COUNT_SW_DUMMY;
     plan.attr.mmap = plan.attr.mmap2 = 1;
     plan.attr.comm = plan.attr.comm_exec = plan.attr.task = 1;
-    plan.attr.ksymbol = plan.attr.cgroup = 1;
+    plan.attr.ksymbol = 1;
+    /* Records would name the IDs of cgroup v1, which collide with cgroup2's in a lane's samples. */
+    plan.attr.cgroup = cgroup_is_in_samples();
     plan.attr.wakeup_watermark = 1;
     return plan;
 }
