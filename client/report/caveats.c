@@ -71,7 +71,10 @@ void explain_empty(const Input *input, const Result *result, Buffer *out) {
     else if (!result->coverage.count)
         explain_no_sampling(input, window, out);
     else if (selection.size)
-        buffer_printf(out, "nothing that matched %s used a CPU", buffer_string(&selection));
+        buffer_printf(out, "nothing that matched %s %s", buffer_string(&selection),
+                      input->options->event ? "was sampled" : "used a CPU");
+    else if (input->options->event)
+        buffer_printf(out, "sampling was on, but took no sample of %s", input->options->event);
     else
         buffer_puts(out, "sampling was on, but nothing used a CPU for long enough");
     buffer_puts(out, ".");

@@ -263,3 +263,8 @@ def test_kmem_of_a_recording_agrees_with_perf(cgroup, waits, tool, tmp_path):
             for site in json.loads(perfctl("report", data, "--json").stdout)["call_sites"]}
     assert len(theirs) > 5 and theirs.items() <= ours.items()
     assert re.search(r" 300 .*% .* alloc_pipe_info\+0x", perfctl("report", data).stdout)
+
+
+def test_an_event_that_never_happened_is_named(perfd):
+    result = perfd.ctl("capture", "--event", "page-faults", "--secs", "100ms")
+    assert "took no sample of page-faults" in result.stderr
