@@ -1,5 +1,6 @@
 /* perfctl: asks perfd, reads snapshots, and prints. */
 #include <locale.h>
+#include <signal.h>
 
 #include "client/output.h"
 #include "client/verbs/verbs.h"
@@ -18,6 +19,7 @@ int main(int argc, char **argv) {
     /* Output is UTF-8 whatever the user's locale. This gives its characters their widths. */
     setlocale(LC_CTYPE, "C.UTF-8");
     output_handle_signals();
+    signal(SIGCHLD, SIG_DFL); /* if it is inherited as ignored, children leave no exit status */
 
     AUTO(options_done) Options options = {0};
     int r = options_parse(&options, argc, argv);

@@ -158,6 +158,8 @@ static void prepare_process(void) {
     mallopt(M_MMAP_THRESHOLD, 256 * KIB);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    /* Were it inherited as ignored, a dead worker's PID could be another's when it is killed. */
+    signal(SIGCHLD, SIG_DFL);
 }
 
 int main(int argc, char **argv) {

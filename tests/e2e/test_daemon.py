@@ -5,11 +5,12 @@ import os
 import shutil
 import signal
 import stat
+from pathlib import Path
 
 import pytest
 
-from harness import (BUILD, NOBODY, Cgroup, has_chain, parse_folded, perfctl, run, share, total,
-                     wait_for)
+from harness import (BUILD, NOBODY, Cgroup, Perfd, has_chain, parse_folded, perfctl, run, share,
+                     total, wait_for)
 from loads import is_true_python_stack, start_python
 
 COPY = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1M"]
@@ -230,3 +231,17 @@ def test_the_kernels_refusal_names_what_is_missing(cgroup, public_directory):
                  user=NOBODY, group=NOBODY, extra_groups=[], check=False)
     assert result.returncode == 1
     assert "CAP_PERFMON" in result.stderr or "perf_event_paranoid" in result.stderr
+
+
+def test_children_are_waited_for_though_the_caller_ignores_theirs(cgroup, tmp_path):
+    ignoring = ["env", "--ignore-signal=CHLD"]
+    daemon = Perfd(cgroup)
+    daemon.argv[:0] = ignoring
+    with daemon:
+        status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    ignored = int(status.split("SigIgn:")[1].split()[0], 16)
+    assert not ignored & 1 << signal.SIGCHLD - 1
+
+    (tmp_path / "perf.data").write_text("something else")
+    command = [BUILD / "perfctl", "import", tmp_path / "perf.data", "-o", tmp_path / "x.perfd.zst"]
+    assert run(*ignoring, *command, check=False).stderr == run(*command, check=False).stderr
