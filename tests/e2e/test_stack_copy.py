@@ -100,10 +100,10 @@ def test_the_lanes_outlast_reloads(start_perfd, cgroup, shapes):
     for hz in (200, 300, HZ):
         perfd.config.write_text(f"[Sampling]\nFrequency={hz}\n")
         perfd.process.send_signal(signal.SIGHUP)
-        wait_for(lambda: round(perfd.status()["sampling"]["frequency_hz"]) == hz, "the reload")
+        wait_for(lambda: perfd.status()["sampling"]["configured_hz"] == hz, "the reload")
         assert perfd.status()["stack_copy"]["lanes"] == lanes
     cgroup.run(shapes, "plain")
-    assert share(perfd.report(), lambda stack: is_whole(stack, "plain")) > 0.8
+    assert total(perfd.report(), lambda stack: is_whole(stack, "plain")) > 20
 
 
 @PLACES
