@@ -182,8 +182,12 @@ static int drop_moved_text(Mappings *records, const ProcessLoad *load) {
     int r = 0;
     for (size_t i = 0; r >= 0 && i < load->base->count; i++) {
         const Mapping *found = &load->base->items[i], *said = mappings_find(records, found->start);
-        if (found->binary && said && !said->binary && said->mapped_ns < load->answer.started_ns)
+        if (!found->binary || !said || said->binary)
+            continue;
+        if (said->mapped_ns < load->answer.started_ns)
             r = mappings_remove(records, found->start, found->end);
+        else
+            load->process->epoch--; /* the record is newer than the answer, so ask again */
     }
     return r;
 }

@@ -350,7 +350,8 @@ def brief_lives(name, mode):
                    [f"{MAIN} > one > {WORK}", f"{MAIN} > one > {runtime} > ...",
                     f"{MAIN} > {runtime} > ...",
                     f"_start > __libc_start_main* > * > {runtime} > ...",
-                    "_dl_start_user|ld-linux*+* > ...", "_start > _dl_*|ld-linux*+* > ..."],
+                    "_dl_start_user|ld-linux*+* > ...", "_start > _dl_*|ld-linux*+* > ...",
+                    "_start > *@plt|one+*"],
                    comm="one", must_see=["inner"], least_true=0.95 if SLOWDOWN == 1 else 0.8)
 
 
