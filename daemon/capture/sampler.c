@@ -99,13 +99,15 @@ static void open_tally(Sampler *s, RawSample *sample, uint64_t count, bool is_wa
     }
     /* The count starts again when a CPU comes back online. */
     bool has_restarted = count < t->count;
+    uint64_t before = count - MIN(count, s->pacer.least_period);
     if (t->is_open)
-        close_tally(s, t, has_restarted ? sample->values[0] : count - t->count);
+        close_tally(
+            s, t, has_restarted ? sample->values[0] : before - MIN(before, t->closed + t->earlier));
     if (has_restarted)
         t->closed = 0;
     t->has_sampled = t->is_open = true;
     t->count = count;
-    t->earlier = count - MIN(count, t->closed + s->pacer.least_period);
+    t->earlier = before - MIN(before, t->closed);
     t->serial = sample->values[SERIAL] = is_wanted ? ++s->last_serial : 0;
 }
 
