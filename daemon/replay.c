@@ -17,6 +17,7 @@
 #define WAITING_BYTES_MAX (8 * MIB)
 #define SAMPLES_PER_POLL 64
 #define TROUBLES_SHOWN 5
+#define MISC_FILTERED_ON_PURPOSE (1 << 15) /* of LOST_SAMPLES: by perf record --filter */
 
 typedef struct Replay {
     const ReplayOptions *options;
@@ -31,6 +32,9 @@ typedef struct Replay {
     Profile *profile;
     Batch batch;
     uint64_t sample_count;
+    /* perf ends a recording with sums of its losses, which have no time. They include those that
+     * LOST records told of, and the last ones, which no record followed. */
+    uint64_t lost_by_records, lost_by_sums;
     AtomicFile file;
     SnapshotWriter *writer;
     int error; /* the first within a callback */
@@ -131,11 +135,15 @@ static void on_record(void *userdata, const PerfRecord *record) {
 
     switch (record->type) {
     case PERF_RECORD_LOST_SAMPLES:
-        /* One without a time is perf's own sum of the LOST records before it. */
+        if (record->misc & MISC_FILTERED_ON_PURPOSE)
+            break;
         if (record->time_ns > 0)
             note_error(r, batch_count(&r->batch, COUNTER_LOST_RING, 0, record->lost.count));
+        else
+            r->lost_by_sums += record->lost.count;
         break;
     case PERF_RECORD_LOST:
+        r->lost_by_records += record->lost.count;
         note_error(r, batch_count(&r->batch, COUNTER_LOST_RING, 0, record->lost.count));
         break;
     case PERF_RECORD_THROTTLE:
@@ -224,6 +232,9 @@ static int open_output(Replay *r) {
 static int close_output(Replay *r) {
     wait_for_samples(r, 0);
     replay_kmem_finish(&r->kmem);
+    if (r->lost_by_sums > r->lost_by_records)
+        note_error(
+            r, batch_count(&r->batch, COUNTER_LOST_RING, 0, r->lost_by_sums - r->lost_by_records));
     int result = r->error;
 
     /* A recording without samples has no time of its own. */

@@ -7,7 +7,8 @@ from collections import namedtuple
 from harness import perfctl, run
 
 MMAP, COMM, SAMPLE, MMAP2, ROUND = 1, 3, 9, 10, 68
-KERNEL, USER = 1, 2
+LOST, LOST_SAMPLES = 2, 13
+KERNEL, USER, FILTERED = 1, 2, 1 << 15
 CONTEXT_KERNEL, CONTEXT_USER = 2**64 - 128, 2**64 - 512
 IP, TID, TIME, CALLCHAIN, PERIOD = 1, 2, 4, 32, 256
 

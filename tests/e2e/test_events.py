@@ -253,7 +253,7 @@ def test_kmem_of_a_recording_agrees_with_perf(cgroup, waits, tool, tmp_path):
     data = tmp_path / "perf.data"
     events = "kmem:kmalloc,kmem:kmem_cache_alloc,kmem:kfree,kmem:kmem_cache_free"
     run("unshare", "--mount", "sh", "-c", 'mount -t tracefs none /sys/kernel/tracing; exec "$@"',
-        "-", tool("perf"), "record", "-R", "-c", 1, "-e", events, "-o", data, "--",
+        "-", tool("perf"), "record", "-R", "-c", 1, "-m", "8M", "-e", events, "-o", data, "--",
         waits, "churn", 300)
     theirs = {}
     for line in run("perf", "kmem", "--slab", "--caller", "-i", data, "stat").stdout.splitlines():

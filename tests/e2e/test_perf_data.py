@@ -137,6 +137,17 @@ def test_records_are_taken_in_time_order(write, between):
                                                      ("second", "new.so+0x0")}
 
 
+@pytest.mark.parametrize("told, summed, lost", [(5, 0, 5), (5, 5, 5), (5, 12, 12), (0, 7, 7)])
+def test_perfs_final_sum_of_losses_counts_what_no_record_told(write, told, summed, lost):
+    def final_sum(count, misc=0):
+        return pd.record(pd.LOST_SAMPLES, misc, struct.pack("<QIIQ", count, 0, 0, 0))
+
+    path = write([pd.sample(7, 10, 0x1000),
+                  pd.record(pd.LOST, 0, struct.pack("<QQIIQ", 1, told, 7, 7, 20)),
+                  final_sum(summed), final_sum(100, misc=pd.FILTERED)])
+    assert json.loads(perfctl("report", path, "--json").stdout)["lost"] == lost
+
+
 def test_odd_names_large_numbers_and_unknown_records_survive(write, tmp_path):
     name = b'\xff\xfe"\\x41\n\x1b[0m\xc3\xa9'
     records = [pd.comm(7, name), pd.sample(7, 2**64 - 2, 2**63 + 1, period=2**53 + 1),
