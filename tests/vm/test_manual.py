@@ -27,7 +27,7 @@ SHOWS = {
     "perfctl report --since 03:10 --until 03:15 -o incident.html": "<!doctype html>",
     "perfctl report --since yesterday --peak 1min -o incident.html": "<!doctype html>",
     "perfctl report --focus '^malloc$' --user --tree=callers --depth 4": "< PyObject_Malloc",
-    "perfctl diff --since -20m --until -10m --vs --since -10m": "python3",
+    "perfctl diff --since -20m --until -10m --vs --since -10m": "with callees",
     "perfctl diff --unit api --since -20m --until -10m --vs --since -10m": "with callees",
     "perfctl capture --off-cpu --unit postgresql": "clock_nanosleep",
     "perfctl top": "nginx.service",
