@@ -54,7 +54,7 @@ static void explain_no_sampling(const Input *input, Window window, Buffer *out) 
              selector_has(input->selector, SELECT_LABEL))
         buffer_puts(out, "nothing matched: no such host was sampled then");
     else
-        buffer_puts(out, "perfd was not running then");
+        buffer_puts(out, "perfd was not running then, or the clock skipped that time");
 }
 
 void explain_empty(const Input *input, const Result *result, Buffer *out) {
@@ -101,8 +101,9 @@ bool next_gap(const Result *result, uint32_t *position, Window *ret) {
 static const char *explain_gaps(const Result *result, size_t count) {
     uint32_t position = 0;
     Window first;
-    if (!next_gap(result, &position, &first) || first.since > result->window.since ||
-        result->leading_gap == GAP_NOT_RUNNING)
+    if (!next_gap(result, &position, &first) || first.since > result->window.since)
+        return "perfd was not running, or the clock skipped that time";
+    if (result->leading_gap == GAP_NOT_RUNNING)
         return "perfd was not running";
     if (result->leading_gap == GAP_UNKNOWN)
         return "perfd was not running, or it has expired";
@@ -128,20 +129,29 @@ static void describe_gaps(const Result *result, Buffer *out) {
 }
 
 void describe_losses(const Result *result, Buffer *out) {
-    static const char *const sentences[COUNTER_KIND_COUNT] = {
-        [COUNTER_LOST_RING] =
-            "%s samples were lost because the recorder did not read them in time.\n",
-        [COUNTER_LOST_MEMORY] = "%s samples were lost to perfd's memory limit.\n",
-        [COUNTER_LOST_STORE] = "%s samples were lost because they could not be written.\n",
-        [COUNTER_LOST_CLIENT] = "%s samples were lost because perfctl did not read them in time.\n",
-        [COUNTER_LOST_RECORDS] = "%s process records were lost, so some names may be missing.\n",
-        [COUNTER_THROTTLES] = "The kernel paused sampling %s times, so totals are too low.\n",
-        [COUNTER_RATE_LOWERED] = "perfd lowered its rate %s times, and scaled the weights.\n",
+    static const struct {
+        const char *sentence, *one, *many;
+    } texts[COUNTER_KIND_COUNT] = {
+        [COUNTER_LOST_RING] = {"%s %s lost because the recorder did not read in time.\n",
+                               "sample was", "samples were"},
+        [COUNTER_LOST_MEMORY] = {"%s %s lost to perfd's memory limit.\n", "sample was",
+                                 "samples were"},
+        [COUNTER_LOST_STORE] = {"%s %s lost because writing failed.\n", "sample was",
+                                "samples were"},
+        [COUNTER_LOST_CLIENT] = {"%s %s lost because perfctl did not read in time.\n", "sample was",
+                                 "samples were"},
+        [COUNTER_LOST_RECORDS] = {"%s process %s lost, so some names may be missing.\n",
+                                  "record was", "records were"},
+        [COUNTER_THROTTLES] = {"The kernel paused sampling %s %s, so totals may be too low.\n",
+                               "time", "times"},
+        [COUNTER_RATE_LOWERED] = {"perfd lowered its rate %s %s, and scaled the weights.\n", "time",
+                                  "times"},
     };
     describe_gaps(result, out);
     for (CounterKind kind = 0; kind < COUNTER_KIND_COUNT; kind++) {
         uint64_t value = result_counter(result, kind);
-        if (value && sentences[kind])
-            buffer_printf(out, sentences[kind], format_count(value).text);
+        if (value && texts[kind].sentence)
+            buffer_printf(out, texts[kind].sentence, format_count(value).text,
+                          value == 1 ? texts[kind].one : texts[kind].many);
     }
 }
