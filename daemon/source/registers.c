@@ -76,18 +76,22 @@ void registers_from_perf(Arch kernel, uint64_t abi, uint64_t mask, const uint64_
 }
 
 void registers_from_ptrace(const unsigned long long *values, Registers *ret) {
+#if defined(__x86_64__)
     /* r15 to r12, bp, bx, r11 to r8, ax, cx, dx, si, di, the system call, ip, cs, flags, sp. */
-    static const uint8_t x86_64_order[] = {15, 14, 13, 12, 6, 3,      11, 10,     9,      8,
-                                           0,  2,  1,  4,  5, UNUSED, PC, UNUSED, UNUSED, 7};
-    bool is_x86 = ARCH_NATIVE == ARCH_X86_64;
-    *ret = (Registers){.arch = ARCH_NATIVE};
-    for (unsigned i = 0; i < (is_x86 ? ARRAY_SIZE(x86_64_order) : ARM64_PERF_PC + 1); i++) {
-        unsigned number = is_x86 ? x86_64_order[i] : dwarf_number(ARCH_ARM64, i);
-        if (number == PC)
+    static const uint8_t numbers[] = {15, 14, 13, 12, 6, 3,      11, 10,     9,      8,
+                                      0,  2,  1,  4,  5, UNUSED, PC, UNUSED, UNUSED, 7};
+    *ret = (Registers){.arch = ARCH_X86_64};
+    for (unsigned i = 0; i < ARRAY_SIZE(numbers); i++) {
+        if (numbers[i] == PC)
             ret->pc = values[i];
-        else if (number != UNUSED)
-            registers_set(ret, number, values[i]);
+        else if (numbers[i] != UNUSED)
+            registers_set(ret, numbers[i], values[i]);
     }
+#else
+    *ret = (Registers){.arch = ARCH_ARM64, .pc = values[ARM64_PERF_PC]};
+    for (unsigned i = 0; i < ARM64_PERF_PC; i++)
+        registers_set(ret, i, values[i]);
+#endif
 }
 
 uint64_t registers_to_perf(const Registers *r, uint64_t *values) {

@@ -50,7 +50,7 @@ typedef struct PieceHeader {
 
 /* Lanes: rings of our own, for the samples that need nothing of a perf record. */
 
-#define LANE_BYTES (384 * 1024UL)
+#define LANE_BYTES (352 * 1024UL)
 #define LANE_RECORD_MAX (32 * 1024UL)
 #define LANE_BLOCKS_MAX (LANE_RECORD_MAX / STACK_BLOCK_BYTES + 1)
 #define LANE_ALIGNMENT 64

@@ -4,7 +4,7 @@
 
 #include "daemon/source/bpf/interpreter.bpf.h"
 
-#define LANE_WAKE_BYTES (LANE_BYTES - 48 * 1024) /* late: what does not fit goes to the ring */
+#define LANE_WAKE_BYTES (LANE_BYTES - 32 * 1024) /* late: what does not fit goes to the ring */
 
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
