@@ -199,7 +199,8 @@ def framed(mode, *chains, flags=(), suffix="", in_threads=False, compiler="gcc",
 
 RAISED = f"signals > raise*|gsignal > ... > {TRAMPOLINE} > handler > {WORK}"
 SIGNALS = [RAISED, "signals > raise@plt", "signals > raise|gsignal > *kill*|libc.so.6+* > ...",
-           "signals > raise|gsignal > *getpid*|*@plt|__kernel_vsyscall|*pc_thunk* > ..."]
+           "signals > raise|gsignal > *getpid*|*@plt|__kernel_vsyscall|*pc_thunk* > ...",
+           "signals > raise|gsignal > pthread_self"]
 TIMER = f"timer_signal > interrupted > {TRAMPOLINE} > handler > {WORK}"
 
 framed("plain", f"plain > {WORK}", in_threads=True)
