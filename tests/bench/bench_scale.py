@@ -46,13 +46,14 @@ def steady(simulation, name, machine):
 
 
 def week(simulation):
-    """Two CPUs at 1 Hz, a process a second, and a new binary and cgroup every five minutes."""
-    machine = Machine(cpus=2, threads=200, binaries=20, births_per_second=1, hz=1, seconds=DAY,
-                      churn_seconds=300)
-    day = replay(simulation, machine)
-    yield Row("peak memory in a day of churn", day.peak_bytes / MB, unit="MB")
+    """Two CPUs at 1 Hz, a process a second, and a new binary and cgroup every five minutes. The
+    stack table is first full on the second day."""
+    machine = Machine(cpus=2, threads=200, binaries=20, births_per_second=1, hz=1,
+                      seconds=2 * DAY, churn_seconds=300)
+    two = replay(simulation, machine)
+    yield Row("peak memory in two days of churn", two.peak_bytes / MB, unit="MB")
     seven = replay(simulation, replace(machine, seconds=7 * DAY))
-    yield Row("  in a week", seven.peak_bytes / day.peak_bytes, unit="times", at_most=1.1)
+    yield Row("  in a week", seven.peak_bytes / two.peak_bytes, unit="times", at_most=1.1)
 
 
 def measure():
