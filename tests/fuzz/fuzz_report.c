@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "common/profile/codec/envelope.h"
 #include "common/profile/snapshot.h"
+#include "tests/fuzz/columns.h"
 
 #define COUNT_MAX 1000 /* perf.data gets a record for each */
 
@@ -20,21 +21,11 @@ static const char *const variants[] = {
     "--sort=label,cpu,line", "--kernel",         "--vs",
 };
 
-/* The number of samples, the size of the rows, the rows, and the samples. */
 static int write_snapshot(Cursor c, ChunkHeader header, FILE *out) {
-    header.sample_count = cursor_u8(&c);
-    Cursor rows = cursor_slice(&c, cursor_u16(&c));
-    AUTO(buffer_done) Buffer row_bytes = {0}, sample_bytes = {0};
-    buffer_append(&row_bytes, rows.data, rows.size);
-    size_t left = cursor_left(&c);
-    buffer_append(&sample_bytes, cursor_take(&c, left), left);
-
     AUTO(row_decoder_done) RowDecoder decoder = {0};
     AUTO(batch_done) Batch batch = {0};
     AUTO(snapshot_writer_free_at) SnapshotWriter *writer = NULL;
-    int r = row_decoder_start_segment(&decoder, &(Origin){0})
-                ?: row_decoder_add(&decoder, &row_bytes)
-                ?: chunk_decode(&decoder, &header, &sample_bytes, &batch)
+    int r = decode_columns(c, &header, &decoder, &batch)
                 ?: snapshot_writer_new(out, &(Origin){.host = "fuzz", .cpu_count = 2}, &writer);
     for (size_t i = 0; r >= 0 && i < batch.sample_count; i++)
         batch.samples[i].count %= COUNT_MAX;

@@ -4,6 +4,7 @@
 #include "common/base/file.h"
 #include "common/profile/codec/envelope.h"
 #include "common/profile/copier.h"
+#include "tests/fuzz/columns.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -34,20 +35,10 @@ static void read_as_file(const uint8_t *data, size_t size) {
             follow_ids(profile, batch);
 }
 
-/* The number of samples, the size of the rows, the rows, and the samples. */
 static void read_as_columns(Cursor c) {
-    ChunkHeader header = {.sample_count = cursor_u8(&c), .last_wall_ms = 10000};
-    Cursor rows = cursor_slice(&c, cursor_u16(&c));
-    AUTO(buffer_done) Buffer row_bytes = {0}, sample_bytes = {0};
-    buffer_append(&row_bytes, rows.data, rows.size);
-    size_t left = cursor_left(&c);
-    buffer_append(&sample_bytes, cursor_take(&c, left), left);
-
     AUTO(row_decoder_done) RowDecoder decoder = {0};
     AUTO(batch_done) Batch batch = {0};
-    if (row_decoder_start_segment(&decoder, &(Origin){0}) >= 0 &&
-        row_decoder_add(&decoder, &row_bytes) >= 0 &&
-        chunk_decode(&decoder, &header, &sample_bytes, &batch) >= 0)
+    if (decode_columns(c, &(ChunkHeader){.last_wall_ms = 10000}, &decoder, &batch) >= 0)
         follow_ids(decoder.profile, &batch);
 }
 
