@@ -104,7 +104,7 @@ int fleet_query(Input *in, Side *side) {
     add_number(&call, "detail", detail);
     for (size_t i = 0; i < side->selector.term_count; i++)
         add_text(&call, selector_key_names[side->selector.terms[i].key],
-                 side->selector.terms[i].value);
+                 selector_term_text(&side->selector.terms[i]));
     int r = call_finish(&call, "query", &o->store);
     return r < 0 ? r : input_add_program(in, "ClickHouse's reply", call.argv);
 }

@@ -13,6 +13,7 @@
 #include "common/protocol/varlink.h"
 
 #define RECENT_NS (10 * NS_PER_MIN)
+#define FLUSH_SECS_MAX 20 /* above perfd's own deadlines for one */
 
 void input_done(Input *in) {
     history_done(&in->history);
@@ -97,33 +98,58 @@ static int add_path(Input *in, const char *path) {
                                        : history_add_file(&in->history, path);
 }
 
-static uint64_t read_began_ns(const char *directory) {
-    char text[24] = {0};
-    uint64_t began_ns = 0;
-    if (getxattr(directory, STATE_BEGAN_ATTRIBUTE, text, sizeof text - 1) > 0)
-        parse_uint(text, INT64_MAX, &began_ns);
-    return began_ns;
+/* What a state directory knows of the history that it lacks. */
+static void read_directory_notes(Input *in, const char *directory) {
+    AUTO_CLOSE int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    char began[24] = {0};
+    if (fgetxattr(fd, STATE_BEGAN_ATTRIBUTE, began, sizeof began - 1) > 0)
+        parse_uint(began, INT64_MAX, &in->began_ns);
+
+    AUTO_CLOSE int file = file_open_regular(fd, STATE_ABSENCES);
+    AUTO(buffer_done) Buffer text = {0};
+    if (file >= 0 && file_read_fd(file, ABSENCES_FILE_BYTES, &text) >= 0)
+        in->absences = absences_parse(buffer_string(&text));
+}
+
+static int add_state_directory(Input *in, const char *directory) {
+    read_directory_notes(in, directory);
+    return history_add_directory(&in->history, directory);
+}
+
+int input_add_daemons_files(Input *in, int error, const Problem *why) {
+    const char *socket = in->options->socket;
+    char link[PATH_MAX], directory[PATH_MAX] = STATE_DEFAULT_DIRECTORY;
+    snprintf(link, sizeof link, "%s" STATE_LINK_SUFFIX, socket);
+    bool is_known = access(link, F_OK) == 0 ? realpath(link, directory) != NULL
+                                            : text_equal(socket, PERFD_DEFAULT_SOCKET);
+    if (!is_known || access(directory, R_OK) < 0)
+        return log_error(error, "%s", why->text);
+    log_warning("%s", why->text);
+    log_warning("Using the snapshots in %s, which may lack the latest samples", directory);
+    return add_state_directory(in, directory);
+}
+
+/* A flush may take a while, so perfd is given up on only if it answers nothing else either. */
+static int flush(const char *socket, json_object **ret, Problem *problem) {
+    AUTO(varlink_free_at) Varlink *v = NULL;
+    int r = varlink_connect(socket, &v, problem), seconds = 0;
+    if (r >= 0)
+        r = varlink_send(v, PERFD_INTERFACE ".Flush", NULL, false, problem);
+    while (r >= 0 && !varlink_poll(v, 1000) && (r = varlink_ping(socket, problem)) >= 0)
+        if (++seconds == FLUSH_SECS_MAX)
+            return problem_set(problem, -ETIMEDOUT, "perfd has not flushed for %d s", seconds);
+    return r < 0 ? r : varlink_receive(v, ret, problem);
 }
 
 int input_add_daemon(Input *in) {
     AUTO_JSON json_object *reply = NULL;
     Problem problem;
-    int r = varlink_call(in->options->socket, PERFD_INTERFACE ".Flush", NULL, &reply, &problem);
-    if (r < 0) {
-        bool has_files = text_equal(in->options->socket, PERFD_DEFAULT_SOCKET) &&
-                         access(STATE_DEFAULT_DIRECTORY, R_OK) == 0;
-        return log_error(
-            r, "%s%s", problem.text,
-            has_files
-                ? " (To read its history without it, name the directory " STATE_DEFAULT_DIRECTORY
-                  ".)"
-                : "");
-    }
+    int r = flush(in->options->socket, &reply, &problem);
+    if (r < 0)
+        return input_add_daemons_files(in, r, &problem);
     in->is_daemons = true;
     AUTO(buffer_done) Buffer name = {0};
-    const char *directory = json_get_name(reply, "state_directory", &name);
-    in->began_ns = read_began_ns(directory);
-    return history_add_directory(&in->history, directory);
+    return add_state_directory(in, json_get_name(reply, "state_directory", &name));
 }
 
 static const HistoryFile *find_repeated(const Input *in, const HistoryFile *incident) {
@@ -162,7 +188,7 @@ int input_open(Input *in, const Options *o, Side *side) {
     if (!in->history.with_incidents)
         warn_of_repeats(in);
     if (side->arguments.count == 1)
-        in->began_ns = read_began_ns(side->arguments.items[0]);
+        read_directory_notes(in, side->arguments.items[0]);
     if (side->arguments.count)
         return in->history.file_count ? 0 : -ENOENT; /* each argument has said why */
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "client/options.h"
+#include "common/profile/absence.h"
 #include "common/query/history.h"
 
 /* Works when zeroed. */
@@ -14,6 +15,7 @@ typedef struct Input {
     unsigned detail;        /* that the report needs: set it before input_open */
     uint64_t resolution_ns; /* its times are no finer than this */
     uint64_t began_ns;      /* when its history began, expired files included; 0 if unknown */
+    Absences absences;      /* as its directory has them */
     bool is_selected;       /* by perfd already, so the selector is only for show */
     bool is_recent;         /* the window is the default one, and shrinks to what there is */
     bool is_daemons;        /* the history is the running daemon's */
@@ -27,8 +29,11 @@ int input_open(Input *in, const Options *o, Side *side);
 /* The same for verbs that deal with files, not samples: with incidents, and in order. */
 int input_open_files(Input *in, Options *o);
 
-/* Asks perfd to flush, and adds its state directory. */
+/* Asks perfd to flush, and adds its state directory. If perfd fails to, that is only a warning. */
 int input_add_daemon(Input *in);
+
+/* The same without asking, since `why` has shown that it is in vain. */
+int input_add_daemons_files(Input *in, int error, const Problem *why);
 
 /* A file in memory, to write an input to. */
 int input_spool_new(FILE **ret);

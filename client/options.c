@@ -2,6 +2,7 @@
 
 #include <getopt.h>
 
+#include "client/typed_time.h"
 #include "client/verbs/verbs.h"
 #include "common/base/cgroup.h"
 #include "common/base/nearest.h"
@@ -98,11 +99,15 @@ PARSER(set_percent) {
 }
 
 PARSER(set_since) {
-    return parse_time(value, o->now_wall_ns, &current_side(o)->window.since, problem);
+    Side *side = current_side(o);
+    side->since = value;
+    return parse_window(side->since, side->until, o->now_wall_ns, &side->window, problem);
 }
 
 PARSER(set_until) {
-    return parse_time(value, o->now_wall_ns, &current_side(o)->window.until, problem);
+    Side *side = current_side(o);
+    side->until = value;
+    return parse_window(side->since, side->until, o->now_wall_ns, &side->window, problem);
 }
 
 PARSER(add_selector) {

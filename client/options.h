@@ -16,8 +16,9 @@ typedef struct Words {
 
 /* What to read. Only `diff` has two, with --vs between them. */
 typedef struct Side {
-    Words arguments; /* all that is not an option: for a report, files and directories */
-    Window window;   /* an end that was not given is as in WINDOW_ALL */
+    Words arguments;           /* all that is not an option: for a report, files and directories */
+    const char *since, *until; /* as typed, or NULL */
+    Window window;             /* an end that was not given is as in WINDOW_ALL */
     Selector selector;
 } Side;
 

@@ -20,7 +20,7 @@ typedef struct Config {
     bool kernel_frames;        /* Kernel */
     uint64_t stack_bytes;      /* StackCopy: by the kernel, at most 65528 and a multiple of 8 */
     bool live_stack;           /* LiveStack */
-    uint64_t live_stack_bytes; /* LiveStackMax */
+    uint64_t live_stack_bytes; /* LiveStackMax, or CONFIG_AUTOMATIC */
     bool interpreters;         /* Interpreters */
     uint64_t frames_max;       /* MaxFrames: 2048, and at most 3072 */
     bool join;                 /* Join */
@@ -36,6 +36,7 @@ typedef struct Config {
     uint64_t max_age_ns;        /* MaxAge */
     uint64_t max_bytes;         /* MaxSize */
     uint64_t keep_free_bytes;   /* KeepFree, or CONFIG_AUTOMATIC */
+    uint64_t reserve_bytes;     /* Reserve */
     uint64_t incidents_bytes;   /* IncidentsSize */
     uint64_t index_cache_bytes; /* IndexCacheSize */
 
@@ -74,3 +75,10 @@ typedef struct ConfigSource {
 /* `problem` names the file, the line and the key. */
 int config_load(const ConfigSource *source, Config *ret, Problem *problem);
 void config_done(Config *c);
+
+/* The copy that every CPU starts with, or 0 if live stacks are off. */
+static inline uint32_t config_live_stack_bytes(const Config *c) {
+    return !c->live_stack                            ? 0
+           : c->live_stack_bytes == CONFIG_AUTOMATIC ? 256 * KIB
+                                                     : c->live_stack_bytes;
+}

@@ -18,7 +18,7 @@ const ConfigKey config_keys[] = {
     KEY("Sampling", "Kernel", BOOL, kernel_frames, "yes"),
     KEY("Sampling", "StackCopy", SIZE, stack_bytes, "64K", 512, 64 * KIB),
     KEY("Sampling", "LiveStack", BOOL, live_stack, "yes"),
-    KEY("Sampling", "LiveStackMax", SIZE, live_stack_bytes, "256K", 4 * KIB, MIB),
+    KEY("Sampling", "LiveStackMax", SIZE, live_stack_bytes, NULL, 4 * KIB, MIB),
     KEY("Sampling", "Interpreters", BOOL, interpreters, "yes"),
     KEY("Sampling", "MaxFrames", NUMBER, frames_max, "2048", 1, 3072),
     KEY("Sampling", "Join", BOOL, join, "yes"),
@@ -30,9 +30,10 @@ const ConfigKey config_keys[] = {
 
     KEY("Storage", "RotateAfter", DURATION, rotate_ns, "10min", NS_PER_SEC),
     KEY("Storage", "RotateSize", SIZE, rotate_bytes, "64M", KIB),
-    KEY("Storage", "MaxAge", DURATION, max_age_ns, "7d", NS_PER_SEC),
+    KEY("Storage", "MaxAge", AGE, max_age_ns, "7d", NS_PER_SEC),
     KEY("Storage", "MaxSize", SIZE, max_bytes, "512M", KIB, .per_cpu = 256 * MIB),
     KEY("Storage", "KeepFree", SIZE, keep_free_bytes, NULL),
+    KEY("Storage", "Reserve", SIZE, reserve_bytes, "64M"),
     KEY("Storage", "IncidentsSize", SIZE, incidents_bytes, "256M", KIB),
     KEY("Storage", "IndexCacheSize", SIZE, index_cache_bytes, "512M"),
 
@@ -67,7 +68,7 @@ static ShortText format_quantity(ConfigKind kind, uint64_t value) {
     ShortText plain;
     snprintf(plain.text, sizeof plain.text, "%" PRIu64, value);
     return kind == CONFIG_SIZE       ? format_size(value)
-           : kind == CONFIG_DURATION ? format_duration(value)
+           : kind >= CONFIG_DURATION ? format_duration(value)
                                      : plain;
 }
 
@@ -76,13 +77,14 @@ static int set_quantity(const ConfigKey *key, uint64_t *member, const char *text
     uint64_t value = 0;
     int r = key->kind == CONFIG_SIZE       ? parse_size(text, &value)
             : key->kind == CONFIG_DURATION ? parse_duration_ns(text, &value)
+            : key->kind == CONFIG_AGE      ? parse_age_ns(text, &value)
             : key->kind == CONFIG_RATE     ? parse_with_suffix(text, "Hz", &value)
             : key->kind == CONFIG_PERCENT  ? parse_with_suffix(text, "%", &value)
                                            : parse_uint(text, INT64_MAX, &value);
     if (r == -EINVAL)
         return problem_set(problem, r, "expected %s",
                            key->kind == CONFIG_SIZE       ? "a size, such as 64M or 1.5G"
-                           : key->kind == CONFIG_DURATION ? "a duration, such as 30s, 10min or 7d"
+                           : key->kind >= CONFIG_DURATION ? "a duration, such as 30s, 10min or 7d"
                                                           : "a whole number, in digits only");
     uint64_t max = key->max ? key->max : INT64_MAX;
     if (r < 0 || value > max)

@@ -6,11 +6,12 @@
 /* With the type of the member that holds it. */
 typedef enum ConfigKind {
     CONFIG_BOOL,     /* bool */
-    CONFIG_NUMBER,   /* uint64_t, like the next four */
+    CONFIG_NUMBER,   /* uint64_t, like the next five */
     CONFIG_RATE,     /* a number that may end in Hz */
     CONFIG_PERCENT,  /* a number that may end in % */
     CONFIG_SIZE,     /* bytes */
     CONFIG_DURATION, /* nanoseconds */
+    CONFIG_AGE,      /* the same, where M is a month */
     CONFIG_TEXT,     /* char *, NULL if empty */
     CONFIG_CGROUPS,  /* TextList; each assignment adds to it */
     CONFIG_CPUS,     /* CpuSet; likewise */

@@ -8,8 +8,9 @@
 
 #define INCIDENT_MESSAGE_ID "7c1d0b6f5a3e4d2c9b8a41f0e6d35c27"
 
+typedef struct SaveJob SaveJob;
+
 struct Firing {
-    Job job;
     Manager *manager;
     JobPool *pool;
     FiringOwner owner;
@@ -17,9 +18,9 @@ struct Firing {
     char cause[512];
     uint64_t before_ns;
     Capture *capture;
-    bool has_begun, is_flushing, is_saving, is_cancelled;
+    bool has_begun, is_flushing;
     Incident incident;
-    int result;
+    SaveJob *saving;
 };
 
 static void announce(const Firing *f) {
@@ -35,26 +36,52 @@ static void announce(const Firing *f) {
         log_message(LOG_NOTICE, 0, "%s", message);
 }
 
+static void firing_free(Firing *f) {
+    collection_done(&f->incident.after);
+    free(f);
+}
+
+static void finish(Firing *f, int result) {
+    if (result < 0)
+        log_warning_errno(result, "Trigger %s fired (%s), but %s cannot be written", f->name,
+                          f->cause, f->incident.path);
+    else
+        announce(f);
+    f->owner.done(f->owner.userdata, result);
+    firing_free(f);
+}
+
+static void on_tidied(void *userdata, int result, const char *path) {
+    (void)result, (void)path;
+    finish(userdata, 0);
+}
+
+/* It has the incident, since its thread may outlast the firing. */
+struct SaveJob {
+    Job job;
+    Firing *firing; /* NULL once that is cancelled */
+    Incident incident;
+    int result;
+};
+
 static void save(Job *job) {
-    Firing *f = (Firing *)job;
-    f->result = incident_save(&f->incident);
+    SaveJob *s = (SaveJob *)job;
+    s->result = incident_save(&s->incident);
 }
 
 static void on_saved(Job *job, int result) {
-    Firing *f = (Firing *)job;
-    if (f->is_cancelled)
+    const SaveJob *s = (SaveJob *)job;
+    Firing *f = s->firing;
+    if (!f)
         return;
-    int r = result < 0 ? result : f->result;
-    if (r < 0)
-        log_warning_errno(r, "Trigger %s fired (%s), but %s cannot be written", f->name, f->cause,
-                          f->incident.path);
-    else
-        announce(f);
-    f->owner.done(f->owner.userdata, r);
+    f->saving = NULL;
+    int r = result < 0 ? result : s->result;
+    if (r < 0 || store_tidy(f->manager->store, false, on_tidied, f) < 0)
+        finish(f, r);
 }
 
 static void release(Job *job) {
-    collection_done(&((Firing *)job)->incident.after);
+    collection_done(&((SaveJob *)job)->incident.after);
     free(job);
 }
 
@@ -62,13 +89,17 @@ static void save_if_ready(Firing *f) {
     if (f->capture || f->is_flushing)
         return;
     f->incident.origin = f->manager->origin;
-    f->incident.bytes_max = f->manager->config.incidents_bytes;
-    f->is_saving = true;
-    int r = job_pool_submit(f->pool, &f->job);
+    SaveJob *s = malloc(sizeof *s);
+    if (s)
+        *s = (SaveJob){{.run = save, .done = on_saved, .release = release}, f, f->incident};
+    int r = s ? job_pool_submit(f->pool, &s->job) : -ENOMEM;
     if (r < 0) {
-        on_saved(&f->job, r);
-        release(&f->job);
+        free(s);
+        finish(f, r);
+        return;
     }
+    f->incident.after = (Collection){0};
+    f->saving = s;
 }
 
 static void on_flushed(void *userdata, int result, const char *path) {
@@ -83,7 +114,7 @@ static void begin(Firing *f, uint64_t wall_ns) {
     uint64_t joint_ns = wall_ns / NS_PER_MS * NS_PER_MS;
     f->has_begun = true;
     f->incident.before = (Window){joint_ns - MIN(joint_ns, f->before_ns), joint_ns};
-    f->is_flushing = recorder_flush(f->manager->recorder, false, on_flushed, f) >= 0;
+    f->is_flushing = recorder_flush(f->manager->recorder, FLUSH_ONLY, on_flushed, f) >= 0;
 }
 
 static void on_capture_failed(void *userdata, int error, const Problem *problem) {
@@ -136,7 +167,6 @@ int firing_start(Manager *m, JobPool *pool, const TriggerConfig *trigger, const 
     if (!f)
         return -ENOMEM;
     *f = (Firing){
-        .job = {.run = save, .done = on_saved, .release = release},
         .manager = m,
         .pool = pool,
         .owner = *owner,
@@ -155,12 +185,11 @@ int firing_start(Manager *m, JobPool *pool, const TriggerConfig *trigger, const 
 }
 
 void firing_cancel(Firing *f) {
-    f->is_cancelled = true;
-    if (f->is_saving)
-        return;
+    if (f->saving)
+        f->saving->firing = NULL;
     recorder_cancel_flush(f->manager->recorder, f);
     capture_free(f->capture);
-    release(&f->job);
+    firing_free(f);
 }
 
 const char *firing_path(const Firing *f) {

@@ -119,7 +119,7 @@ static void *run_thread(void *userdata) {
         p->last_owner = job->owner;
         list_remove(&p->queued, job);
         list_append(&p->running, job);
-        job->started_ns = now_ns;
+        job->progress_ns = job->started_ns = now_ns;
         pthread_mutex_unlock(&p->lock);
         job->run(job);
         pthread_mutex_lock(&p->lock);
@@ -177,9 +177,16 @@ static void complete_all(JobPool *p, JobList *list, int result) {
     }
 }
 
+static Job *find_stalled(const JobPool *p, uint64_t age_ns) {
+    Job *job = p->running.first;
+    while (job && job->progress_ns + age_ns > clock_now_ns())
+        job = job->next;
+    return job;
+}
+
 static void abandon_older_than(JobPool *p, uint64_t age_ns, int result) {
     pthread_mutex_lock(&p->lock);
-    for (Job *job; (job = p->running.first) && clock_now_ns() - job->started_ns >= age_ns;) {
+    for (Job *job; (job = find_stalled(p, age_ns));) {
         list_remove(&p->running, job);
         job->abandoned = true;
         list_append(&p->hung, job);

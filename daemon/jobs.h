@@ -21,6 +21,9 @@ struct Job {
      * place in the queue, only while it holds fewer than are free. */
     uint64_t owner;
 
+    /* Its deadline counts from here. `run` may renew it while its work is getting on. */
+    _Atomic uint64_t progress_ns;
+
     /* The pool's. */
     Job *next;
     uint64_t started_ns;
@@ -32,7 +35,7 @@ typedef struct JobPoolSettings {
     unsigned threads_max; /* hung ones included */
     uint64_t
         patience_ns; /* jobs run one at a time, but one that takes longer lets the next start */
-    uint64_t deadline_ns; /* from a job's start */
+    uint64_t deadline_ns; /* from a job's `progress_ns` */
     size_t queue_max;
 } JobPoolSettings;
 

@@ -76,7 +76,7 @@ static int reload(Manager *m, Problem *problem) {
         return r;
 
     if (settings_indexer_differs(&config, &m->config))
-        log_warning("IndexCacheSize, WorkerMemory and WorkerTime change only with a restart");
+        log_warning("WorkerMemory and WorkerTime change only with a restart");
 
     live_drain(m->live);
     Config earlier = m->config;
@@ -109,7 +109,7 @@ static int on_reload(sd_event_source *source, const struct signalfd_siginfo *inf
 
 static void on_clients_gone(void *userdata) {
     const Manager *m = userdata;
-    sd_event_exit(m->loop, 0);
+    sd_event_exit(m->loop, store_stats(m->store).is_displaced ? -ESTALE : 0);
 }
 
 static void on_incidents_saved(void *userdata) {
@@ -135,7 +135,7 @@ static int on_stop(sd_event_source *source, const struct signalfd_siginfo *info,
     sd_notify(false, "STOPPING=1");
     live_stream_stop(m->sampling);
     captures_shutdown(m->captures);
-    int r = recorder_flush(m->recorder, true, on_last_flush, m);
+    int r = recorder_flush(m->recorder, FLUSH_ROTATE, on_last_flush, m);
     if (r < 0)
         on_last_flush(m, r, NULL);
     return 0;
@@ -181,12 +181,10 @@ static int start_source(Manager *m, Problem *problem) {
 
 /* The stages between the source and the store. */
 static int start_stages(Manager *m) {
-    AUTO(buffer_done) Buffer cache = {0};
     m->state_directory = realpath(m->options.state_directory, NULL);
     if (!m->state_directory)
         return -errno;
-    buffer_printf(&cache, "%s/" STATE_INDEXES, m->state_directory);
-    IndexerSettings indexer = settings_indexer(&m->config, buffer_string(&cache));
+    IndexerSettings indexer = settings_indexer(&m->config, store_index_cache(m->store));
     indexer.has_quota = true;
     UnwinderSettings unwinder = settings_unwinder(&m->config);
     TrackerSettings tracker = {
@@ -196,7 +194,7 @@ static int start_stages(Manager *m) {
         .file_opened = on_file_opened,
         .progress = on_host_answered,
     };
-    int r = cache.failed ? -ENOMEM : indexer_new(m->loop, &indexer, &m->indexer);
+    int r = indexer_new(m->loop, &indexer, &m->indexer);
     if (r >= 0)
         r = tracker_new(m->loop, &tracker, &m->tracker);
     if (r >= 0)
@@ -262,6 +260,16 @@ static void manager_done(Manager *m) {
     free(m->state_directory);
 }
 
+/* It outlasts perfd. Where it cannot be made, as under the unit, perfctl knows the default. */
+static void link_state_directory(const Manager *m) {
+    char link[PATH_MAX];
+    snprintf(link, sizeof link, "%s" STATE_LINK_SUFFIX, m->options.socket_path);
+    if (readlink(link, (char[1]){0}, 1) > 0)
+        unlink(link);
+    if (symlink(m->state_directory, link) < 0)
+        log_debug("Cannot make the link %s: %m", link);
+}
+
 int manager_run(const ManagerOptions *options) {
     AUTO(manager_done) Manager m = {.options = *options, .started_ns = clock_now_ns()};
     Problem problem;
@@ -273,7 +281,8 @@ int manager_run(const ManagerOptions *options) {
              (uintmax_t)m.config.frequency_hz, m.state_directory);
     if (!cgroup_is_in_samples())
         log_warning("Samples will have no cgroup, unit or container: " CGROUP_V1_ADVICE);
+    link_state_directory(&m);
     sd_notify(false, "READY=1");
     r = sd_event_loop(m.loop);
-    return r < 0 ? log_errno(r, "The event loop failed") : 0;
+    return r < 0 && r != -ESTALE ? log_errno(r, "The event loop failed") : r;
 }

@@ -1,6 +1,7 @@
 /* Owns the event loop, and wires the stages to each other. */
 #pragma once
 
+#include "common/base/allowance.h"
 #include "daemon/config.h"
 #include "daemon/source/live.h"
 #include "daemon/store/store.h"
@@ -24,6 +25,7 @@ typedef struct Manager {
     char *state_directory; /* absolute */
     CpuSet excluded_cpus;
     bool is_stopping;
+    Allowance member_flushes;
     uint64_t started_ns;
     uint64_t period_ns; /* of the always-on event: longer than configured under overload */
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/base/clock.h"
 #include "daemon/capture/capture.h"
 #include "daemon/capture_call.h"
 #include "daemon/events_call.h"
@@ -9,6 +10,10 @@
 #include "daemon/recorder.h"
 #include "daemon/status.h"
 #include "daemon/triggers.h"
+
+#define MEMBER_ROTATIONS 6
+#define MEMBER_FLUSH_BURST 200
+#define MEMBER_FLUSH_NS (5 * NS_PER_SEC)
 
 static void run_status(Call *call, json_object *parameters, void *userdata) {
     Manager *m = userdata;
@@ -42,25 +47,54 @@ static void on_flush_cancelled(void *userdata) {
     recorder_cancel_flush(f->manager->recorder, f);
 }
 
-static void flush(Manager *m, Call *call, bool rotate) {
-    AUTO_FREE FlushCall *f = malloc(sizeof *f);
-    if (f)
+/* Each request adds to what history takes on disk, so a member's are rationed. */
+static int check_ration(Manager *m, FlushKind kind, Problem *problem) {
+    if (kind == FLUSH_ROTATE_EARLY && store_rotations_ahead(m->store) >= MEMBER_ROTATIONS)
+        return problem_set(problem, -EBUSY,
+                           "Members have used the next %d rotations already, and more would cost "
+                           "history. Use perfctl report -o FILE.perfd.zst, or run as root",
+                           MEMBER_ROTATIONS);
+    if (!allowance_take(&m->member_flushes, clock_now_ns(), MEMBER_FLUSH_NS, MEMBER_FLUSH_BURST))
+        return problem_set(
+            problem, -EBUSY,
+            "Members have asked for too many flushes; perfd writes every 5 s anyway");
+    return 0;
+}
+
+static void run_request(Manager *m, Call *call, FlushKind kind, bool is_vacuum) {
+    Problem problem;
+    if (call_peer(call)->right != RIGHT_ALL && check_ration(m, kind, &problem) < 0) {
+        call_fail(call, -EBUSY, "%s", problem.text);
+        return;
+    }
+    FlushCall *f = malloc(sizeof *f);
+    int r = -ENOMEM;
+    if (f) {
         *f = (FlushCall){m, call};
-    int r = f ? recorder_flush(m->recorder, rotate, on_flushed, f) : -ENOMEM;
-    if (r < 0)
-        call_fail(call, r, "Cannot flush: %s", strerror(-r));
-    else
-        call_watch(call, &(CallWatch){.userdata = TAKE(f), .cancelled = on_flush_cancelled});
+        call_watch(call, &(CallWatch){.userdata = f, .cancelled = on_flush_cancelled});
+        r = is_vacuum ? store_tidy(m->store, true, on_flushed, f)
+                      : recorder_flush(m->recorder, kind, on_flushed, f);
+    }
+    if (r < 0) {
+        free(f);
+        call_fail(call, r, "Cannot write to %s: %s", m->state_directory, strerror(-r));
+    }
 }
 
 static void run_flush(Call *call, json_object *parameters, void *userdata) {
     (void)parameters;
-    flush(userdata, call, false);
+    run_request(userdata, call, FLUSH_ONLY, false);
 }
 
 static void run_rotate(Call *call, json_object *parameters, void *userdata) {
     (void)parameters;
-    flush(userdata, call, true);
+    bool is_root = call_peer(call)->right == RIGHT_ALL;
+    run_request(userdata, call, is_root ? FLUSH_ROTATE : FLUSH_ROTATE_EARLY, false);
+}
+
+static void run_vacuum(Call *call, json_object *parameters, void *userdata) {
+    (void)parameters;
+    run_request(userdata, call, FLUSH_ONLY, true);
 }
 
 static void run_stop(Call *call, json_object *parameters, void *userdata) {
@@ -103,6 +137,7 @@ const Method manager_methods[] = {
     {"io.perfd.Status", RIGHT_READ, run_status, NULL},
     {"io.perfd.Flush", RIGHT_READ, run_flush, NULL},
     {"io.perfd.Rotate", RIGHT_READ, run_rotate, NULL},
+    {"io.perfd.Vacuum", RIGHT_ALL, run_vacuum, NULL},
     {"io.perfd.ListEvents", RIGHT_READ, events_call_run, NULL},
     {"io.perfd.Trigger", RIGHT_EVENTS, triggers_run_call, trigger_parameters},
     {0},

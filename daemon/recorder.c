@@ -1,11 +1,13 @@
 #include "daemon/recorder.h"
 
 #include <malloc.h>
+#include <signal.h>
 #include <sys/timerfd.h>
 
 #include "common/base/clock.h"
 #include "common/base/units.h"
 #include "daemon/capture/captures.h"
+#include "daemon/coverage.h"
 #include "daemon/governor.h"
 #include "daemon/settings.h"
 #include "daemon/source/catalog.h"
@@ -13,6 +15,7 @@
 
 #define CHUNK_NS (5 * NS_PER_SEC)
 #define FLUSH_PATIENCE_NS (5 * NS_PER_SEC)
+#define SUSPEND_MIN_NS (100 * NS_PER_MS)
 #define TRIM_EVERY_NS NS_PER_MIN
 /* The limits are checked with each chunk, and on a busy machine in between. */
 #define SAMPLES_PER_CHECK 1024
@@ -39,6 +42,8 @@ struct Recorder {
     Governor governor;
     CapturesStats captures; /* at the governor's last decision */
     Contention *contention;
+    Coverage *coverage;
+    uint64_t slept_ns; /* in suspend, when that was last looked at */
     uint64_t trimmed_ns;
 };
 
@@ -50,6 +55,7 @@ void recorder_count(Recorder *r, CounterKind kind, const char *subject, uint64_t
 static void on_raw_sample(void *userdata, RawSample *sample, const PerfRecord *record) {
     (void)record;
     const Recorder *r = userdata;
+    coverage_add(r->coverage, sample->cpu, sample->values[0]);
     unwinder_add(r->manager->history, sample);
 }
 
@@ -58,6 +64,7 @@ static void on_record(void *userdata, const PerfRecord *record) {
     if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES) {
         recorder_count(r, COUNTER_LOST_RING, NULL, record->lost.count);
         r->governor.lost += record->lost.count;
+        coverage_add(r->coverage, record->cpu, record->lost.count * r->manager->period_ns);
     } else if (record->type == PERF_RECORD_THROTTLE) {
         recorder_count(r, COUNTER_THROTTLES, NULL, 1);
     }
@@ -71,6 +78,7 @@ static void on_sample(void *userdata, const Sample *sample, uint64_t lineage) {
         sd_event_source_set_enabled(r->check, SD_EVENT_ONESHOT);
     contention_note(r->contention, profile, sample->task);
     captures_add(m->captures, profile, sample, lineage);
+    store_set_horizon(m->store, unwinder_oldest_waiting_ns(m->unwinder));
     store_add(m->store, sample);
 }
 
@@ -139,9 +147,10 @@ int recorder_open_event(Recorder *r, const Config *config, Problem *problem) {
 static Load measure_load(const Recorder *r, uint64_t now_ns) {
     const Manager *m = r->manager;
     const Config *config = &m->config;
-    /* Captures have limits of their own. These ran at some time since the last decision. */
+    /* Captures that may open events have limits of their own. These ran at some time since the last
+     * decision. */
     CapturesStats captures = captures_stats(m->captures);
-    uint64_t capture_count = r->captures.active + captures.started - r->captures.started;
+    uint64_t capture_count = captures.entitled_started - r->captures.entitled_ended;
     return (Load){
         .time_ns = now_ns,
         .cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) + unwinder_stats(m->unwinder).hard_cpu_ns,
@@ -189,17 +198,48 @@ static int on_check(sd_event_source *source, void *userdata) {
     return 0;
 }
 
-static void commit(Recorder *r, StoreCommit request) {
+static void commit(Recorder *r, StoreCommit request, bool is_clock_step) {
     request.now_ns = live_drain(r->manager->live);
+    /* No span may reach across a step of the clock. */
+    store_set_horizon(r->manager->store, is_clock_step
+                                             ? UINT64_MAX
+                                             : unwinder_oldest_waiting_ns(r->manager->unwinder));
     request.wall_offset_ns = r->wall_offset_ns;
     store_commit(r->manager->store, &request);
+}
+
+static void check_coverage(Recorder *r) {
+    Manager *m = r->manager;
+    live_drain(m->live);
+    bool is_clock = event_choice_is_clock(&r->event->choice);
+    CoverageReport report = coverage_check(r->coverage, &m->excluded_cpus, m->period_ns);
+    if (!is_clock || m->is_stopping || !report.unsampled_ns)
+        return;
+    recorder_count(r, COUNTER_UNSAMPLED_NS, NULL, report.unsampled_ns);
+    if (!cpus_count(&report.silent_cpus))
+        return;
+    log_warning("%s of CPU time was not sampled. Opening the events of %d silent CPUs again",
+                format_duration(report.unsampled_ns).text, cpus_count(&report.silent_cpus));
+    live_reopen_cpus(m->live, &report.silent_cpus);
+}
+
+/* The unit leaves perfd no right to make its directory, but systemd does so at each start. */
+static void restart_if_displaced(const Manager *m) {
+    if (m->is_stopping || !store_stats(m->store).is_displaced || !getenv("STATE_DIRECTORY"))
+        return;
+    log_warning("The state directory %s was moved or deleted. Stopping, for systemd to make it "
+                "again and restart perfd",
+                m->state_directory);
+    kill(getpid(), SIGTERM);
 }
 
 static int on_tick(sd_event_source *source, uint64_t usec, void *userdata) {
     Recorder *r = userdata;
     Manager *m = r->manager;
     contention_report(r->contention);
-    commit(r, (StoreCommit){0});
+    check_coverage(r);
+    commit(r, (StoreCommit){0}, false);
+    restart_if_displaced(m);
     uint64_t now_ns = clock_now_ns();
     /* After an urgent decision, the next needs some time to judge by. */
     if (now_ns - r->governor.last.time_ns >= CHUNK_NS / 2)
@@ -225,7 +265,15 @@ static int on_clock_step(sd_event_source *source, int fd, uint32_t events, void 
     uint64_t expirations;
     if (read(fd, &expirations, sizeof expirations) < 0 && errno != ECANCELED)
         return 0;
-    commit(userdata, (StoreCommit){0});
+    Recorder *r = userdata;
+    commit(r, (StoreCommit){0}, true);
+    /* A suspend takes CPUs offline with no uevent, and they come back with their events off. */
+    uint64_t slept_ns = clock_slept_ns();
+    if (slept_ns > r->slept_ns + SUSPEND_MIN_NS) {
+        log_info("Opening the events again after a suspend");
+        live_reopen_cpus(r->manager->live, NULL);
+    }
+    r->slept_ns = slept_ns;
     return arm_clock_step(userdata, fd);
 }
 
@@ -251,11 +299,14 @@ int recorder_new(Manager *m, Recorder **ret, Problem *problem) {
         return problem_set(problem, -ENOMEM, "Out of memory");
     r->manager = m;
     r->trimmed_ns = m->started_ns;
+    r->slept_ns = clock_slept_ns();
     UnwindSink sink = {
         .profile = store_profile(m->store), .userdata = r, .sample = on_sample, .lost = on_lost};
     int result = unwinder_stream_new(m->unwinder, &sink, &m->history);
     if (result >= 0)
         result = contention_new(on_contention, r, &r->contention);
+    if (result >= 0)
+        result = coverage_new(m->config.cgroup, &r->coverage);
     if (result >= 0)
         result = start_timers(r);
     if (result < 0)
@@ -291,6 +342,7 @@ void recorder_free(Recorder *r) {
         free(r->event);
     }
     contention_free(r->contention);
+    coverage_free(r->coverage);
     sd_event_source_disable_unref(r->tick);
     sd_event_source_disable_unref(r->check);
     sd_event_source_disable_unref(r->clock_step);
@@ -300,16 +352,19 @@ void recorder_free(Recorder *r) {
 static void on_unwound(void *userdata) {
     FlushRequest request = *(FlushRequest *)userdata;
     flush_request_free(request.recorder, userdata);
-    commit(request.recorder, request.commit);
+    commit(request.recorder, request.commit, false);
 }
 
-int recorder_flush(Recorder *r, bool rotate, StoreDone *done, void *userdata) {
+int recorder_flush(Recorder *r, FlushKind kind, StoreDone *done, void *userdata) {
     AUTO_FREE FlushRequest *request = malloc(sizeof *request);
     if (!request)
         return -ENOMEM;
     *request = (FlushRequest){.next = r->flushes,
                               .recorder = r,
-                              .commit = {.rotate = rotate, .done = done, .userdata = userdata}};
+                              .commit = {.rotate = kind != FLUSH_ONLY,
+                                         .keeps_schedule = kind == FLUSH_ROTATE_EARLY,
+                                         .done = done,
+                                         .userdata = userdata}};
     live_drain(r->manager->live);
     int result = unwinder_flush(r->manager->unwinder, FLUSH_PATIENCE_NS, on_unwound, request);
     if (result >= 0)

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include <sys/statvfs.h>
+
 #include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
@@ -171,22 +173,29 @@ static void on_progress(void *userdata) {
 }
 
 /* Indexes are kept with the user's other caches, if there is a place for those. */
-static const char *cache_directory(Buffer *path) {
+static IndexCache *open_cache(uint64_t bytes_max) {
+    AUTO(buffer_done) Buffer path = {0};
     if (getenv("XDG_CACHE_HOME"))
-        buffer_printf(path, "%s/perfd", getenv("XDG_CACHE_HOME"));
+        buffer_printf(&path, "%s/perfd", getenv("XDG_CACHE_HOME"));
     else if (getenv("HOME"))
-        buffer_printf(path, "%s/.cache/perfd", getenv("HOME"));
-    const char *directory = buffer_string(path);
-    return directory[0] == '/' && directory_create(directory, 0700) >= 0 &&
-                   access(directory, W_OK) == 0
-               ? directory
-               : NULL;
+        buffer_printf(&path, "%s/.cache/perfd", getenv("HOME"));
+    const char *directory = buffer_string(&path);
+    IndexCache *cache;
+    struct statvfs fs;
+    if (directory[0] != '/' || directory_create(directory, 0700) < 0 ||
+        access(directory, W_OK) < 0 || statvfs(directory, &fs) < 0 ||
+        index_cache_open(directory, &cache) < 0)
+        return NULL;
+    /* An index is not worth the last of a disk. */
+    index_cache_limit(cache,
+                      MIN(bytes_max, (index_cache_bytes(cache) + fs.f_bavail * fs.f_frsize) / 2));
+    return cache;
 }
 
 static int start_stages(Replay *r) {
     const Config *config = r->options->config;
-    AUTO(buffer_done) Buffer cache = {0};
-    IndexerSettings indexer = settings_indexer(config, cache_directory(&cache));
+    AUTO(index_cache_unref_at) IndexCache *cache = open_cache(config->index_cache_bytes);
+    IndexerSettings indexer = settings_indexer(config, cache);
     indexer.debug_root = r->options->symfs ?: "/";
     TrackerSettings tracker = {
         .host = &host.host,

@@ -36,6 +36,10 @@ static int check_machine_is_visible(Problem *problem) {
 }
 
 int settings_origin(const Config *c, Origin *ret, Problem *problem) {
+    if (c->exclude_cgroups.count && !cgroup_is_in_samples())
+        return problem_set(problem, -ENOTSUP,
+                           "Sampling.ExcludeCgroups cannot work here: " CGROUP_V1_ADVICE
+                           ", or remove the setting");
     Origin origin = {.cpu_count = sysconf(_SC_NPROCESSORS_ONLN)};
     struct utsname system;
     uname(&system);
@@ -61,7 +65,9 @@ static uint32_t group_id(const char *name) {
 }
 
 ControlAccess settings_access(const Config *c) {
-    ControlAccess access = {.group = group_id(c->group), .events_group = group_id(c->events_group)};
+    ControlAccess access = {.group = group_id(c->group),
+                            .events_group = group_id(c->events_group),
+                            .cpu_percent = c->cpu_percent};
     /* The default group is missing wherever perfd is not installed, which is no mistake. */
     if (access.group == UINT32_MAX && strcmp(c->group, "perfd") != 0)
         log_warning("Access.Group: there is no group '%s', so only root has access", c->group);
@@ -83,9 +89,8 @@ StoreSettings settings_store(const Config *c) {
     return (StoreSettings){
         .rotate_ns = c->rotate_ns,
         .rotate_bytes = c->rotate_bytes,
-        .max_age_ns = c->max_age_ns,
-        .max_bytes = c->max_bytes,
-        .keep_free_bytes = c->keep_free_bytes,
+        .limits = {c->max_age_ns, c->max_bytes, c->keep_free_bytes, c->reserve_bytes,
+                   c->incidents_bytes, c->index_cache_bytes},
         .table_bytes = c->table_bytes,
         .group = group_id(c->group),
     };
@@ -100,10 +105,9 @@ UnwinderSettings settings_unwinder(const Config *c) {
     };
 }
 
-IndexerSettings settings_indexer(const Config *c, const char *cache_directory) {
+IndexerSettings settings_indexer(const Config *c, IndexCache *cache) {
     return (IndexerSettings){
-        .cache_directory = cache_directory,
-        .cache_bytes = c->index_cache_bytes,
+        .cache = cache,
         .worker_memory_bytes = c->worker_memory_bytes,
         .worker_time_ns = c->worker_time_ns,
         .debug_root = "/",
@@ -111,8 +115,7 @@ IndexerSettings settings_indexer(const Config *c, const char *cache_directory) {
 }
 
 bool settings_indexer_differs(const Config *a, const Config *b) {
-    return a->index_cache_bytes != b->index_cache_bytes ||
-           a->worker_memory_bytes != b->worker_memory_bytes ||
+    return a->worker_memory_bytes != b->worker_memory_bytes ||
            a->worker_time_ns != b->worker_time_ns;
 }
 
@@ -122,7 +125,8 @@ StreamSettings settings_sampling(const Config *c) {
         .config = PERF_COUNT_SW_CPU_CLOCK,
         .period = NS_PER_SEC / c->frequency_hz,
         .stack_bytes = c->stack_bytes,
-        .live_stack_bytes = c->live_stack ? c->live_stack_bytes : 0,
+        .live_stack_bytes = config_live_stack_bytes(c),
+        .may_grow_copy = c->live_stack_bytes == CONFIG_AUTOMATIC,
         .kernel_frames = c->kernel_frames,
         .event = &event_type_cpu_clock,
     };

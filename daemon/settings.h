@@ -16,7 +16,7 @@ ControlAccess settings_access(const Config *c);
 CpuSet settings_excluded_cpus(const Config *c);
 StoreSettings settings_store(const Config *c);
 UnwinderSettings settings_unwinder(const Config *c);
-IndexerSettings settings_indexer(const Config *c, const char *cache_directory);
+IndexerSettings settings_indexer(const Config *c, IndexCache *cache);
 bool settings_indexer_differs(const Config *a, const Config *b);
 
 /* The always-on event, without its sink. */

@@ -32,7 +32,8 @@ static void add_stack_copy(json_object *status, const Manager *m) {
     json_object *json = add_section(status, "stack_copy");
     json_set_name(json, "path", reason ? "fixed" : "live");
     json_set_name(json, "reason", reason ? reason : "The BPF program is loaded");
-    json_set_uint(json, "max_bytes", reason ? m->config.stack_bytes : m->config.live_stack_bytes);
+    json_set_uint(json, "max_bytes",
+                  reason ? m->config.stack_bytes : config_live_stack_bytes(&m->config));
     json_set_uint(json, "lanes", live_stream_lanes(m->sampling));
     json_set_uint(json, "live_samples", live.live_copies);
     json_set_uint(json, "fixed_samples", live.fixed_copies);
@@ -124,6 +125,8 @@ static void add_history(json_object *status, const Manager *m, const StoreStats 
     if (store->oldest_wall_ns)
         json_set_uint(json, "oldest_ns", store->oldest_wall_ns);
     json_set_uint(json, "reach_ns", MIN(store->reach_ns, INT64_MAX));
+    if (store->held_until_ns)
+        json_set_uint(json, "limits_wait_until_ns", store->held_until_ns + clock_wall_offset_ns());
     json_set_name(json, "error", store->error ? strerror(abs(store->error)) : NULL);
 }
 

@@ -30,7 +30,32 @@ static void put_comm(Buffer *out, const char *column, const char *value) {
     put_equal(out, column, cut);
 }
 
-static void put_term(Buffer *out, SelectorKey key, const char *value) {
+/* A glob, as an expression for one component of a path. */
+static void put_unit_glob(Buffer *out, const char *typed) {
+    AUTO(buffer_done) Buffer glob = {0}, regex = {0};
+    selector_unit_glob(typed, &glob);
+    for (const char *c = buffer_string(&glob); *c; c++) {
+        const char *end = *c == '[' && c[1] ? strchr(c + 2, ']') : NULL;
+        if (end) {
+            buffer_puts(&regex, c[1] == '!' || c[1] == '^' ? "[^/" : "[");
+            for (c += 1 + (c[1] == '!' || c[1] == '^'); c < end; c++)
+                buffer_printf(&regex, *c == '-' ? "%c" : "\\x%02x", (uint8_t)*c);
+            buffer_puts(&regex, "]");
+        } else {
+            buffer_printf(&regex,
+                          *c == '*'   ? "[^/]*"
+                          : *c == '?' ? "[^/]"
+                                      : "\\x%02x",
+                          (uint8_t)*c);
+        }
+    }
+    if (regex.size)
+        put_call(out, "match(concat(cgroup, '/', unit, '/')", "/", buffer_string(&regex), "/", ")");
+}
+
+static void put_term(Buffer *out, const SelectorTerm *term) {
+    SelectorKey key = term->key;
+    const char *value = term->value;
     switch (key) {
     case SELECT_PID:
         put_number(out, "pid", value);
@@ -45,6 +70,7 @@ static void put_term(Buffer *out, SelectorKey key, const char *value) {
         break;
     case SELECT_UNIT:
         put_equal(out, "unit", value);
+        put_unit_glob(out, term->typed);
         put_call(out, "position(concat(cgroup, '/')", "/", value, "/", ") > 0");
         break;
     case SELECT_CGROUP:
@@ -88,7 +114,7 @@ void clickhouse_conditions(Buffer *out, const Selector *selector, bool hosts_onl
         buffer_puts(out, " AND (0");
         for (size_t j = i; j < selector->term_count; j++)
             if (are_alternatives(&terms[i], &terms[j]))
-                put_term(out, key, terms[j].value);
+                put_term(out, &terms[j]);
         buffer_puts(out, ")");
     }
 }

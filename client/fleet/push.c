@@ -36,13 +36,24 @@ static int deliver(Push *p, Delivery delivery) {
     return r < 0 ? log_errno(r, "Cannot anonymize a chunk") : p->sink->add(p->sink, &delivery);
 }
 
+static void warn_of_damage(const char *path, const Problem *problem, uint64_t *count) {
+    if (!(*count)++)
+        log_warning("%s is %s; what cannot be read is left out.", path, problem->text);
+}
+
 /* Returns 1 if it has reached the snapshot's end. */
 static int push_chunks(Push *p, const char *path, SnapshotReader *reader) {
     Delivery d = {snapshot_reader_id(reader), .origin = snapshot_reader_origin(reader)};
     uint64_t key = push_cursor_key(d.snapshot_id), done = 0, damaged = 0;
     int r = push_cursor_get(p->cursor, key, &done), more = 0;
     Problem problem;
-    while (r >= 0 && (more = snapshot_reader_next(reader, &d.info, &problem)) > 0) {
+    while (r >= 0 && (more = snapshot_reader_next(reader, &d.info, &problem)) != 0) {
+        if (more == -EBADMSG) {
+            warn_of_damage(path, &problem, &damaged);
+            continue;
+        }
+        if (more < 0)
+            break;
         if (d.info.number < done)
             continue;
         if (p->sink->is_full(p->sink, &d.info) && (r = commit(p)) < 0)
@@ -52,8 +63,8 @@ static int push_chunks(Push *p, const char *path, SnapshotReader *reader) {
             more = loaded;
             break;
         }
-        if (loaded < 0 && !damaged++)
-            log_warning("%s is %s; what cannot be read is left out.", path, problem.text);
+        if (loaded < 0)
+            warn_of_damage(path, &problem, &damaged);
         r = loaded < 0 ? 0 : deliver(p, d);
         if (r >= 0)
             r = push_cursor_set(p->cursor, key, d.info.number + 1);
@@ -61,7 +72,7 @@ static int push_chunks(Push *p, const char *path, SnapshotReader *reader) {
     /* An open snapshot may end in a chunk that is being written, so a cut is no news. */
     if (more < 0 && more != -ENODATA)
         log_warning("%s: %s.", path, problem.text);
-    p->unreadable_count += more < 0 && more != -ENODATA && more != -EBADMSG;
+    p->unreadable_count += more < 0 && more != -ENODATA;
     return r < 0 ? r : more == 0;
 }
 
@@ -78,21 +89,29 @@ static int push_file(Push *p, const char *path, const struct stat *st) {
         return MIN(push_cursor_get(p->cursor, id_key, &(uint64_t){0}), 0);
 
     AUTO_CLOSE int fd = file_open_regular(AT_FDCWD, path);
-    AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
-    Problem problem;
-    int r = fd < 0 ? problem_set(&problem, fd, "%s", strerror(-fd))
-                   : snapshot_reader_new(fd, &reader, &problem);
-    if (r == -ENOENT || r == -ENODATA) /* it has just expired, or has just been created */
-        return 0;
-    if (r < 0) {
-        log_warning("Cannot push %s: %s.", path, problem.text);
-        p->unreadable_count += r != -EBADMSG;
-        return 0;
+    for (uint64_t offset = 0;;) {
+        AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
+        Problem problem;
+        int r = fd < 0 ? problem_set(&problem, fd, "%s", strerror(-fd))
+                       : snapshot_reader_new(fd, offset, &reader, &problem);
+        if (r == -ENOENT || r == -ENODATA) /* it has just expired, or has just been created */
+            return 0;
+        if (r < 0) {
+            log_warning("Cannot push %s: %s.", path, problem.text);
+            p->unreadable_count += r != -EBADMSG;
+            return 0;
+        }
+
+        SnapshotSummary summary = snapshot_reader_summary(reader, true);
+        r = push_chunks(p, path, reader);
+        id_key = push_cursor_key(snapshot_reader_id(reader));
+        /* Snapshots that were joined have several IDs, so they are opened at every run. */
+        if (r < 0 || !summary.next_offset)
+            return r > 0 && summary.finished && !offset
+                       ? push_cursor_set(p->cursor, path_key, id_key)
+                       : MIN(r, 0);
+        offset = summary.next_offset;
     }
-    bool was_finished = snapshot_reader_summary(reader).finished;
-    r = push_chunks(p, path, reader);
-    id_key = push_cursor_key(snapshot_reader_id(reader));
-    return r > 0 && was_finished ? push_cursor_set(p->cursor, path_key, id_key) : MIN(r, 0);
 }
 
 static int compare_names(const FTSENT **a, const FTSENT **b) {

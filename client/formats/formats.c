@@ -15,7 +15,8 @@ static const Format formats[] = {
     {"speedscope", format_speedscope, {".speedscope.json", ".speedscope"}, DETAIL_STACKS | DETAIL_PROCESS, 0, 1},
     {"firefox", format_firefox, {".firefox.json", ".firefox"}, DETAIL_EVERYTHING, 0, 1},
     {"snapshot", format_snapshot, {SNAPSHOT_SUFFIX, ".zst"}, DETAIL_EVERYTHING, FORMAT_BINARY | FORMAT_IN_PIECES, 1},
-    {"perf", format_perf, {".data", ".perf"}, DETAIL_EVERYTHING, FORMAT_BINARY, 1},
+    {"perf", format_perf, {".data", ".perf"},
+     DETAIL_EVERYTHING, FORMAT_BINARY | FORMAT_BY_ADDRESS, 1},
 };
 
 /* What --samples makes of two of them. */

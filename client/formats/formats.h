@@ -5,12 +5,13 @@
 #include "client/report/report.h"
 
 typedef enum FormatFlags {
-    FORMAT_BINARY = 1 << 0,    /* refused on a terminal */
-    FORMAT_DIFFS = 1 << 1,     /* can print a diff */
-    FORMAT_ONE_EVENT = 1 << 2, /* prints only the view's event, so a warning names the others */
-    FORMAT_BY_NAME = 1 << 3,   /* wants MATCH_BY_NAME */
-    FORMAT_IN_PIECES = 1 << 4, /* is called for piece after piece, which bounds the memory */
-    FORMAT_BY_UNIT = 1 << 5,   /* wants a lane of the timeline for each unit */
+    FORMAT_BINARY = 1 << 0,     /* refused on a terminal */
+    FORMAT_DIFFS = 1 << 1,      /* can print a diff */
+    FORMAT_ONE_EVENT = 1 << 2,  /* prints only the view's event, so a warning names the others */
+    FORMAT_BY_NAME = 1 << 3,    /* wants MATCH_BY_NAME */
+    FORMAT_IN_PIECES = 1 << 4,  /* is called for piece after piece, which bounds the memory */
+    FORMAT_BY_UNIT = 1 << 5,    /* wants a lane of the timeline for each unit */
+    FORMAT_BY_ADDRESS = 1 << 6, /* has no place for a frame's name */
 } FormatFlags;
 
 typedef struct Format {

@@ -193,12 +193,13 @@ static const char *stack_end_explanation(StackEnd end) {
 typedef struct Cut {
     uint32_t end;
     StringId path; /* of the outermost frame's object */
-    uint64_t count;
+    Amount amount;
 } Cut;
 
 static int compare_cuts(const void *left, const void *right) {
     const Cut *a = left, *b = right;
-    return a->count != b->count ? (a->count > b->count ? -1 : 1) : memcmp(a, b, sizeof *a);
+    return a->amount.value != b->amount.value ? (a->amount.value > b->amount.value ? -1 : 1)
+                                              : memcmp(a, b, sizeof *a);
 }
 
 static int count_ends(const View *v, Table *cuts, uint64_t *ret_complete, uint64_t *ret_joined) {
@@ -222,9 +223,9 @@ static int count_ends(const View *v, Table *cuts, uint64_t *ret_complete, uint64
             cut.path = profile_object(profile, profile_function(profile, function)->object)->path;
         }
         if (cut.end <= STACK_JOINED)
-            *(cut.end == STACK_JOINED ? ret_joined : ret_complete) += sum->count;
+            *(cut.end == STACK_JOINED ? ret_joined : ret_complete) += sum->values[v->column];
         else if (table_intern(cuts, &cut, &id) >= 0)
-            ((Cut *)table_row(cuts, id))->count += sum->count;
+            amount_add(&((Cut *)table_row(cuts, id))->amount, view_amount(v, sum));
         else
             return -ENOMEM;
     }
@@ -233,8 +234,8 @@ static int count_ends(const View *v, Table *cuts, uint64_t *ret_complete, uint64
 
 int text_cuts(const Look *look, const Report *report) {
     const View *v = &report->views[SIDE_AFTER];
-    AUTO(table_done) Table cuts = TABLE_KEYED(Cut, count);
-    uint64_t all = view_total(v).count, complete = 0, joined = 0;
+    AUTO(table_done) Table cuts = TABLE_KEYED(Cut, amount);
+    uint64_t all = view_total(v).value, complete = 0, joined = 0;
     int r = count_ends(v, &cuts, &complete, &joined);
     if (r < 0)
         return r;
@@ -255,8 +256,8 @@ int text_cuts(const Look *look, const Report *report) {
     grid_column(&grid, "why", ALIGN_LEFT);
     for (uint32_t i = 0; i < MIN(cuts.count, text_row_limit(report, CUTS_SHOWN)); i++) {
         const Cut *cut = table_row(&cuts, i);
-        grid_cell(&grid, format_count(cut->count).text);
-        grid_cell(&grid, format_share(cut->count, all).text);
+        grid_cell(&grid, format_count(cut->amount.count).text);
+        grid_cell(&grid, format_share(cut->amount.value, all).text);
         grid_cell(&grid, cut->path ? profile_string(v->result->profile, cut->path) : "-");
         grid_cellf(&grid, "%s: %s", stack_end_names[cut->end], stack_end_explanation(cut->end));
     }

@@ -15,7 +15,54 @@ void describe_selection(const Options *o, const Selector *selector, Buffer *out)
     buffer_puts(out, text + (*text == ' '));
 }
 
-GapCause leading_gap_cause(const Input *input, Window window) {
+/* Why there is no data at the start of a window, where no record says. */
+typedef enum GapCause {
+    GAP_UNKNOWN,
+    GAP_NOT_RUNNING,
+    GAP_EXPIRED,
+} GapCause;
+
+/* What is on record about some gaps. */
+typedef struct KnownCauses {
+    bool has[ABSENCE_CAUSE_COUNT];
+    uint64_t unexplained_ns;
+} KnownCauses;
+
+static void find_known_causes(const Input *input, Window gap, KnownCauses *known) {
+    Absences all = input->absences;
+    const History *h = &input->history;
+    for (const HistoryFile *f = h->files; f < h->files + h->file_count; f++) {
+        /* Without its summary, there is no telling where a damaged file ends. */
+        Window span = window_length_ns(f->span) ? f->span : gap;
+        if (!f->is_finished && span.since <= gap.since && gap.since <= span.until)
+            span.until = gap.until;
+        if (f->is_damaged && window_meets(span, gap))
+            absences_add(&all, (Absence){span.since, span.until, ABSENCE_DAMAGED});
+    }
+
+    uint64_t left_ns = window_length_ns(gap);
+    for (const Absence *a = all.items; a < all.items + all.count; a++) {
+        uint64_t ns =
+            window_length_ns(window_overlap(gap, (Window){a->since_wall_ns, a->until_wall_ns}));
+        known->has[a->cause] |= ns > GAP_MIN_NS || (ns && ns == window_length_ns(gap));
+        left_ns -= MIN(left_ns, ns);
+    }
+    known->unexplained_ns += left_ns;
+}
+
+/* Returns whether there are any. */
+static bool put_known_causes(const KnownCauses *known, Buffer *out) {
+    size_t count = 0;
+    for (AbsenceCause cause = 0; cause < ABSENCE_CAUSE_COUNT; cause++)
+        if (known->has[cause])
+            buffer_printf(out, "%s%s", count++ ? "; or " : "", absence_explanations[cause]);
+    if (count && known->unexplained_ns > NS_PER_SEC)
+        buffer_printf(out, "; for %s of it, perfd was not running or there is no record",
+                      format_duration(known->unexplained_ns).text);
+    return count;
+}
+
+static GapCause leading_gap_cause(const Input *input, Window window) {
     uint64_t oldest_ns = history_span(&input->history).since;
     if (window.since >= oldest_ns)
         return GAP_NOT_RUNNING;
@@ -36,6 +83,13 @@ static const char *explain_before_history(const Input *input, Window window) {
 }
 
 static void explain_no_sampling(const Input *input, Window window, Buffer *out) {
+    KnownCauses known = {0};
+    find_known_causes(input, window, &known);
+    if (window_length_ns(window) == UINT64_MAX)
+        known.unexplained_ns = 0;
+    if (put_known_causes(&known, out))
+        return;
+
     Window span = history_span(&input->history);
     if (input->options->store.clickhouse)
         buffer_puts(out, "no such host has pushed any for that time");
@@ -97,17 +151,25 @@ bool next_gap(const Result *result, uint32_t *position, Window *ret) {
     return false;
 }
 
-/* The oldest files expire first, so only a gap at the start can be their doing. */
-static const char *explain_gaps(const Result *result, size_t count) {
-    uint32_t position = 0;
-    Window first;
-    if (!next_gap(result, &position, &first) || first.since > result->window.since)
-        return "perfd was not running, or the clock skipped that time";
-    if (result->leading_gap == GAP_NOT_RUNNING)
-        return "perfd was not running";
-    if (result->leading_gap == GAP_UNKNOWN)
-        return "perfd was not running, or it has expired";
-    return count == 1 ? "it has expired" : "the first has expired; later perfd was not running";
+void explain_gaps(const Input *input, const Result *result, Buffer *out) {
+    KnownCauses known = {0};
+    size_t count = 0;
+    bool is_leading = false;
+    Window gap;
+    for (uint32_t position = 0; next_gap(result, &position, &gap); count++) {
+        find_known_causes(input, gap, &known);
+        is_leading |= gap.since == result->window.since;
+    }
+    if (put_known_causes(&known, out))
+        return;
+
+    /* The oldest files expire first, so only a gap at the start can be their doing. */
+    GapCause leading = leading_gap_cause(input, result->window);
+    buffer_puts(out, !is_leading ? "perfd was not running, or the clock skipped that time"
+                     : leading == GAP_NOT_RUNNING ? "perfd was not running"
+                     : leading == GAP_UNKNOWN     ? "perfd was not running, or it has expired"
+                     : count == 1                 ? "it has expired"
+                                  : "the first has expired; later perfd was not running");
 }
 
 static void describe_gaps(const Result *result, Buffer *out) {
@@ -125,7 +187,7 @@ static void describe_gaps(const Result *result, Buffer *out) {
     if (count && result->coverage.count)
         buffer_printf(out, "The window has %s %s with no data (%s): %s.\n",
                       count == 1 ? "a gap of" : "gaps of", format_duration(total_ns).text,
-                      explain_gaps(result, count), buffer_string(&list));
+                      result->why_gaps, buffer_string(&list));
 }
 
 void describe_losses(const Result *result, Buffer *out) {
@@ -148,6 +210,12 @@ void describe_losses(const Result *result, Buffer *out) {
                                   "times"},
     };
     describe_gaps(result, out);
+    uint64_t unsampled_ns = result_counter(result, COUNTER_UNSAMPLED_NS);
+    if (unsampled_ns)
+        buffer_printf(out,
+                      "The kernel counted %s of CPU time that no sample stands for, so totals may "
+                      "be too low.\n",
+                      format_duration(unsampled_ns).text);
     for (CounterKind kind = 0; kind < COUNTER_KIND_COUNT; kind++) {
         uint64_t value = result_counter(result, kind);
         if (value && texts[kind].sentence)

@@ -9,8 +9,8 @@
 /* The selectors and filters, as flags; nothing if there are none. */
 void describe_selection(const Options *o, const Selector *selector, Buffer *out);
 
-/* Why there is no data at the start of the window, supposing that there is none. */
-GapCause leading_gap_cause(const Input *input, Window window);
+/* Clauses for the result's `why_gaps`. */
+void explain_gaps(const Input *input, const Result *result, Buffer *out);
 
 /* One sentence. */
 void explain_empty(const Input *input, const Result *result, Buffer *out);

@@ -3,6 +3,7 @@
 #include "client/report/abridge.h"
 #include "client/report/call_sites.h"
 #include "client/report/caveats.h"
+#include "client/report/near_names.h"
 #include "client/report/tally.h"
 #include "client/report/transforms.h"
 #include "common/base/text.h"
@@ -60,6 +61,7 @@ typedef struct Pass {
     Result result;
     Report *pieces; /* if the format takes them */
     Result losses;  /* the coverage and the counters of all pieces */
+    Buffer why_gaps;
     bool may_abridge;
     bool has_samples;
 } Pass;
@@ -68,6 +70,7 @@ static void pass_done(Pass *pass) {
     aggregator_free(pass->aggregator);
     result_done(&pass->result);
     result_done(&pass->losses);
+    buffer_done(&pass->why_gaps);
     *pass = (Pass){0};
 }
 
@@ -110,8 +113,9 @@ static int open_view(Report *report, size_t side, Pass *pass) {
     int r = transforms_apply(report->options, &pass->result);
     if (r < 0)
         return r;
-    pass->result.leading_gap = leading_gap_cause(pass->input, pass->result.window);
-    pass->losses.leading_gap = pass->result.leading_gap;
+    buffer_clear(&pass->why_gaps);
+    explain_gaps(pass->input, pass->pieces ? &pass->losses : &pass->result, &pass->why_gaps);
+    pass->result.why_gaps = pass->losses.why_gaps = buffer_string(&pass->why_gaps);
     const char *event = side == SIDE_BEFORE ? view_event_name(&report->views[SIDE_AFTER]) : NULL;
     *v = (View){&pass->result, pass->input->selector, .event = choose_event(&pass->result, event)};
     r = choose_column(report->options, v);
@@ -292,11 +296,32 @@ static int summarise(Pass *pass) {
     return run_pass(pass, query);
 }
 
+/* Reads the window again, to learn what could have been selected. */
+static void suggest_selectors(const Pass *pass, Buffer *out) {
+    const Input *input = pass->input;
+    AUTO(result_done) Result all = {0};
+    Scan scan = {.query = {.window = pass->result.window}};
+    if (!input->is_selected && input->selector->term_count &&
+        scan_history(&pass->input->history, &scan, &all) >= 0)
+        describe_near_names(input->selector, &all, out);
+}
+
 static void warn_of_other_events(const View *shown) {
     for (View v = {.result = shown->result}; v.event < v.result->totals.count; v.event++)
         if (v.event != shown->event && view_total(&v).count)
             log_warning("This shows %s and leaves out %s; choose with --event",
                         view_event_name(shown), view_event_name(&v));
+}
+
+static void warn_of_frames_without_address(const Format *format, const Profile *profile) {
+    for (FunctionId id = 0; id < profile->functions.count; id++) {
+        if (profile_function(profile, id)->kind > FRAME_KERNEL) {
+            log_warning("The format %s holds only addresses, so it lacks interpreted and inlined "
+                        "frames, and the names of generated code. pprof keeps them",
+                        format->name);
+            return;
+        }
+    }
 }
 
 /* The text report says itself what other formats leave to warnings. */
@@ -313,6 +338,8 @@ static void warn(const Pass *pass, const Report *report, const View *v) {
         log_info("Wrote %s to %s", format_window(v->result->window).text, p->output.name);
     if ((p->format->flags & FORMAT_ONE_EVENT) || report->is_diff)
         warn_of_other_events(v);
+    if (p->format->flags & FORMAT_BY_ADDRESS)
+        warn_of_frames_without_address(p->format, v->result->profile);
     AUTO(buffer_done) Buffer lines = {0};
     describe_losses(pass->pieces ? &pass->losses : v->result, &lines);
     for (const char *line = buffer_string(&lines); *line; line += strcspn(line, "\n") + 1)
@@ -327,8 +354,10 @@ static int run(Pipeline *p, Pass *passes, size_t count, Report *report) {
             r = open_view(report, side, &passes[side]);
         if (r < 0)
             return r;
-        if (!passes[side].has_samples && !why_empty.size)
+        if (!passes[side].has_samples && !why_empty.size) {
             explain_empty(passes[side].input, &passes[side].result, &why_empty);
+            suggest_selectors(&passes[side], &why_empty);
+        }
     }
     const View *after = &report->views[SIDE_AFTER], *before = &report->views[SIDE_BEFORE];
     if (report->is_diff && !why_empty.size &&

@@ -7,6 +7,7 @@
 #include "client/verbs/verbs.h"
 #include "common/base/text.h"
 #include "common/protocol/capture_client.h"
+#include "common/protocol/varlink.h"
 
 static volatile uint64_t interrupted_ns;
 
@@ -122,7 +123,22 @@ static int add_time_before(Input *input, const Recording *recording) {
     return r;
 }
 
+static int use_history_alone(Input *input, int error, const Problem *why) {
+    uint64_t now_ns = input->options->now_wall_ns;
+    input->window = (Window){now_ns - MIN(now_ns, input->options->before_ns), now_ns};
+    input->is_selected = false;
+    int r = input_add_daemons_files(input, error, why);
+    if (r >= 0)
+        log_warning("There is no capture, only the time before it");
+    return r;
+}
+
 static int capture(Options *o, const Pipeline *pipeline, Input *input) {
+    Problem problem;
+    int error = o->before_ns ? varlink_ping(o->socket, &problem) : 0;
+    if (error < 0)
+        return use_history_alone(input, error, &problem);
+
     AUTO(command_done) Command command = {0};
     AUTO(capture_client_free_at) CaptureClient *client = NULL;
     AUTO_FCLOSE FILE *spool = NULL;

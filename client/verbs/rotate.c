@@ -12,3 +12,9 @@ int verb_rotate(Options *o) {
         puts(json_get_string(reply, "path"));
     return 0;
 }
+
+int verb_vacuum(Options *o) {
+    Problem problem;
+    int r = varlink_call(o->socket, PERFD_INTERFACE ".Vacuum", NULL, NULL, &problem);
+    return r < 0 ? log_error(r, "%s", problem.text) : 0;
+}

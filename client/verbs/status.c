@@ -96,6 +96,10 @@ static void print_history(const Status *s) {
     print_field(s, "", "%s%s; at this rate it will reach back %s", oldest_ns ? "since " : "empty",
                 oldest_ns ? format_time(oldest_ns).text : "",
                 format_duration(number(s, "history", "reach_ns")).text);
+    uint64_t wait_ns = number(s, "history", "limits_wait_until_ns");
+    if (wait_ns)
+        print_field(s, "", "NEW LIMITS delete over half of it at %s, or with perfctl vacuum",
+                    format_time(wait_ns).text);
     const char *error = json_get_string(json_get(s->json, "history"), "error");
     if (*error)
         print_field(s, "", "NOT BEING WRITTEN: %s", error);

@@ -20,6 +20,7 @@ static const struct {
     {"stacks_truncated_total", "stacks", "truncated", "Stacks that lack outer frames."},
     {"rate_lowered_total", "counters", "rate_lowered", "Times that perfd lowered its rate."},
     {"throttles_total", "counters", "throttles", "Times that the kernel paused the event."},
+    {"unsampled_seconds_total", "counters", "unsampled_ns", "Busy time that no sample stands for."},
     {"history_files", "history", "files", "Snapshots in the state directory."},
     {"history_bytes", "history", "bytes", "Their size."},
     {"history_written_bytes_total", "history", "bytes_written", "Bytes written to snapshots."},

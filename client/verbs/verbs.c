@@ -32,6 +32,8 @@ const Verb verbs[] = {
     {"trigger", verb_trigger, "[NAME]",
      "Fire a trigger and print its snapshot's path, or list them", .most_arguments = 1},
     {"rotate", verb_rotate, "", "Close the open snapshot, and print its path", .examples = NULL},
+    {"vacuum", verb_vacuum, "", "Apply new limits now, though they delete much history",
+     .examples = NULL},
     {"verify", verb_verify, "[FILE|DIR]...", "Check that snapshots are whole",
      .most_arguments = ARGUMENTS_ANY},
     {"import", verb_import, "perf.data -o OUT.perfd.zst", "Turn a perf.data file into a snapshot",

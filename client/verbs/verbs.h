@@ -28,6 +28,7 @@ int verb_list(Options *o);
 int verb_events(Options *o);
 int verb_trigger(Options *o);
 int verb_rotate(Options *o);
+int verb_vacuum(Options *o);
 int verb_verify(Options *o);
 int verb_push(Options *o);
 int verb_import(Options *o);

@@ -10,18 +10,26 @@ typedef struct Verdict {
 } Verdict;
 
 static int read_all(const HistoryFile *f, Verdict *v) {
-    AUTO_CLOSE int opened = f->fd < 0 ? file_open_regular(AT_FDCWD, f->path) : -1;
-    if (f->fd < 0 && opened < 0)
-        return problem_set(&v->problem, opened, "%s", strerror(-opened));
+    AUTO_CLOSE int fd = -1;
     AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
-    int r = snapshot_reader_new(MAX(opened, f->fd), &reader, &v->problem);
-    for (ChunkInfo info; r >= 0 && (r = snapshot_reader_next(reader, &info, &v->problem)) > 0;) {
+    int r = history_file_open(f, &fd, &reader, &v->problem);
+    if (r < 0)
+        return r;
+
+    Problem *first = &v->problem;
+    for (ChunkInfo info; (r = snapshot_reader_next(reader, &info, first)) != 0;) {
         const Profile *profile;
         const Batch *batch;
-        r = snapshot_reader_load(reader, &profile, &batch, &v->problem);
+        if (r > 0)
+            r = snapshot_reader_load(reader, &profile, &batch, first);
+        if (r < 0 && r != -EBADMSG)
+            break;
+        first = r < 0 ? NULL : first;
         v->chunk_count += r >= 0;
         v->sample_count += r >= 0 ? info.sample_count : 0;
     }
+    if (!first)
+        return -EBADMSG;
     if (r == 0 && !f->is_finished && !f->is_open)
         log_warning("%s: " HISTORY_UNFINISHED, f->path);
     return r == -ENODATA && f->is_open ? 0 : r;

@@ -30,6 +30,12 @@ static inline uint64_t clock_wall_ns(void) {
     return clock_read_ns(CLOCK_REALTIME);
 }
 
+/* The time spent in suspend and hibernation since the boot. */
+static inline uint64_t clock_slept_ns(void) {
+    uint64_t awake_ns = clock_now_ns();
+    return clock_read_ns(CLOCK_BOOTTIME) - awake_ns;
+}
+
 /* Wall time minus monotonic time. It changes only when the clock is stepped or after a suspend. */
 static inline int64_t clock_wall_offset_ns(void) {
     return (int64_t)(clock_wall_ns() - clock_now_ns());

@@ -7,6 +7,8 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 
+#define NS_PER_MONTH (2629800 * NS_PER_SEC) /* a twelfth of 365.25 days */
+
 typedef struct Unit {
     const char *spellings; /* each between spaces; two spaces stand for no unit */
     uint64_t factor;
@@ -21,6 +23,8 @@ static const Unit time_units[] = {
     {" h hr hrs hour hours ", NS_PER_HOUR},
     {" d day days ", NS_PER_DAY},
     {" w week weeks ", 7 * NS_PER_DAY},
+    {" mo month months ", NS_PER_MONTH},
+    {" y yr year years ", 12 * NS_PER_MONTH},
     {NULL, 0},
 };
 
@@ -97,23 +101,39 @@ int parse_bool(const char *text, bool *ret) {
     return 0;
 }
 
-int parse_duration_ns(const char *text, uint64_t *ret) {
+static bool counts_in_capital_m(const char *quantity) {
+    const char *unit = quantity + strspn(quantity, "0123456789. \t");
+    return unit[0] == 'M' && !isalpha((uint8_t)unit[1]);
+}
+
+static int parse_time_span(const char *text, bool has_months, uint64_t *ret) {
+    static const Unit months[] = {{" m ", NS_PER_MONTH}, {NULL, 0}};
     uint64_t total = 0;
     do {
         uint64_t part;
         const char *start = text;
-        int r = take_quantity(&text, time_units, &part);
+        int r = take_quantity(&text, has_months && counts_in_capital_m(text) ? months : time_units,
+                              &part);
         if (r < 0)
             return r;
         /* Only the last part may go without a unit: "1 2" and "1.2.3" are mistakes. */
         if (*text && strspn(start, "0123456789. \t") >= (size_t)(text - start))
             return -EINVAL;
+        has_months &= part >= 12 * NS_PER_MONTH;
         total += part;
         if (total > INT64_MAX)
             return -ERANGE;
     } while (*text);
     *ret = total;
     return 0;
+}
+
+int parse_duration_ns(const char *text, uint64_t *ret) {
+    return parse_time_span(text, false, ret);
+}
+
+int parse_age_ns(const char *text, uint64_t *ret) {
+    return parse_time_span(text, true, ret);
 }
 
 int parse_size(const char *text, uint64_t *ret) {

@@ -12,6 +12,9 @@ int parse_bool(const char *text, bool *ret);
 /* "10" (seconds), "0.5", "500ms", "2min", "1h 30m", "7 days" */
 int parse_duration_ns(const char *text, uint64_t *ret);
 
+/* The same, but "3M" is three months, as in systemd. After a smaller unit M stays a minute. */
+int parse_age_ns(const char *text, uint64_t *ret);
+
 /* "4096", "64K", "1.5G", "10 MiB". Every suffix is a power of 1024, as in systemd. */
 int parse_size(const char *text, uint64_t *ret);
 

@@ -25,6 +25,16 @@ static bool is_perf_data(const void *data, size_t size) {
     return size >= MAGIC_SIZE && (is_native(data) || has_magic(data, "2ELIFREP", "ELIFFREP"));
 }
 
+bool perf_header_note_second(PerfHeader *header, Cursor bytes, uint64_t offset) {
+    if (!is_perf_data(bytes.data, bytes.size))
+        return false;
+    problem_format(&header->warning,
+                   "a second recording starts at offset %" PRIu64
+                   ", and is left out; name each as a file of its own",
+                   offset);
+    return true;
+}
+
 static Cursor span_bytes(const PerfInput *in, PerfSpan span) {
     Cursor file = cursor_make(in->map, in->map_size);
     cursor_seek(&file, span.size ? span.offset : 0);
@@ -89,7 +99,7 @@ static int add_section(PerfHeader *header, uint32_t type, uint64_t offset, Curso
 static int read_sections(const PerfInput *in, const PerfFileHeader *h, PerfHeader *header,
                          Problem *problem) {
     Cursor table = cursor_make(in->map, in->map_size);
-    uint64_t limit = in->map_size + FEATURE_BYTES_MAX, first_missing = 0;
+    uint64_t limit = in->map_size + FEATURE_BYTES_MAX, first_missing = 0, end = 0;
 
     cursor_seek(&table, header->data_end);
     for (uint32_t type = 0; type < PERF_FEATURES; type++) {
@@ -108,10 +118,16 @@ static int read_sections(const PerfInput *in, const PerfFileHeader *h, PerfHeade
         if ((is_missing && (span.offset > limit || span.size > limit)) ||
             (first_missing && ends_file && type < SECTION_FILE))
             return damaged(problem, first_missing, "a feature section lies outside the file");
+        end = is_missing ? end : MAX(end, bytes.size ? span.offset + span.size : 0);
         int r = is_missing ? 0 : add_section(header, type, span.offset, bytes, problem);
         if (r < 0)
             return r;
     }
+    /* perf may pad the last section. */
+    end = MAX(end, table.position);
+    const uint8_t *second = memmem(in->map + end, in->map_size - end, PERF_MAGIC, MAGIC_SIZE);
+    if (second)
+        perf_header_note_second(header, cursor_make(second, MAGIC_SIZE), second - in->map);
     if (first_missing)
         problem_format(&header->warning,
                        "cut short at offset %zu: all records are there, but some feature sections "

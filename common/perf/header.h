@@ -36,7 +36,7 @@ typedef struct PerfHeader {
     uint64_t data_end; /* UINT64_MAX: the records go on to the end of the input */
     PerfSection sections[SECTION_LIMIT];
     size_t section_count;
-    Problem warning; /* "" unless the file is cut or unfinished */
+    Problem warning; /* "" unless the file is cut, unfinished or joined to another */
 } PerfHeader;
 
 /* Checks every offset and size. `problem` gives the position of a bad one. */
@@ -44,3 +44,6 @@ int perf_header_read(PerfInput *in, PerfHeader *header, PerfEvents *events, Prob
 
 /* Finds the layout of a section's bytes, or says why they are damaged. */
 int perf_section_check(PerfSection *section, Problem *problem);
+
+/* Whether another recording starts with these bytes, as after cat. If so, sets the warning. */
+bool perf_header_note_second(PerfHeader *header, Cursor bytes, uint64_t offset);

@@ -179,6 +179,8 @@ static int next_in_file(PerfReader *r, PerfEntry *e, Problem *problem) {
     int result = take_input(r, e, HEADER_SIZE, &c, problem);
     if (result <= 0)
         return result;
+    if (perf_header_note_second(&r->header, c, e->offset))
+        return 0;
     uint64_t size = read_header(c, e);
     /* A crash can leave the end of a file filled with zeros. */
     if (size == 0 && e->type == 0 && perf_reader_warning(r) && r->header.data_end == UINT64_MAX)

@@ -5,7 +5,7 @@ const char *const counter_kind_names[COUNTER_KIND_COUNT] = {
     [COUNTER_LOST_STORE] = "lost_store",     [COUNTER_LOST_CLIENT] = "lost_client",
     [COUNTER_LOST_RECORDS] = "lost_records", [COUNTER_THROTTLES] = "throttles",
     [COUNTER_RATE_LOWERED] = "rate_lowered", [COUNTER_STEAL_NS] = "steal_ns",
-    [COUNTER_THROTTLED_NS] = "throttled_ns",
+    [COUNTER_THROTTLED_NS] = "throttled_ns", [COUNTER_UNSAMPLED_NS] = "unsampled_ns",
 };
 
 #define ORIGIN_TEXT(member)                                                                        \

@@ -27,6 +27,7 @@ typedef enum CounterKind {
     COUNTER_RATE_LOWERED, /* times that perfd lowered a rate; weights stay true */
     COUNTER_STEAL_NS,     /* CPU time that the hypervisor gave to others */
     COUNTER_THROTTLED_NS, /* time that the cgroup `subject` was held at its CPU quota */
+    COUNTER_UNSAMPLED_NS, /* CPU time that the kernel counted as busy, and no sample stands for */
     COUNTER_KIND_COUNT,
 } CounterKind;
 
@@ -34,6 +35,11 @@ extern const char *const counter_kind_names[COUNTER_KIND_COUNT];
 
 static inline bool counter_is_lost_samples(CounterKind kind) {
     return kind <= COUNTER_LOST_CLIENT;
+}
+
+/* A time belongs to its batch's span, and is spread evenly over it. */
+static inline bool counter_is_time(CounterKind kind) {
+    return kind >= COUNTER_STEAL_NS && kind <= COUNTER_UNSAMPLED_NS;
 }
 
 typedef struct Counter {

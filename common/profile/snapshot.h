@@ -11,6 +11,8 @@
 #define STATE_INCIDENTS "incidents"
 #define STATE_INDEXES "indexes"
 
+/* After the socket's path: a link to the state directory, for when perfd does not answer. */
+#define STATE_LINK_SUFFIX ".state"
 /* An extended attribute of a state directory: when its first snapshot ever began, in decimal
  * nanoseconds since 1970. It tells history that has expired from history that never was. */
 #define STATE_BEGAN_ATTRIBUTE "user.perfd.began"
@@ -47,12 +49,14 @@ typedef struct ChunkInfo {
 typedef struct SnapshotSummary {
     uint64_t first_wall_ns, last_wall_ns; /* its spans and samples lie within; 0 with no chunks */
     uint64_t chunk_count, sample_count;
-    bool finished; /* else it is still open, its writer was killed, or it was cut */
+    bool finished;        /* else it is still open, its writer was killed, or it was cut */
+    uint64_t next_offset; /* of a snapshot that follows in the same file, or 0 */
 } SnapshotSummary;
 
-/* Reads the header. The descriptor, of a regular file, stays the caller's. -EBADMSG: not a
- * snapshot. -EPROTONOSUPPORT: a later format. -ENODATA: cut within its header. */
-int snapshot_reader_new(int fd, SnapshotReader **ret, Problem *problem);
+/* Reads the header at `offset`, which is 0 unless snapshots were joined, as by cat. The descriptor,
+ * of a regular file, stays the caller's. -EBADMSG: not a snapshot. -EPROTONOSUPPORT: a later
+ * format. -ENODATA: cut within its header. */
+int snapshot_reader_new(int fd, uint64_t offset, SnapshotReader **ret, Problem *problem);
 void snapshot_reader_free(SnapshotReader *r);
 DEFINE_AUTO(SnapshotReader, snapshot_reader_free)
 
@@ -61,15 +65,17 @@ const Origin *snapshot_reader_origin(const SnapshotReader *r);
 /* 32 hex digits, chosen at random when the file was created: copies share them. */
 const char *snapshot_reader_id(const SnapshotReader *r);
 
-/* One read for a finished file. Of any other it sums up the whole chunks. */
-SnapshotSummary snapshot_reader_summary(const SnapshotReader *r);
+/* Sums up the chunks' headers. Unless it is `thorough`, a finished file takes two reads, and then
+ * one that is joined to a snapshot of the same starting time is taken for that. */
+SnapshotSummary snapshot_reader_summary(const SnapshotReader *r, bool thorough);
 
-/* Moves to the next chunk (1), or finds the end (0). -ENODATA: the file is cut here. -EBADMSG: it
- * is damaged here. In both cases the earlier chunks stand. */
+/* Moves to the next chunk (1), or finds the end (0). -ENODATA: the snapshot is cut here. -EBADMSG:
+ * it is damaged here, and the next call goes on with whatever is whole. */
 int snapshot_reader_next(SnapshotReader *r, ChunkInfo *ret, Problem *problem);
 
 /* Decodes the current chunk's samples, and only now the rows of the segment's chunks so far. Every
  * ID has been checked. The results are the reader's, and last until its next load. The profile only
- * grows, until a new segment changes its generation. Samples come in runs of one event and CPU. */
+ * grows, until a new segment changes its generation. Samples come in runs of one event and CPU.
+ * -EBADMSG: the chunk is damaged, or needs the rows of one that is. Later ones may be whole. */
 int snapshot_reader_load(SnapshotReader *r, const Profile **ret_profile, const Batch **ret_batch,
                          Problem *problem);

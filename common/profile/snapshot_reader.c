@@ -3,23 +3,17 @@
 #include <zstd.h>
 
 #include "common/base/text.h"
-#include "common/profile/codec/envelope.h"
+#include "common/profile/codec/chunk_finder.h"
 
 typedef struct Extent {
     uint64_t offset, size;
 } Extent;
 
-/* Where the next chunk is. */
-typedef struct Position {
-    uint64_t offset, number;
-    uint64_t file_size; /* as last seen: the file may be growing */
-} Position;
-
 struct SnapshotReader {
     int fd;
     Origin origin;
     char id[2 * SNAPSHOT_ID_SIZE + 1];
-    Position first, next;
+    ChunkFinder first, next;
     ChunkEnvelope current;
     Extent samples;
 
@@ -34,18 +28,11 @@ struct SnapshotReader {
     Batch batch;
 };
 
-/* The cursor is shorter than `size` at the end of the file. */
-static int read_at(int fd, uint64_t offset, void *space, size_t size, Cursor *ret) {
-    ssize_t got = TEMP_FAILURE_RETRY(pread(fd, space, size, offset));
-    *ret = cursor_make(space, MAX(got, 0));
-    return got < 0 ? -errno : 0;
-}
-
-int snapshot_reader_new(int fd, SnapshotReader **ret, Problem *problem) {
+int snapshot_reader_new(int fd, uint64_t offset, SnapshotReader **ret, Problem *problem) {
     AUTO_FREE SnapshotReader *reader = calloc(1, sizeof *reader);
     uint8_t space[FILE_HEADER_MAX], id[SNAPSHOT_ID_SIZE];
     Cursor c;
-    int r = reader ? read_at(fd, 0, space, sizeof space, &c) : -ENOMEM;
+    int r = reader ? read_at(fd, offset, space, sizeof space, &c) : -ENOMEM;
     if (r >= 0)
         r = envelope_get_file(&c, id, &reader->origin);
     if (r == -ENOMSG)
@@ -60,7 +47,8 @@ int snapshot_reader_new(int fd, SnapshotReader **ret, Problem *problem) {
         return problem_set(problem, r, "%s", strerror(-r));
 
     reader->fd = fd;
-    reader->first = reader->next = (Position){.offset = c.position};
+    offset += c.position;
+    reader->first = reader->next = (ChunkFinder){fd, offset, .checked_offset = offset};
     text_hex(reader->id, id, sizeof id);
     *ret = TAKE(reader);
     return 0;
@@ -86,59 +74,24 @@ const char *snapshot_reader_id(const SnapshotReader *r) {
     return r->id;
 }
 
-/* What is not a chunk's header must be the summary, and the last thing in the file. */
-static int check_ending(Cursor c, uint64_t chunk_count) {
-    /* A power cut can leave blocks that were never written. */
-    Cursor zeros = c;
-    if (cursor_uint(&zeros, MIN(cursor_left(&zeros), 8)) == 0)
-        return -ENODATA;
-    SnapshotSummary summary;
-    int r = envelope_get_summary(&c, &summary);
-    if (r == -ENODATA)
-        return r;
-    return r < 0 || summary.chunk_count != chunk_count || cursor_left(&c) ? -EBADMSG : 0;
-}
-
-/* Moves past one whole chunk (1), or finds the end (0). */
-static int advance(int fd, Position *at, ChunkEnvelope *ret) {
-    uint8_t space[CHUNK_HEADER_MAX];
-    Cursor c;
-    int r = read_at(fd, at->offset, space, sizeof space, &c);
-    if (r < 0 || !c.size)
-        return r;
-    Cursor whole = c;
-    r = envelope_get_chunk(&c, at->number, ret);
-    if (r < 0)
-        return r == -ENOMSG ? check_ending(whole, at->number) : r;
-
-    uint64_t end = at->offset + c.position + ret->rows_size + ret->samples_size;
-    if (end > at->file_size) {
-        struct stat st;
-        if (fstat(fd, &st) < 0)
-            return -errno;
-        at->file_size = st.st_size;
-    }
-    if (end > at->file_size)
-        return -ENODATA;
-    at->offset = end;
-    at->number++;
-    return 1;
-}
-
-SnapshotSummary snapshot_reader_summary(const SnapshotReader *r) {
-    SnapshotSummary summary = {0};
+/* The summary at the end of the file, if it starts when the first chunk does. */
+static bool read_last_summary(const SnapshotReader *r, SnapshotSummary *ret) {
+    ChunkFinder finder = r->first;
     uint8_t space[SUMMARY_SIZE];
-    struct stat st;
     Cursor c;
-    if (fstat(r->fd, &st) == 0 && st.st_size >= SUMMARY_SIZE &&
-        read_at(r->fd, st.st_size - SUMMARY_SIZE, space, sizeof space, &c) >= 0 &&
-        envelope_get_summary(&c, &summary) >= 0)
-        return summary;
+    return chunk_finder_next(&finder, &(ChunkEnvelope){0}) > 0 &&
+           read_at(r->fd, finder.file_size - SUMMARY_SIZE, space, sizeof space, &c) >= 0 &&
+           envelope_get_summary(&c, ret) >= 0 && ret->first_wall_ns == finder.summary.first_wall_ns;
+}
 
-    ChunkEnvelope chunk = {0};
-    for (Position at = r->first; advance(r->fd, &at, &chunk) > 0;)
-        summary_add(&summary, &chunk.header);
-    return summary;
+SnapshotSummary snapshot_reader_summary(const SnapshotReader *r, bool thorough) {
+    SnapshotSummary summary;
+    if (!thorough && read_last_summary(r, &summary))
+        return summary;
+    ChunkFinder finder = r->first;
+    for (int result = 1; result > 0 || result == -EBADMSG;)
+        result = chunk_finder_next(&finder, &(ChunkEnvelope){0});
+    return finder.summary;
 }
 
 static int explain(Problem *problem, int error, uint64_t number) {
@@ -153,11 +106,15 @@ static int explain(Problem *problem, int error, uint64_t number) {
 }
 
 int snapshot_reader_next(SnapshotReader *r, ChunkInfo *ret, Problem *problem) {
-    Position at = r->next;
+    ChunkFinder at = r->next;
     ChunkEnvelope chunk = {0};
     int result = ARRAY_RESERVE(r->unread_rows, r->unread_capacity, r->unread_count + 1);
     if (result >= 0)
-        result = advance(r->fd, &r->next, &chunk);
+        result = chunk_finder_next(&r->next, &chunk);
+    if (result == -EBADMSG) { /* the rows of what was skipped are missing */
+        r->segment_is_new = false;
+        r->segment_error = result;
+    }
     if (result <= 0)
         return result < 0 ? explain(problem, result, at.number) : 0;
 

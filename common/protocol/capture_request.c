@@ -20,7 +20,7 @@ json_object *capture_request_to_json(const CaptureRequest *request) {
         if (!item)
             return NULL;
         json_set_name(item, "key", selector_key_names[term->key]);
-        json_set_name(item, "value", term->value);
+        json_set_name(item, "value", selector_term_text(term));
     }
     if (request->duration_ns)
         json_set(json, "secs", json_object_new_double((double)request->duration_ns / NS_PER_SEC));

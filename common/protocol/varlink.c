@@ -1,5 +1,6 @@
 #include "common/protocol/varlink.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #include "common/base/text.h"
@@ -7,6 +8,7 @@
 
 /* Well above the daemon's own deadlines for a flush. */
 #define SILENCE_MAX_SECS 60
+#define PING_SECS 3
 #define READ_SIZE (64 * KIB)
 
 struct Varlink {
@@ -151,6 +153,22 @@ int varlink_receive(Varlink *v, json_object **ret, Problem *problem) {
         return problem_set(problem, -EBADMSG, "A reply is not Varlink. Is this perfd's socket?");
     *ret = json_object_get(parameters);
     return json_get_bool(reply, "continues");
+}
+
+bool varlink_poll(Varlink *v, int timeout_ms) {
+    return v->input.size || poll(&(struct pollfd){v->fd, POLLIN}, 1, timeout_ms) != 0;
+}
+
+int varlink_ping(const char *path, Problem *problem) {
+    AUTO(varlink_free_at) Varlink *v = NULL;
+    int r = varlink_connect(path, &v, problem);
+    if (r >= 0)
+        r = varlink_send(v, "org.varlink.service.GetInfo", NULL, false, problem);
+    if (r >= 0 && !varlink_poll(v, PING_SECS * 1000))
+        return problem_set(problem, -ETIMEDOUT,
+                           "perfd has not answered for %d s. See systemctl status perfd",
+                           PING_SECS);
+    return r;
 }
 
 int varlink_call(const char *path, const char *method, json_object *parameters, json_object **ret,

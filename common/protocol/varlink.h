@@ -26,6 +26,12 @@ int varlink_send(Varlink *v, const char *method, json_object *parameters, bool m
  * its errno (see interface.h) and message; a daemon that stays silent gives -ETIMEDOUT. */
 int varlink_receive(Varlink *v, json_object **ret, Problem *problem);
 
+/* Whether a reply has begun to arrive, or does within the time. */
+bool varlink_poll(Varlink *v, int timeout_ms);
+
+/* Fails if nothing listens there, or with -ETIMEDOUT if what does is stopped or stuck. */
+int varlink_ping(const char *path, Problem *problem);
+
 /* Connects, calls a method such as "io.perfd.Status" and waits for its reply. `ret` may be NULL. */
 int varlink_call(const char *path, const char *method, json_object *parameters, json_object **ret,
                  Problem *problem);

@@ -107,21 +107,43 @@ static int explain_death(int status, const WorkerLimits *limits, Problem *proble
     return problem_set(problem, -EIO, "perfd-worker died: %s", strsignal(WTERMSIG(status)));
 }
 
-/* Stops the worker, whatever it says. */
-static int await_reply(Worker *w, const WorkerLimits *limits, uint64_t *cpu_ns, Problem *problem) {
+/* Returns once the worker has answered or ended (0), or is past a limit. */
+static int watch(const Worker *w, const WorkerLimits *limits, WorkerMeter *meter,
+                 Problem *problem) {
     struct pollfd wait = {.fd = w->socket, .events = POLLIN};
-    int ready = TEMP_FAILURE_RETRY(poll(&wait, 1, MIN(limits->time_ns / NS_PER_MS, INT_MAX)));
+    int interval_ms = MIN(limits->time_ns / 4, NS_PER_SEC) / NS_PER_MS + 1;
+    for (uint64_t ran_ns = clock_now_ns();;) {
+        int ready = poll(&wait, 1, interval_ms);
+        uint64_t cpu_ns = worker_cpu_ns(w);
+        if (cpu_ns > meter->cpu_ns)
+            ran_ns = clock_now_ns();
+        meter->cpu_ns = MAX(meter->cpu_ns, cpu_ns);
+        if (meter->progress_ns)
+            *meter->progress_ns = clock_now_ns();
+        if (cpu_ns > limits->time_ns)
+            return problem_set(problem, -ETIMEDOUT, "perfd-worker took more than %s of CPU time",
+                               format_duration(limits->time_ns).text);
+        if (ready > 0)
+            return 0;
+        if (clock_now_ns() - ran_ns > worker_hang_ns(limits))
+            return problem_set(problem, -ETIMEDOUT,
+                               "perfd-worker took more than %s without running",
+                               format_duration(worker_hang_ns(limits)).text);
+    }
+}
+
+/* Stops the worker, whatever it says. */
+static int await_reply(Worker *w, const WorkerLimits *limits, WorkerMeter *meter,
+                       Problem *problem) {
+    int late = watch(w, limits, meter, problem);
     WorkerReply reply;
     ssize_t size = recv(w->socket, &reply, sizeof reply, MSG_DONTWAIT);
     /* A worker that ends with the request unread resets the socket, which is reported first. */
     if (size < 0 && errno == ECONNRESET)
         size = recv(w->socket, &reply, sizeof reply, MSG_DONTWAIT);
-    if (cpu_ns)
-        *cpu_ns += worker_cpu_ns(w);
     int status = worker_stop(w);
-    if (size != sizeof reply && ready == 0)
-        return problem_set(problem, -ETIMEDOUT, "perfd-worker took more than %s",
-                           format_duration(limits->time_ns).text);
+    if (size != sizeof reply && late < 0)
+        return late;
     if (size != sizeof reply)
         return explain_death(status, limits, problem);
     if (reply.error != 0)
@@ -131,7 +153,7 @@ static int await_reply(Worker *w, const WorkerLimits *limits, uint64_t *cpu_ns, 
 }
 
 int worker_run(WorkerTask task, const int *fds, size_t fd_count, const WorkerLimits *limits,
-               uint64_t *cpu_ns, Problem *problem) {
+               WorkerMeter *meter, Problem *problem) {
     assert(fd_count < WORKER_FDS_MAX);
     AUTO_CLOSE int output = memfd_create("perfd-worker-output", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (output < 0)
@@ -150,7 +172,7 @@ int worker_run(WorkerTask task, const int *fds, size_t fd_count, const WorkerLim
         worker_stop(&worker);
         return problem_set(problem, r, "cannot write to perfd-worker: %s", strerror(-r));
     }
-    r = await_reply(&worker, limits, cpu_ns, problem);
+    r = await_reply(&worker, limits, meter ?: &(WorkerMeter){0}, problem);
     if (r < 0)
         return r;
     if (fcntl(output, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)

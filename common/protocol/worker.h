@@ -32,8 +32,18 @@ typedef struct WorkerReply {
 
 typedef struct WorkerLimits {
     uint64_t memory_bytes; /* also for the file that it writes */
-    uint64_t time_ns;
+    uint64_t time_ns;      /* of CPU: a busy machine makes a worker slow, not wrong */
 } WorkerLimits;
+
+/* How long a worker may go without using any CPU time, before it counts as hung. */
+static inline uint64_t worker_hang_ns(const WorkerLimits *limits) {
+    return 4 * limits->time_ns;
+}
+
+typedef struct WorkerMeter {
+    uint64_t cpu_ns;               /* set even after a failure */
+    _Atomic uint64_t *progress_ns; /* gets the time at each look, until the worker has ended */
+} WorkerMeter;
 
 typedef struct Worker {
     pid_t pid; /* 0: there is none */
@@ -53,7 +63,7 @@ int worker_stop(Worker *w);
 int worker_send(int socket, const struct iovec *parts, size_t part_count, const int *fds,
                 size_t fd_count);
 
-/* Has a fresh worker do one task on `fds`, within `time_ns`. Returns a sealed memfd with what it
- * wrote. Adds the worker's CPU time to `*cpu_ns`, unless that is NULL, even after a failure. */
+/* Has a fresh worker do one task on `fds`. Returns a sealed memfd with what it wrote. `meter` may
+ * be NULL. */
 int worker_run(WorkerTask task, const int *fds, size_t fd_count, const WorkerLimits *limits,
-               uint64_t *cpu_ns, Problem *problem);
+               WorkerMeter *meter, Problem *problem);

@@ -126,7 +126,8 @@ size_t aggregator_bytes(const Aggregator *a) {
 }
 
 static void settle(Aggregator *a, Pending *pending) {
-    if (pending->count) {
+    /* The later parts of a wait have a weight, and no count. */
+    if (pending->count || pending->weight) {
         Sum *sum = table_row(&a->result.sums, pending->row);
         sum->count += pending->count;
         sum->values[0] += pending->weight;
@@ -382,12 +383,12 @@ static int add_counters(Aggregator *a, const Chunk *chunk, Window span, Window i
             !selector_matches_cgroup(a->query.selector,
                                      profile_string(chunk->profile, counter.subject)))
             continue;
-        bool is_time = counter.kind == COUNTER_STEAL_NS || counter.kind == COUNTER_THROTTLED_NS;
         TimedCounter row = {.wall_ns = wall_ns, .kind = counter.kind, .value = counter.value};
         r = copier_string(&a->projector.copier, counter.subject, &row.subject);
         if (r >= 0)
-            r = is_time && window_length_ns(span) ? spread_counter(result, row, span, inside)
-                                                  : result_add_counter(result, row);
+            r = counter_is_time(counter.kind) && window_length_ns(span)
+                    ? spread_counter(result, row, span, inside)
+                    : result_add_counter(result, row);
     }
     return r;
 }

@@ -9,7 +9,8 @@
 #include "common/query/selector.h"
 
 static void history_file_done(HistoryFile *f) {
-    close_at(&f->fd);
+    if (f->owns_fd)
+        close_at(&f->fd);
     free(f->path);
     free(f->host);
     free(f->labels);
@@ -30,32 +31,32 @@ static Window chunk_span(const ChunkInfo *info) {
     return window_hull(span, (Window){info->first_wall_ns, info->last_wall_ns + 1});
 }
 
-static void survey(HistoryFile *f, int fd, const SnapshotReader *reader) {
-    f->is_open = flock(fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
-    SnapshotSummary summary = snapshot_reader_summary(reader);
-    if (summary.chunk_count)
-        f->span = (Window){summary.first_wall_ns, summary.last_wall_ns + 1};
-    f->sample_count = summary.sample_count;
-    f->is_finished = summary.finished;
-}
-
-/* The descriptor stays the caller's. */
-static int add(History *h, const char *path, int fd, Problem *problem) {
+/* Adds the snapshot at `*offset`, and sets that to the next one's, or 0. */
+static int add_member(History *h, const char *path, int fd, bool thorough, uint64_t *offset,
+                      Problem *problem) {
     AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
-    int r = snapshot_reader_new(fd, &reader, problem);
+    int r = snapshot_reader_new(fd, *offset, &reader, problem);
     if (r < 0)
         return r;
+
     struct stat st = {0};
     fstat(fd, &st);
+    bool is_open = flock(fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+    SnapshotSummary summary = snapshot_reader_summary(reader, thorough);
     const Origin *origin = snapshot_reader_origin(reader);
     HistoryFile f = {
         .path = strdup(path),
         .fd = -1,
+        .offset = *offset,
         .host = strdup(origin->host),
         .labels = strdup(origin->labels),
-        .size = st.st_size,
-        .span = WINDOW_NONE,
+        .size = (summary.next_offset ?: (uint64_t)st.st_size) - *offset,
+        .sample_count = summary.sample_count,
+        .span = summary.chunk_count ? (Window){summary.first_wall_ns, summary.last_wall_ns + 1}
+                                    : WINDOW_NONE,
         .clip = h->clip.until ? h->clip : WINDOW_ALL,
+        .is_finished = summary.finished,
+        .is_open = is_open,
     };
     if (!f.path || !f.host || !f.labels ||
         ARRAY_RESERVE(h->files, h->file_capacity, h->file_count + 1) < 0) {
@@ -63,9 +64,18 @@ static int add(History *h, const char *path, int fd, Problem *problem) {
         return problem_set(problem, -ENOMEM, "Out of memory");
     }
     snprintf(f.id, sizeof f.id, "%s", snapshot_reader_id(reader));
-    survey(&f, fd, reader);
     h->files[h->file_count++] = f;
+    *offset = summary.next_offset;
     return 0;
+}
+
+/* The descriptor stays the caller's. */
+static int add(History *h, const char *path, int fd, bool thorough, Problem *problem) {
+    uint64_t offset = 0;
+    int r = add_member(h, path, fd, thorough, &offset, problem);
+    while (r >= 0 && offset)
+        r = add_member(h, path, fd, true, &offset, problem);
+    return r;
 }
 
 static int explain(int error, Problem *problem) {
@@ -80,14 +90,20 @@ static int open_snapshot(const char *path, Problem *problem) {
     return fd < 0 ? explain(fd, problem) : fd;
 }
 
-static int add_path(History *h, const char *path, Problem *problem) {
+int history_file_open(const HistoryFile *f, int *fd, SnapshotReader **ret, Problem *problem) {
+    *fd = f->fd < 0 ? open_snapshot(f->path, problem) : -1;
+    return f->fd < 0 && *fd < 0 ? *fd
+                                : snapshot_reader_new(MAX(*fd, f->fd), f->offset, ret, problem);
+}
+
+static int add_path(History *h, const char *path, bool thorough, Problem *problem) {
     AUTO_CLOSE int fd = open_snapshot(path, problem);
-    return fd < 0 ? fd : add(h, path, fd, problem);
+    return fd < 0 ? fd : add(h, path, fd, thorough, problem);
 }
 
 int history_add_file(History *h, const char *path) {
     Problem problem;
-    int r = add_path(h, path, &problem);
+    int r = add_path(h, path, true, &problem);
     if (r != -ENODATA)
         return r < 0 ? log_error(r, "Cannot read %s: %s", path, problem.text) : 0;
     log_warning("%s: %s", path, problem.text);
@@ -98,10 +114,14 @@ int history_add_file(History *h, const char *path) {
 int history_add_fd(History *h, const char *name, int fd) {
     AUTO_CLOSE int owned = fd;
     Problem problem;
-    int r = add(h, name, fd, &problem);
+    size_t first = h->file_count;
+    int r = add(h, name, fd, true, &problem);
     if (r < 0)
         return log_error(r, "Cannot read %s: %s", name, problem.text);
-    h->files[h->file_count - 1].fd = take_fd(&owned);
+    for (size_t i = first; i < h->file_count; i++)
+        h->files[i].fd = fd;
+    h->files[first].owns_fd = true;
+    take_fd(&owned);
     return 0;
 }
 
@@ -125,7 +145,7 @@ static int add_entry(History *h, FTS *walk, FTSENT *entry) {
                (is_top && entry->fts_info == FTS_NS)) {
         r = explain(-entry->fts_errno, &problem);
     } else if (entry->fts_info != FTS_DP && text_ends_with(entry->fts_name, SNAPSHOT_SUFFIX)) {
-        r = add_path(h, entry->fts_path, &problem);
+        r = add_path(h, entry->fts_path, false, &problem);
     }
     if (r == -ENOMEM || (r < 0 && is_top))
         return log_error(r, "Cannot read %s: %s", entry->fts_path, problem.text);
@@ -181,18 +201,27 @@ Window history_span(const History *h) {
     return span;
 }
 
+typedef struct ChunkMark {
+    uint64_t number;
+    bool is_given;
+} ChunkMark;
+
 typedef struct Reading {
     Window window;
     const Selector *hosts;
     ChunkVisitor *visit;
     void *userdata;
     uint64_t bytes_done, bytes_wanted;
-    const char *id;      /* of the file that was read last */
-    uint64_t next_chunk; /* the first that no copy of it has given */
-    bool is_whole;       /* a copy was read to its end */
+    const char *id; /* of the file that was read last */
+    Table chunks;   /* of ChunkMark, for all copies of it */
+    bool is_whole;  /* a copy was read to its end */
     const HistoryFile *unfinished;
     size_t unfinished_count;
 } Reading;
+
+static void reading_done(Reading *reading) {
+    table_done(&reading->chunks);
+}
 
 static bool is_wanted(const Reading *reading, const HistoryFile *f) {
     if (reading->hosts && *f->host && !selector_matches_host(reading->hosts, f->host, f->labels))
@@ -207,32 +236,42 @@ static bool is_wanted(const Reading *reading, const HistoryFile *f) {
     return window_meets(window_overlap(span, f->clip), reading->window);
 }
 
-/* Returns 1 where the fault is the file's, and sets the problem. */
-static int read_file(Reading *reading, const HistoryFile *f, Problem *problem) {
-    AUTO_CLOSE int opened = f->fd < 0 ? open_snapshot(f->path, problem) : -1;
-    int fd = MAX(opened, f->fd);
-    AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
-    if (fd < 0 || snapshot_reader_new(fd, &reader, problem) < 0)
-        return 1;
-
+/* Returns 1 where the fault is the file's. */
+static int read_chunk(Reading *reading, const HistoryFile *f, SnapshotReader *reader,
+                      const ChunkInfo *info, Problem *problem) {
     Chunk chunk = {.origin = snapshot_reader_origin(reader),
                    .window = window_overlap(reading->window, f->clip)};
+    if (!window_meets(chunk_span(info), chunk.window))
+        return 0;
+    uint32_t row;
+    int r = table_intern(&reading->chunks, &(ChunkMark){info->number}, &row);
+    if (r < 0 || ((ChunkMark *)table_row(&reading->chunks, row))->is_given)
+        return MIN(r, 0);
+    if (snapshot_reader_load(reader, &chunk.profile, &chunk.batch, problem) < 0)
+        return 1;
+    chunk.progress = (double)(reading->bytes_done + MIN(info->offset - f->offset, f->size)) /
+                     (double)(reading->bytes_wanted + 1);
+    ((ChunkMark *)table_row(&reading->chunks, row))->is_given = true;
+    return MIN(reading->visit(reading->userdata, &chunk), 0);
+}
+
+/* Returns 1 if the file has a fault, and sets the problem to the first. */
+static int read_file(Reading *reading, HistoryFile *f, Problem *problem) {
+    AUTO_CLOSE int fd = -1;
+    AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
+    if (history_file_open(f, &fd, &reader, problem) < 0)
+        return 1;
+
     ChunkInfo info;
     int r;
-    while ((r = snapshot_reader_next(reader, &info, problem)) > 0) {
-        if (info.number < reading->next_chunk || !window_meets(chunk_span(&info), chunk.window))
-            continue;
-        r = snapshot_reader_load(reader, &chunk.profile, &chunk.batch, problem);
-        if (r < 0)
-            break;
-        reading->next_chunk = info.number + 1;
-        chunk.progress = (double)(reading->bytes_done + MIN(info.offset, f->size)) /
-                         (double)(reading->bytes_wanted + 1);
-        r = reading->visit(reading->userdata, &chunk);
+    while ((r = snapshot_reader_next(reader, &info, f->is_damaged ? NULL : problem)) > 0 ||
+           r == -EBADMSG) {
+        r = r < 0 ? 1 : read_chunk(reading, f, reader, &info, f->is_damaged ? NULL : problem);
         if (r < 0)
             return r;
+        f->is_damaged |= r;
     }
-    return r < 0 && !(r == -ENODATA && f->is_open);
+    return f->is_damaged || (r < 0 && !(r == -ENODATA && f->is_open));
 }
 
 static void warn(History *h, HistoryFile *f, const char *text) {
@@ -255,14 +294,19 @@ static void warn_of_unfinished(const Reading *reading) {
 
 int history_read(History *h, Window window, const Selector *hosts, ChunkVisitor *visit,
                  void *userdata) {
-    Reading reading = {
-        window, hosts, visit, userdata, .bytes_wanted = history_bytes(h, window, hosts), .id = ""};
+    AUTO(reading_done) Reading reading = {window,
+                                          hosts,
+                                          visit,
+                                          userdata,
+                                          .chunks = TABLE_KEYED(ChunkMark, is_given),
+                                          .bytes_wanted = history_bytes(h, window, hosts),
+                                          .id = ""};
     history_sort(h);
 
     for (HistoryFile *f = h->files; f < h->files + h->file_count; f++) {
         if (!text_equal(f->id, reading.id)) {
             reading.id = f->id;
-            reading.next_chunk = 0;
+            table_done(&reading.chunks);
             reading.is_whole = false;
         }
         if (reading.is_whole || !is_wanted(&reading, f)) {
@@ -270,6 +314,7 @@ int history_read(History *h, Window window, const Selector *hosts, ChunkVisitor 
             continue;
         }
         Problem problem;
+        f->is_damaged = false;
         int r = read_file(&reading, f, &problem);
         if (r < 0)
             return r;

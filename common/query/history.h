@@ -9,15 +9,18 @@
 
 typedef struct HistoryFile {
     char *path;
-    int fd;      /* for a file with no name; else -1, and it is opened when it is read */
-    char id[33]; /* shared by copies */
+    int fd;          /* for a file with no name; else -1, and it is opened when it is read */
+    uint64_t offset; /* in that file: not 0 if it was joined to another snapshot */
+    char id[33];     /* shared by copies */
     char *host, *labels;
     uint64_t size, sample_count;
     Window span; /* of its sampling and its samples; WINDOW_NONE if it has no chunk */
     Window clip; /* nothing outside this is read */
     uint64_t order_ns;
+    bool owns_fd;
     bool is_finished;
-    bool is_open; /* perfd is writing it */
+    bool is_open;    /* perfd is writing it */
+    bool is_damaged; /* as a reading has found */
     bool warned;
 } HistoryFile;
 
@@ -48,6 +51,9 @@ bool history_passes_over(const char *name, bool with_incidents);
 void history_sort(History *h);
 
 bool history_file_is_incident(const HistoryFile *f);
+
+/* `fd` gets a descriptor for the caller to close after the reader, or -1. */
+int history_file_open(const HistoryFile *f, int *fd, SnapshotReader **ret, Problem *problem);
 
 /* From the first to the last moment of any file. */
 Window history_span(const History *h);

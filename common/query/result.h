@@ -60,13 +60,6 @@ typedef struct TimedCounter {
     uint64_t value;
 } TimedCounter;
 
-/* Why a stretch of time has no data. */
-typedef enum GapCause {
-    GAP_UNKNOWN,
-    GAP_NOT_RUNNING,
-    GAP_EXPIRED,
-} GapCause;
-
 typedef struct Result {
     Profile *profile;
     unsigned detail;
@@ -88,7 +81,7 @@ typedef struct Result {
     Table counters;        /* of TimedCounter. They are not divided by task. */
     Table coverage;        /* of Window: when sampling ran, in order and apart */
     uint64_t passed_count; /* samples in the window that were not selected */
-    GapCause leading_gap;  /* of one at the window's start; set by who knows the input */
+    const char *why_gaps; /* what the coverage lacks; set by who knows the input, and owned there */
 } Result;
 
 int result_init(Result *r);

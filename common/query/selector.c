@@ -1,6 +1,8 @@
 #include "common/query/selector.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
+#include <limits.h>
 
 #include "common/base/cgroup.h"
 #include "common/base/side_array.h"
@@ -41,21 +43,48 @@ void selector_forget(Selector *s) {
 }
 
 void selector_done(Selector *s) {
-    for (size_t i = 0; i < s->term_count; i++)
+    for (size_t i = 0; i < s->term_count; i++) {
         free(s->terms[i].value);
+        free(s->terms[i].typed);
+    }
     free(s->terms);
     selector_forget(s);
     *s = (Selector){0};
 }
 
-static void normalise_unit(const char *value, Buffer *out) {
+static bool has_unit_type(const char *name) {
     static const char *const types[] = {".service", ".scope", ".slice",
                                         ".socket",  ".mount", ".swap"};
-    buffer_puts(out, value);
     for (size_t i = 0; i < ARRAY_SIZE(types); i++)
-        if (text_ends_with(value, types[i]))
-            return;
-    buffer_puts(out, ".service");
+        if (text_ends_with(name, types[i]))
+            return true;
+    return false;
+}
+
+static bool is_glob(const char *name) {
+    return strpbrk(name, "*?[");
+}
+
+static void normalise_unit(const char *value, Buffer *out) {
+    buffer_printf(out, "%s%s", value, has_unit_type(value) || is_glob(value) ? "" : ".service");
+}
+
+void selector_unit_glob(const char *typed, Buffer *out) {
+    const char *at = strchr(typed, '@');
+    if (is_glob(typed))
+        buffer_puts(out, typed);
+    else if (at && (!at[1] || at[1] == '.'))
+        buffer_printf(out, "%.*s@*%s", (int)(at - typed), typed, at[1] ? at + 1 : ".service");
+    else if (!at && !has_unit_type(typed))
+        buffer_printf(out, "%s@*.service", typed);
+}
+
+bool selector_unit_matches(const char *typed, const char *unit) {
+    AUTO(buffer_done) Buffer name = {0}, glob = {0};
+    normalise_unit(typed, &name);
+    selector_unit_glob(typed, &glob);
+    return text_equal(buffer_string(&name), unit) ||
+           (has_unit_type(unit) && fnmatch(buffer_string(&glob), unit, FNM_NOESCAPE) == 0);
 }
 
 /* By text alone, so that it also serves a cgroup that is gone or was on another machine. */
@@ -127,9 +156,11 @@ static int add_term(Selector *s, SelectorKey key, const char *value, Problem *pr
     if (r < 0)
         return r;
     AUTO_FREE char *copy = strdup(buffer_string(&text));
-    if (!copy || text.failed || ARRAY_RESERVE(s->terms, s->term_capacity, s->term_count + 1) < 0)
+    AUTO_FREE char *typed = key == SELECT_UNIT ? strdup(value) : NULL;
+    if (!copy || (key == SELECT_UNIT && !typed) || text.failed ||
+        ARRAY_RESERVE(s->terms, s->term_capacity, s->term_count + 1) < 0)
         return problem_set(problem, -ENOMEM, "Out of memory");
-    s->terms[s->term_count++] = (SelectorTerm){key, TAKE(copy)};
+    s->terms[s->term_count++] = (SelectorTerm){key, TAKE(copy), TAKE(typed)};
     s->keys |= BIT(key);
     selector_forget(s);
     return 0;
@@ -177,11 +208,13 @@ static bool is_comm(const char *value, const char *comm) {
            (strlen(comm) == COMM_LENGTH_MAX && text_after(value, comm) != NULL);
 }
 
-static bool has_component(const char *path, const char *name) {
-    size_t length = strlen(name);
-    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/'))
-        if (strncmp(slash + 1, name, length) == 0 && strchr("/", slash[1 + length]))
+static bool is_below_unit(const char *path, const char *typed) {
+    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
+        char name[NAME_MAX + 1];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(slash + 1, "/"), slash + 1);
+        if (selector_unit_matches(typed, name))
             return true;
+    }
     return false;
 }
 
@@ -202,7 +235,8 @@ static bool term_matches(const SelectorTerm *term, const Subject *subject) {
     case SELECT_COMM:
         return is_comm(value, text[TASK_PROCESS]) || is_comm(value, text[TASK_THREAD]);
     case SELECT_UNIT:
-        return text_equal(value, text[TASK_UNIT]) || has_component(text[TASK_CGROUP], value);
+        return selector_unit_matches(term->typed, text[TASK_UNIT]) ||
+               is_below_unit(text[TASK_CGROUP], term->typed);
     case SELECT_CGROUP:
         return text_equal(value, "/") || path_is_within(text[TASK_CGROUP], value);
     case SELECT_CONTAINER:

@@ -10,7 +10,7 @@ typedef enum SelectorKey {
     SELECT_PID,       /* a process with all its threads */
     SELECT_THREAD,    /* a thread's ID or name */
     SELECT_COMM,      /* a process's or a thread's name, as the kernel cuts it */
-    SELECT_UNIT,      /* and what is below it; ".service" may be left out */
+    SELECT_UNIT,      /* and what is below it: see selector_unit_matches */
     SELECT_CGROUP,    /* and what is below it; a path from cgroup2's root, or a directory */
     SELECT_CONTAINER, /* a name, or a prefix of an ID */
     SELECT_POD,
@@ -28,7 +28,20 @@ extern const char *const selector_key_names[SELECTOR_KEY_COUNT];
 typedef struct SelectorTerm {
     SelectorKey key;
     char *value; /* normalised */
+    char *typed; /* of a unit: as it was given */
 } SelectorTerm;
+
+/* What selector_add needs to make the term again. */
+static inline const char *selector_term_text(const SelectorTerm *term) {
+    return term->typed ?: term->value;
+}
+
+/* A unit is given by its name, in which ".service" may be left out, or by a glob. A bare name and a
+ * template also stand for the template's instances. */
+bool selector_unit_matches(const char *typed, const char *unit);
+
+/* Appends the glob that a unit selects besides its own name, if there is one. */
+void selector_unit_glob(const char *typed, Buffer *out);
 
 typedef struct Selector {
     SelectorTerm *terms;

@@ -1,4 +1,4 @@
-/* Spans of wall-clock time, and times as people type and read them. */
+/* Spans of wall-clock time, and times as people read them. */
 #pragma once
 
 #include "common/base/clock.h"
@@ -28,10 +28,6 @@ static inline Window window_hull(Window a, Window b) {
 static inline bool window_meets(Window a, Window b) {
     return window_length_ns(window_overlap(a, b)) > 0;
 }
-
-/* "@1766650000.250", "-10m", "10 min ago", "now", "03:12" (the latest past one), "yesterday",
- * "yesterday 03:12", "2026-12-25 03:12:00", ISO 8601. Local time, unless it names a zone. */
-int parse_time(const char *text, uint64_t now_wall_ns, uint64_t *ret_wall_ns, Problem *problem);
 
 /* Local time, by strftime. */
 ShortText format_time_as(uint64_t wall_ns, const char *format);

@@ -276,6 +276,7 @@ static int start_sampling(Capture *c, Problem *problem) {
     batch->wall_offset_ns = clock_wall_offset_ns();
     wake_at(c, MIN(c->start_ns + TICK_NS, c->end_ns));
     all->stats.started++;
+    all->stats.entitled_started += c->owner.may_open_events;
     if (!c->owner.is_trigger)
         log_start(c);
     return 0;
@@ -476,8 +477,10 @@ JobPool *captures_jobs(Captures *all) {
 
 CapturesStats captures_stats(const Captures *all) {
     CapturesStats stats = all->stats;
+    stats.entitled_ended = stats.entitled_started;
     for (const Capture *c = all->first; c; c = c->next) {
         stats.active++;
+        stats.entitled_ended -= c->owner.may_open_events && c->state != CAPTURE_PREPARING;
         stats.lost += c->collection.lost_count;
     }
     return stats;

@@ -38,7 +38,8 @@ JobPool *captures_jobs(Captures *all);
 
 typedef struct CapturesStats {
     uint64_t active, started;
-    uint64_t lost; /* samples */
+    uint64_t entitled_started, entitled_ended; /* those whose owner may open events */
+    uint64_t lost;                             /* samples */
 } CapturesStats;
 
 CapturesStats captures_stats(const Captures *all);

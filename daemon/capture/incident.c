@@ -1,10 +1,8 @@
 #include "daemon/capture/incident.h"
 
-#include <dirent.h>
 #include <sys/stat.h>
 
 #include "common/base/file.h"
-#include "common/base/text.h"
 #include "common/query/history.h"
 
 int incident_name(Incident *incident, const char *trigger, uint64_t wall_ns) {
@@ -72,27 +70,6 @@ static int write_snapshot(const Incident *incident, const struct stat *state) {
     return r < 0 ? r : atomic_file_commit(&file);
 }
 
-static int is_snapshot(const struct dirent *entry) {
-    return text_ends_with(entry->d_name, SNAPSHOT_SUFFIX);
-}
-
-/* Names start with their time. */
-static void expire(const Incident *incident, int directory_fd) {
-    AUTO_FREE struct dirent **entries = NULL;
-    struct stat st;
-    uint64_t bytes = stat(incident->path, &st) == 0 ? st.st_size : 0;
-    for (int i = scandirat(directory_fd, ".", &entries, is_snapshot, alphasort); i-- > 0;) {
-        AUTO_FREE struct dirent *entry = entries[i];
-        if (text_equal(entry->d_name, path_basename(incident->path)) ||
-            fstatat(directory_fd, entry->d_name, &st, AT_SYMLINK_NOFOLLOW) < 0 ||
-            !S_ISREG(st.st_mode))
-            continue;
-        bytes += st.st_size;
-        if (bytes > incident->bytes_max)
-            unlinkat(directory_fd, entry->d_name, 0);
-    }
-}
-
 /* Those who may read the history may read the incidents. */
 int incident_save(const Incident *incident) {
     struct stat state;
@@ -107,6 +84,5 @@ int incident_save(const Incident *incident) {
     int r = write_snapshot(incident, &state);
     if (r < 0)
         return r;
-    expire(incident, fd);
     return fsync(fd) < 0 ? -errno : 0;
 }

@@ -11,12 +11,11 @@ typedef struct Incident {
     char path[PATH_MAX];
     Origin origin;
     Window before;
-    Collection after;   /* may be zeroed */
-    uint64_t bytes_max; /* of all incidents */
+    Collection after; /* may be zeroed */
 } Incident;
 
 /* Sets the path, in the state directory's STATE_INCIDENTS. */
 int incident_name(Incident *incident, const char *trigger, uint64_t wall_ns);
 
-/* Waits for the disk. Then deletes the oldest incidents, but never this one, until they fit. */
+/* Waits for the disk. */
 int incident_save(const Incident *incident);

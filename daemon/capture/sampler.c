@@ -255,7 +255,7 @@ static int sampler_start(Probe *p, Problem *problem) {
         settings.opened = hold_tracepoint;
     plan_rate(s, &settings);
     if (probe_config(p)->live_stack && !is_counted(&s->choice))
-        settings.live_stack_bytes = probe_config(p)->live_stack_bytes;
+        settings.live_stack_bytes = config_live_stack_bytes(probe_config(p));
 
     Problem why;
     r = live_stream_open(p->host->stages->live, &settings, &p->stream, &why);

@@ -80,7 +80,7 @@ static int check_cgroup(const Scope *scope, const char *path, Problem *problem) 
     return check_scope(scope, what, path, true, problem);
 }
 
-int target_find_unit(const Scope *scope, const char *unit, Buffer *out) {
+int target_find_unit(const Scope *scope, const char *unit, Buffer *out, NearNames *near) {
     AUTO(buffer_done) Buffer mount = {0};
     if (cgroup_mount_point(&mount) < 0)
         return -ESRCH;
@@ -92,7 +92,9 @@ int target_find_unit(const Scope *scope, const char *unit, Buffer *out) {
 
     int best = INT_MAX;
     for (FTSENT *entry; (entry = fts_read(walk));) {
-        if (entry->fts_info != FTS_D || !text_equal(entry->fts_name, unit))
+        if (near && entry->fts_info == FTS_D && strchr(entry->fts_name, '.'))
+            near_names_offer(near, entry->fts_name);
+        if (entry->fts_info != FTS_D || !selector_unit_matches(unit, entry->fts_name))
             continue;
         bool sampled = check_scope(scope, unit, entry->fts_path + mount.size, true, NULL) >= 0;
         int rank = entry->fts_level + (sampled ? 0 : SHRT_MAX);
@@ -105,14 +107,18 @@ int target_find_unit(const Scope *scope, const char *unit, Buffer *out) {
     return best == INT_MAX ? -ESRCH : 0;
 }
 
-static int check_unit(const Scope *scope, const char *unit, Problem *problem) {
-    AUTO(buffer_done) Buffer directory = {0}, path = {0};
-    if (target_find_unit(scope, unit, &directory) < 0 ||
-        cgroup_path_of_directory(buffer_string(&directory), &path) < 0)
+static int check_unit(const Scope *scope, const SelectorTerm *term, Problem *problem) {
+    AUTO(buffer_done) Buffer directory = {0}, path = {0}, others = {0};
+    NearNames near = {.typed = term->typed};
+    const char *unit = term->value;
+    if (target_find_unit(scope, term->typed, &directory, &near) < 0 ||
+        cgroup_path_of_directory(buffer_string(&directory), &path) < 0) {
+        near_names_describe(&near, &others);
         return problem_set(problem, -ESRCH,
-                           "There is no running unit %s. systemctl list-units shows those that "
+                           "There is no running unit %s.%s systemctl list-units shows those that "
                            "run; for one that has stopped, try perfctl report --unit",
-                           unit);
+                           unit, buffer_string(&others));
+    }
     char what[256];
     snprintf(what, sizeof what, "The unit %s", unit);
     return check_scope(scope, what, buffer_string(&path), true, problem);
@@ -131,7 +137,7 @@ int target_check(const Scope *scope, const SelectorTerm *term, Problem *problem)
     case SELECT_CGROUP:
         return check_cgroup(scope, term->value, problem);
     case SELECT_UNIT:
-        return check_unit(scope, term->value, problem);
+        return check_unit(scope, term, problem);
     default:
         return 0;
     }

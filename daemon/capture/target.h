@@ -2,6 +2,7 @@
  * can wait for the kernel's locks, so it belongs on a job thread. */
 #pragma once
 
+#include "common/base/nearest.h"
 #include "common/query/selector.h"
 #include "daemon/config.h"
 
@@ -15,6 +16,7 @@ typedef struct Scope {
  * may come to match later, and pass. */
 int target_check(const Scope *scope, const SelectorTerm *term, Problem *problem);
 
-/* Replaces the buffer's contents with the directory of a unit's cgroup; of several, the one nearest
- * to the root, and one that is sampled before one that is not. -ESRCH if there is none. */
-int target_find_unit(const Scope *scope, const char *unit, Buffer *out);
+/* Replaces the buffer's contents with the directory of the cgroup of a unit that matches; of
+ * several, the one nearest to the root, and one that is sampled before one that is not. -ESRCH if
+ * there is none. `near`, unless it is NULL, is offered the other units. */
+int target_find_unit(const Scope *scope, const char *unit, Buffer *out, NearNames *near);

@@ -32,7 +32,7 @@ struct Watch {
 static void search_run(Job *job) {
     Search *s = (Search *)job;
     uint64_t before_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
-    target_find_unit(&(Scope){.watched = s->scope}, s->unit, &s->directory);
+    target_find_unit(&(Scope){.watched = s->scope}, s->unit, &s->directory, NULL);
     s->cost_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - before_ns;
 }
 
@@ -60,7 +60,7 @@ static void search_for_unit(Watch *w) {
     if (!s)
         return;
     *s = (Search){{.run = search_run, .done = search_done, .release = search_release}, .watch = w};
-    snprintf(s->unit, sizeof s->unit, "%s", w->target.terms[0].value);
+    snprintf(s->unit, sizeof s->unit, "%s", w->target.terms[0].typed);
     snprintf(s->scope, sizeof s->scope, "%s", w->scope);
     if (job_pool_submit(w->pool, &s->job) >= 0)
         w->search = TAKE(s);

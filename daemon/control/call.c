@@ -200,7 +200,9 @@ static void run_method(Call *call, const Method *method, json_object *parameters
     Connection *n = call->connection;
     const char *bad = find_bad_parameter(method->parameters, parameters);
     n->peer.right = current_right(n);
-    if (n->peer.right < method->right)
+    if (n->peer.right < method->right && method->right == RIGHT_ALL)
+        call_fail(call, -EACCES, "Permission denied: only root may call %s", method->name);
+    else if (n->peer.right < method->right)
         call_fail(call, -EACCES,
                   "Permission denied: UID %u may not call %s. Run as root, or join the group that "
                   "Access.%s names in perfd.conf",

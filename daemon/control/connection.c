@@ -118,6 +118,8 @@ static int on_io(sd_event_source *source, int fd, uint32_t events, void *userdat
     Connection *n = userdata;
     (void)source, (void)fd;
     int r = 0;
+    if (connection_is_idle(n) && !n->closing && !control_admits(n))
+        return 0;
     if (connection_is_idle(n) && !n->closing)
         r = serve(n);
     else if (events & (EPOLLHUP | EPOLLERR))

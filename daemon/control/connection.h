@@ -55,6 +55,12 @@ struct Control {
     sd_event_source *accepting;
     sd_event_source *sweep; /* runs only while there is something to look after */
     RateLimit accepts, complaints;
+    sd_event_source *resume; /* of the connections that wait for CPU time */
+    struct {
+        uint64_t time_ns, cpu_ns; /* at the last look */
+        uint64_t debt_ns; /* of perfd's CPU time, over the share at which others are served */
+        uint64_t served_ns;
+    } usage;
     Map connections; /* by descriptor */
     Map users;       /* by UID */
     ControlStats stats;
@@ -66,6 +72,9 @@ struct Control {
 
 /* control.c */
 void control_connection_closed(Control *c);
+
+/* Whether a connection may be served now. If not, it is paused for a moment. */
+bool control_admits(Connection *n);
 
 /* connection.c */
 

@@ -7,7 +7,13 @@
 #define CONNECTIONS_OF_POOL 128
 #define CONNECTIONS_OF_USER 32
 #define CONNECTIONS_MAX (2 * CONNECTIONS_OF_POOL)
-#define ACCEPTS_PER_SEC 4000
+#define ACCEPTS_PER_CPU_PERCENT 150 /* a second */
+#define ACCEPTS_PER_SEC_MAX 4000
+/* Others than root are served only while perfd uses under half of its CPU limit, with a second's
+ * worth in advance. But they always get a few calls. */
+#define ADVANCE_NS NS_PER_SEC
+#define PAUSE_NS (100 * NS_PER_MS)
+#define LONGEST_PAUSE_NS (500 * NS_PER_MS)
 #define SWEEP_NS NS_PER_SEC
 
 static bool is_root(const Peer *peer) {
@@ -58,6 +64,39 @@ static int on_sweep(sd_event_source *source, uint64_t time_us, void *userdata) {
     if (c->users.count)
         schedule_sweep(c);
     return 0;
+}
+
+static int on_resume(sd_event_source *source, uint64_t time_us, void *userdata) {
+    Control *c = userdata;
+    (void)source, (void)time_us;
+    size_t position = 0;
+    for (Connection *n; (n = map_next(&c->connections, &position));)
+        sd_event_source_set_enabled(n->io, SD_EVENT_ON);
+    return 0;
+}
+
+/* It goes by all of perfd's CPU time, so what a call costs on other threads counts too. */
+bool control_admits(Connection *n) {
+    Control *c = n->control;
+    if (is_root(&n->peer))
+        return true;
+    uint64_t now_ns = clock_now_ns(), cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
+    uint64_t percent = c->settings.access.cpu_percent, advance_ns = ADVANCE_NS / 100 * percent;
+    uint64_t earned_ns = MIN(now_ns - c->usage.time_ns, NS_PER_DAY) / 200 * percent;
+    uint64_t owed_ns = c->usage.debt_ns + cpu_ns - c->usage.cpu_ns;
+    c->usage.debt_ns = MIN(owed_ns - MIN(owed_ns, earned_ns), 2 * advance_ns);
+    c->usage.time_ns = now_ns;
+    c->usage.cpu_ns = cpu_ns;
+    if (c->usage.debt_ns <= advance_ns || now_ns - c->usage.served_ns >= LONGEST_PAUSE_NS) {
+        c->usage.served_ns = now_ns;
+        return true;
+    }
+    sd_event_source_set_enabled(n->io, SD_EVENT_OFF);
+    if (sd_event_source_get_enabled(c->resume, NULL) <= 0) {
+        sd_event_source_set_time(c->resume, (now_ns + PAUSE_NS) / NS_PER_US);
+        sd_event_source_set_enabled(c->resume, SD_EVENT_ONESHOT);
+    }
+    return false;
 }
 
 /* At a limit, the connection that has been idle longest makes way, so that clients which connect
@@ -122,7 +161,9 @@ static int on_connect(sd_event_source *source, int listening_fd, uint32_t events
     if (fd < 0 && errno == EAGAIN)
         return 0;
     /* Out of descriptors, or flooded: the rest wait in the kernel until the next sweep. */
-    if (fd < 0 || !rate_limit_allows(&c->accepts, clock_now_ns(), ACCEPTS_PER_SEC))
+    unsigned per_second =
+        MIN(ACCEPTS_PER_CPU_PERCENT * c->settings.access.cpu_percent, ACCEPTS_PER_SEC_MAX);
+    if (fd < 0 || !rate_limit_allows(&c->accepts, clock_now_ns(), per_second))
         sd_event_source_set_enabled(source, SD_EVENT_OFF);
     if (fd < 0)
         return 0;
@@ -155,6 +196,8 @@ int control_new(sd_event *loop, const ControlSettings *settings, Control **ret, 
     r = sd_event_add_io(loop, &c->accepting, c->listener.fd, EPOLLIN, on_connect, c);
     if (r >= 0)
         r = sd_event_add_time(loop, &c->sweep, CLOCK_MONOTONIC, 0, 0, on_sweep, c);
+    if (r >= 0)
+        r = sd_event_add_time(loop, &c->resume, CLOCK_MONOTONIC, 0, 1, on_resume, c);
     if (r < 0)
         return problem_set(problem, r, "Cannot watch the socket: %s", strerror(-r));
     *ret = TAKE(c);
@@ -178,6 +221,7 @@ void control_free(Control *c) {
     for (User *user; (user = map_next(&c->users, &position));)
         free(user);
     sd_event_source_disable_unref(c->sweep);
+    sd_event_source_disable_unref(c->resume);
     map_done(&c->connections);
     map_done(&c->users);
     free(c);

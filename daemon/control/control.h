@@ -43,6 +43,7 @@ typedef struct Method {
 typedef struct ControlAccess {
     uint32_t group;        /* has RIGHT_READ, and owns the socket */
     uint32_t events_group; /* has RIGHT_EVENTS */
+    uint64_t cpu_percent;  /* of one CPU: others than root cannot take perfd past it */
 } ControlAccess;
 
 typedef struct ControlSettings {

@@ -2,7 +2,8 @@
 
 #include <sys/ioctl.h>
 
-int channel_open(Channel *c, const EventPlan *plan, int cgroup_fd, unsigned cpu, Problem *problem) {
+int channel_open(Channel *c, const EventPlan *plan, size_t ring_bytes, int cgroup_fd, unsigned cpu,
+                 Problem *problem) {
     *c = (Channel){.plan = plan, .cpu = cpu, .counter_fd = -1};
     c->fd = event_open(plan, cgroup_fd, cpu, problem);
     if (c->fd < 0)
@@ -13,10 +14,9 @@ int channel_open(Channel *c, const EventPlan *plan, int cgroup_fd, unsigned cpu,
         if (c->counter_fd < 0)
             return c->counter_fd;
     }
-    int r = ring_map(&c->ring, c->fd, plan->ring_bytes);
+    int r = ring_map(&c->ring, c->fd, ring_bytes);
     if (r < 0)
-        return problem_set(problem, r, "Cannot map a perf ring of %zu KiB: %s",
-                           plan->ring_bytes / KIB,
+        return problem_set(problem, r, "Cannot map a perf ring of %zu KiB: %s", ring_bytes / KIB,
                            r == -EPERM ? "perfd needs CAP_IPC_LOCK, or a higher RLIMIT_MEMLOCK or "
                                          "kernel.perf_event_mlock_kb"
                                        : strerror(-r));

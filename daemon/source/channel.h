@@ -24,7 +24,8 @@ typedef struct ChannelReader {
 } ChannelReader;
 
 /* The event starts disabled. `plan` outlives the channel, which is closed even if this fails. */
-int channel_open(Channel *c, const EventPlan *plan, int cgroup_fd, unsigned cpu, Problem *problem);
+int channel_open(Channel *c, const EventPlan *plan, size_t ring_bytes, int cgroup_fd, unsigned cpu,
+                 Problem *problem);
 void channel_close(Channel *c);
 
 int channel_enable(Channel *c, bool is_on);

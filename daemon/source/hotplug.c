@@ -20,8 +20,11 @@ static int on_uevent(sd_event_source *source, int fd, uint32_t events, void *use
         return 0;
     const char *number = text_after(message, "online@/devices/system/cpu/cpu");
     uint64_t cpu;
-    if (number && parse_uint(number, UINT32_MAX, &cpu) >= 0)
-        live_cpu_replugged(userdata, cpu);
+    if (!number || parse_uint(number, CPUS_MAX - 1, &cpu) < 0)
+        return 0;
+    CpuSet replugged = {0};
+    cpus_add(&replugged, cpu);
+    live_reopen_cpus(userdata, &replugged);
     return 0;
 }
 

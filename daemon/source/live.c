@@ -20,13 +20,19 @@
 #define EARLY_DRAIN_LAST_NS (500 * NS_PER_MS)
 #define TRACKING_RECORD_MAX (PATH_MAX + 256)
 
+/* A CPU that runs a stack beyond the usual copy gets the largest copy, and a ring to hold it. */
+#define DEEP_RING_BYTES (4 * (size_t)STACK_CAP_MAX)
+#define DEEP_CPUS_MAX 32
+#define DEEP_LASTS_NS (10 * NS_PER_MIN)
+
 /* A stream's part on one CPU. */
 typedef struct Feed {
     Channel channel;
     LiveStream *stream;
     sd_event_source *readable;
-    bool overflowed; /* its ring was found full */
-    bool muted;      /* its wake-up is off until the prompt drain */
+    bool overflowed;  /* its ring was found full */
+    bool muted;       /* its wake-up is off until the prompt drain */
+    uint64_t deep_ns; /* when it last had a stack beyond the usual copy */
 } Feed;
 
 struct LiveStream {
@@ -35,6 +41,7 @@ struct LiveStream {
     StreamSettings settings;
     EventPlan plan;
     Feed *feeds[CPUS_MAX];
+    CpuSet deep_cpus, resized_cpus; /* the second have yet to be opened again */
     uint64_t earlier_period, period_changed_ns;
     bool stopped;
     Problem fixed_copy_reason; /* empty if every feed has a tap */
@@ -62,6 +69,8 @@ struct Live {
     sd_event_source *early_drain;
     uint64_t early_drain_ns; /* since the one before */
 
+    sd_event_source *resize;
+
     sd_event_source *prompt;
     bool prompt_armed;
     uint64_t prompt_debt_ns; /* when the wake-ups so far will have been paid for */
@@ -70,6 +79,24 @@ struct Live {
 
 static bool is_tracking(const Feed *f) {
     return f->stream == f->stream->live->tracking;
+}
+
+static void fit_copy(Feed *f, const RawSample *sample) {
+    LiveStream *s = f->stream;
+    unsigned cpu = f->channel.cpu;
+    bool was_deep = cpus_have(&s->deep_cpus, cpu);
+    if (sample->stack.size >= s->settings.live_stack_bytes || !f->deep_ns)
+        f->deep_ns = sample->time_ns;
+
+    if (!was_deep && sample->stack.size >= s->settings.live_stack_bytes &&
+        cpus_count(&s->deep_cpus) < DEEP_CPUS_MAX)
+        cpus_add(&s->deep_cpus, cpu);
+    else if (was_deep && sample->time_ns > f->deep_ns + DEEP_LASTS_NS)
+        cpus_remove(&s->deep_cpus, cpu);
+    else
+        return;
+    cpus_add(&s->resized_cpus, cpu);
+    sd_event_source_set_enabled(s->live->resize, SD_EVENT_ONESHOT);
 }
 
 static void deliver(Live *l, Feed *f) {
@@ -83,6 +110,10 @@ static void deliver(Live *l, Feed *f) {
             sink->record(sink->userdata, &record);
         return;
     }
+    if (s->plan.relies_on_idle_filter && !f->channel.tap && record.pid == 0)
+        return;
+    if (s->settings.may_grow_copy && f->channel.tap)
+        fit_copy(f, &sample);
     if (record.time_ns < s->period_changed_ns)
         record.sample.period = s->earlier_period;
     sample.values[0] = record.sample.period;
@@ -94,7 +125,8 @@ static void deliver(Live *l, Feed *f) {
  * lost samples would go uncounted, and samples would be trusted to mappings that are incomplete. */
 static void report_overflow(Feed *f) {
     f->overflowed = false;
-    PerfRecord record = {.type = PERF_RECORD_LOST, .time_ns = f->channel.next_ns};
+    PerfRecord record = {
+        .type = PERF_RECORD_LOST, .time_ns = f->channel.next_ns, .cpu = f->channel.cpu};
     record.lost.count = channel_take_losses(&f->channel);
     const SourceSink *sink = &f->stream->settings.sink;
     if (sink->record && (record.lost.count || is_tracking(f)))
@@ -220,8 +252,8 @@ static void feed_tap(Feed *f, unsigned cpu) {
     StackProgram *program = s->live->program;
     if (!s->settings.live_stack_bytes || !program)
         return;
-    int r = stack_tap_new(program, s->plan.outputs, f->channel.fd, cpu,
-                          s->settings.live_stack_bytes, &f->channel.tap);
+    uint32_t cap = cpus_have(&s->deep_cpus, cpu) ? STACK_CAP_MAX : s->settings.live_stack_bytes;
+    int r = stack_tap_new(program, s->plan.outputs, f->channel.fd, cpu, cap, &f->channel.tap);
     if (r < 0)
         problem_format(&s->fixed_copy_reason, "Cannot attach the BPF program on CPU %u: %s", cpu,
                        strerror(-r));
@@ -236,7 +268,9 @@ static int feed_open(LiveStream *s, unsigned cpu, Problem *problem) {
     if (!f)
         return problem_set(problem, -ENOMEM, "Out of memory");
     f->stream = s;
-    int r = channel_open(&f->channel, &s->plan, l->cgroup_fd, cpu, problem);
+    size_t ring_bytes =
+        MAX(s->plan.ring_bytes, cpus_have(&s->deep_cpus, cpu) ? DEEP_RING_BYTES : 0);
+    int r = channel_open(&f->channel, &s->plan, ring_bytes, l->cgroup_fd, cpu, problem);
     if (r < 0)
         return r;
     feed_tap(f, cpu);
@@ -264,6 +298,28 @@ static int stream_follow_cpus(LiveStream *s, Problem *problem) {
             int r = feed_open(s, cpu, problem);
             if (r < 0 && r != -ENODEV) /* the CPU has just gone offline */
                 return r;
+        }
+    }
+    return 0;
+}
+
+static int on_resize(sd_event_source *source, void *userdata) {
+    (void)source;
+    Live *l = userdata;
+    for (LiveStream *s = l->streams; s; s = s->next) {
+        for (unsigned cpu = 0; cpu < CPUS_MAX && !s->stopped; cpu++) {
+            if (!cpus_have(&s->resized_cpus, cpu) || !s->feeds[cpu])
+                continue;
+            channel_enable(&s->feeds[cpu]->channel, false);
+            live_drain(l);
+            feed_free(TAKE(s->feeds[cpu]));
+            cpus_remove(&s->resized_cpus, cpu);
+            if (feed_open(s, cpu, NULL) >= 0)
+                continue;
+            /* The kernel may not lock that much memory. */
+            s->settings.may_grow_copy = false;
+            cpus_remove(&s->deep_cpus, cpu);
+            l->lacks_events |= feed_open(s, cpu, NULL) < 0;
         }
     }
     return 0;
@@ -302,6 +358,7 @@ static void load_program(Live *l) {
                     l->program_problem.text);
         return;
     }
+    sd_event_add_defer(l->loop, &l->resize, on_resize, l);
     /* Without it, samples only go on from a full lane into the ring. */
     sd_event_add_io(l->loop, &l->doorbell, stack_program_doorbell_fd(l->program), EPOLLIN,
                     on_doorbell, l);
@@ -322,6 +379,9 @@ int live_stream_open(Live *l, const StreamSettings *settings, LiveStream **ret, 
     if (!s)
         return problem_set(problem, -ENOMEM, "Out of memory");
     prepare_live_stacks(l, s);
+    /* The kernel's filter would drop the interrupts and softirqs of an idle CPU too. */
+    s->plan.relies_on_idle_filter = s->plan.attr.exclude_idle && !*s->fixed_copy_reason.text;
+    s->plan.attr.exclude_idle &= !s->plan.relies_on_idle_filter;
     int r = stream_follow_cpus(s, problem);
     if (r < 0) {
         live_stream_close(s);
@@ -414,18 +474,15 @@ void live_update_cpus(Live *l, const CpuSet *excluded_cpus) {
                        &(PerfRecord){.type = PERF_RECORD_LOST, .time_ns = clock_now_ns()});
 }
 
-/* The next live_update_cpus opens them again. */
-static void close_events(Live *l, unsigned cpu) {
-    for (LiveStream *s = l->streams; s; s = s->next)
-        feed_free(TAKE(s->feeds[cpu]));
-    cpus_remove(&l->online, cpu);
-}
-
-void live_cpu_replugged(Live *l, unsigned cpu) {
-    if (cpu >= CPUS_MAX)
-        return;
+void live_reopen_cpus(Live *l, const CpuSet *cpus) {
     live_drain(l);
-    close_events(l, cpu);
+    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++) {
+        if (cpus && !cpus_have(cpus, cpu))
+            continue;
+        for (LiveStream *s = l->streams; s; s = s->next)
+            feed_free(TAKE(s->feeds[cpu]));
+        cpus_remove(&l->online, cpu);
+    }
     live_update_cpus(l, &l->excluded);
 }
 
@@ -448,13 +505,10 @@ void live_update_cgroup(Live *l) {
         return;
 
     log_info("The cgroup %s was removed and made again. Sampling the new one", l->cgroup_directory);
-    live_drain(l);
     close_at(&l->cgroup_fd);
     l->cgroup_fd = take_fd(&fd);
     l->cgroup_is_gone = false;
-    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
-        close_events(l, cpu);
-    live_update_cpus(l, &l->excluded);
+    live_reopen_cpus(l, NULL);
 }
 
 static int live_start(Live *l, Problem *problem) {
@@ -501,6 +555,7 @@ void live_free(Live *l) {
     sd_event_source_disable_unref(l->prompt);
     sd_event_source_disable_unref(l->early_drain);
     sd_event_source_disable_unref(l->doorbell);
+    sd_event_source_disable_unref(l->resize);
     stack_program_free(l->program);
     assembly_done(&l->reader.assembly);
     close_at(&l->cgroup_fd);

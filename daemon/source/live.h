@@ -32,6 +32,7 @@ typedef struct StreamSettings {
     /* If not 0, the live part of a stack is copied instead, up to this, wherever that can be done.
      * Not for tracepoints, nor with a payload or a count. */
     uint32_t live_stack_bytes;
+    bool may_grow_copy; /* past that, on the CPUs where a thread needs it */
     bool kernel_frames;
     bool exclude_user, exclude_kernel; /* events that happen there are not counted */
     bool with_raw;                     /* samples have the event's own payload */
@@ -85,8 +86,8 @@ uint64_t live_drain(Live *l);
 void live_update_cpus(Live *l, const CpuSet *excluded_cpus);
 
 /* A CPU that goes offline takes its events with it for good, even if it is back before anyone
- * looks. This opens them again. */
-void live_cpu_replugged(Live *l, unsigned cpu);
+ * looks. This opens those of some CPUs again, or with NULL of all. */
+void live_reopen_cpus(Live *l, const CpuSet *cpus);
 
 /* A service that restarts gets a new cgroup at the same path. This moves the events there. */
 void live_update_cgroup(Live *l);

@@ -1,29 +1,29 @@
-/* The state directory: one open snapshot, and the closed ones until they expire. Every call here
- * may wait for the disk. */
+/* The state directory and its open snapshot. Every call here may wait for the disk. */
 #pragma once
 
 #include <limits.h>
 
 #include "common/profile/codec/packer.h"
+#include "daemon/store/keeper.h"
 #include "daemon/store/store.h"
 
 typedef struct ArchiveUsage {
-    uint64_t files, bytes;
-    uint64_t oldest_wall_ns;
-    uint64_t budget_bytes;  /* the most that the snapshots can take, by the limits and the disk */
+    KeeperUsage kept;       /* with the open snapshot */
     uint64_t open_bytes;    /* of the open snapshot */
     uint64_t written_bytes; /* since the start */
+    bool is_displaced;      /* the directory was moved or deleted, and cannot be made again */
 } ArchiveUsage;
 
 typedef struct Archive {
     char *path;
     int directory_fd; /* holds the lock */
-    StoreSettings settings;
-    ArchiveUsage usage;
-    uint64_t oldest_modified_wall_ns; /* of the closed snapshots; 0 calls for a new listing */
+    Keeper keeper;
+    bool is_displaced;
+    uint64_t written_bytes;
 
     int fd; /* of the open snapshot, or -1 */
     char name[NAME_MAX];
+    uint64_t open_bytes;
     bool is_synced; /* at least once, and so is its name */
     Packer packer;
 } Archive;
@@ -32,8 +32,6 @@ typedef struct Archive {
 int archive_open(Archive *a, const char *path, const StoreSettings *settings);
 void archive_done(Archive *a);
 
-void archive_configure(Archive *a, const StoreSettings *settings);
-
 /* Writes all of the chunks or none, into a new snapshot if none is open. A failure closes the
  * snapshot, so until a segment starts, later chunks get -ENOLINK. */
 int archive_append(Archive *a, const Origin *origin, const EncodedChunk *chunks, bool sync);
@@ -41,6 +39,8 @@ int archive_append(Archive *a, const Origin *origin, const EncodedChunk *chunks,
 /* Finishes the open snapshot, if there is one. */
 void archive_rotate(Archive *a);
 
-/* Deletes the oldest closed snapshots until the limits hold with `coming_bytes` more. -ENOSPC if
- * the floor of free disk still doesn't. */
-int archive_expire(Archive *a, uint64_t coming_bytes);
+/* Makes the directory again if it has left its path, which finishes the open snapshot. Then applies
+ * the limits. */
+void archive_tidy(Archive *a);
+
+ArchiveUsage archive_usage(const Archive *a);

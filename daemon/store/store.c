@@ -20,6 +20,7 @@ typedef struct Pending {
     uint64_t serial;
     size_t bytes;
     uint64_t sample_count;
+    Absence span;
     uint64_t counters[COUNTER_KIND_COUNT];
 } Pending;
 
@@ -40,7 +41,9 @@ struct Store {
     Batch batch;
     ChunkEncoder encoder;
     uint64_t unrecorded[COUNTER_KIND_COUNT]; /* counts that the next chunk must carry */
-    uint64_t file_started_ns;
+    Absence unwritten;                       /* likewise */
+    uint64_t horizon_ns;
+    uint64_t committed_ns, rotation_due_ns;
     bool needs_new_file;
 
     Writer *writer;
@@ -89,10 +92,9 @@ static void set_error(Store *s, int error) {
                     "dropped and counted.",
                     s->directory);
     else if (error && !s->stats.error)
-        log_warning("Cannot write snapshots in %s: %s%s. Until that is mended, samples are dropped "
+        log_warning("Cannot write snapshots in %s: %s. Until that is mended, samples are dropped "
                     "and counted.",
-                    s->directory, strerror(-error),
-                    error == -ENOSPC ? ", or less than Storage.KeepFree" : "");
+                    s->directory, strerror(-error));
     else if (!error && s->stats.error)
         log_info("Snapshots are being written again in %s.", s->directory);
     s->stats.error = error;
@@ -107,8 +109,11 @@ static void lose(Store *s, CounterKind kind, uint64_t count) {
 static void drop(Store *s, const Pending *p, int error) {
     lose(s, error == -ENOMEM ? COUNTER_LOST_MEMORY : COUNTER_LOST_STORE, p->sample_count);
     for (size_t kind = 0; kind < COUNTER_KIND_COUNT; kind++)
-        if (kind != COUNTER_STEAL_NS && kind != COUNTER_THROTTLED_NS) /* those fit no other span */
+        if (!counter_is_time(kind)) /* which fits no other span */
             s->unrecorded[kind] += p->counters[kind];
+    if (!s->unwritten.cause)
+        s->unwritten = p->span;
+    s->unwritten.until_wall_ns = MAX(s->unwritten.until_wall_ns, p->span.until_wall_ns);
     chunk_encoder_done(&s->encoder);
     if (error != -ENOLINK)
         set_error(s, error);
@@ -134,10 +139,12 @@ static int on_finished(sd_event_source *source, int fd, uint32_t events, void *u
     Store *s = userdata;
     for (size_t count = writer_collect(s->writer); count > 0; count--) {
         Pending *p = take_first(s);
-        s->busy_since_ns = s->batch.end_ns;
+        s->busy_since_ns = s->committed_ns;
         s->usage = p->job.usage;
         if (p->serial < s->file_serial)
             s->usage.open_bytes = 0;
+        else if (!s->usage.open_bytes) /* the archive may have closed it of its own accord */
+            chunk_encoder_done(&s->encoder);
         if (p->job.result < 0) {
             drop(s, p, p->job.result);
         } else if (p->job.chunks) {
@@ -159,8 +166,10 @@ static void submit(Store *s, Pending *p) {
     p->job.origin = s->origin;
     p->job.settings = s->settings;
     p->serial = ++s->last_serial;
+    p->job.unwritten = s->unwritten;
+    s->unwritten = (Absence){0};
     if (!s->first)
-        s->busy_since_ns = s->batch.end_ns;
+        s->busy_since_ns = s->committed_ns;
     for (const EncodedChunk *chunk = p->job.chunks; chunk; chunk = chunk->next)
         p->bytes += chunk->rows.capacity + chunk->samples.capacity;
     *s->tail = p;
@@ -172,23 +181,25 @@ static void submit(Store *s, Pending *p) {
 
 static void start_file(Store *s) {
     chunk_encoder_done(&s->encoder);
-    s->file_started_ns = s->batch.start_ns;
     s->file_serial = s->last_serial + 1;
     s->usage.open_bytes = 0;
 }
 
 static bool file_is_full(const Store *s) {
-    return s->usage.open_bytes >= MIN(s->settings.rotate_bytes, s->settings.max_bytes / FILES_MIN);
+    return s->usage.open_bytes >=
+           MIN(s->settings.rotate_bytes, s->settings.limits.max_bytes / FILES_MIN);
 }
 
 /* Hands the open batch to the writer, or counts it as lost. */
 static int seal(Store *s, uint64_t end_ns, bool sync, bool rotate) {
     Batch *batch = &s->batch;
-    batch->end_ns = MAX(batch->start_ns, end_ns);
+    batch->end_ns = MAX(batch->start_ns, MIN(end_ns, s->horizon_ns));
     for (size_t kind = 0; kind < COUNTER_KIND_COUNT; kind++)
         if (batch_count(batch, kind, 0, s->unrecorded[kind]) >= 0)
             s->unrecorded[kind] = 0;
-    Pending draft = {.sample_count = batch->sample_count};
+    Pending draft = {.sample_count = batch->sample_count,
+                     .span = {batch->start_ns + batch->wall_offset_ns,
+                              batch->end_ns + batch->wall_offset_ns, ABSENCE_NOT_WRITTEN}};
     for (size_t i = 0; i < batch->counter_count; i++)
         draft.counters[batch->counters[i].kind] += batch->counters[i].value;
 
@@ -221,6 +232,10 @@ static void clear_table(Store *s) {
         log_debug("No memory to start a new table");
 }
 
+void store_set_horizon(Store *s, uint64_t time_ns) {
+    s->horizon_ns = time_ns;
+}
+
 void store_add(Store *s, const Sample *sample) {
     s->stats.samples_added++;
     if (batch_add(&s->batch, sample) < 0)
@@ -249,24 +264,49 @@ static void give_up_if_stalled(Store *s, uint64_t now_ns) {
             fail_waiter(s, &s->waiters[i], -ETIMEDOUT);
 }
 
+/* For the last job, unless `result` says that there is none. */
+static void add_waiter(Store *s, StoreDone *done, void *userdata, int result) {
+    if (s->waiter_count == WAITERS_MAX) {
+        done(userdata, -EBUSY, NULL);
+        return;
+    }
+    Waiter *waiter = &s->waiters[s->waiter_count++];
+    *waiter = (Waiter){done, userdata, s->last_serial, 0};
+    if (result < 0)
+        fail_waiter(s, waiter, result);
+}
+
 void store_commit(Store *s, const StoreCommit *commit) {
     /* Commits are late by varying amounts, which must not put a rotation off to the next. */
-    uint64_t file_started_ns = s->needs_new_file ? s->batch.start_ns : s->file_started_ns;
-    bool is_due = commit->now_ns + 500 * NS_PER_MS >= file_started_ns + s->settings.rotate_ns;
+    bool is_due = commit->now_ns + 500 * NS_PER_MS >= s->rotation_due_ns;
+    if (commit->rotate || is_due)
+        s->rotation_due_ns =
+            s->settings.rotate_ns +
+            (commit->keeps_schedule && !is_due ? s->rotation_due_ns : commit->now_ns);
+    s->committed_ns = commit->now_ns;
     s->batch.wall_offset_ns = commit->wall_offset_ns;
     int r = seal(s, commit->now_ns, commit->done, commit->rotate || is_due);
     if (commit->rotate || is_due || profile_bytes(s->profile) >= s->settings.table_bytes)
         clear_table(s);
-
-    if (commit->done && s->waiter_count == WAITERS_MAX) {
-        commit->done(commit->userdata, -EBUSY, NULL);
-    } else if (commit->done) {
-        Waiter *waiter = &s->waiters[s->waiter_count++];
-        *waiter = (Waiter){commit->done, commit->userdata, s->last_serial, 0};
-        if (r < 0)
-            fail_waiter(s, waiter, r);
-    }
+    if (commit->done)
+        add_waiter(s, commit->done, commit->userdata, r);
     give_up_if_stalled(s, commit->now_ns);
+}
+
+uint64_t store_rotations_ahead(const Store *s) {
+    return (MAX(s->rotation_due_ns, s->committed_ns + 1) - s->committed_ns - 1) /
+           s->settings.rotate_ns;
+}
+
+int store_tidy(Store *s, bool confirm, StoreDone *done, void *userdata) {
+    Pending *p = has_room(s) ? calloc(1, sizeof *p) : NULL;
+    if (!p)
+        return has_room(s) ? -ENOMEM : -ETIMEDOUT;
+    p->job.confirms_limits = confirm;
+    submit(s, p);
+    if (done)
+        add_waiter(s, done, userdata, 0);
+    return 0;
 }
 
 void store_cancel(Store *s, void *userdata) {
@@ -285,11 +325,14 @@ static bool origins_equal(const Origin *a, const Origin *b) {
 void store_configure(Store *s, const Origin *origin, const StoreSettings *settings) {
     s->needs_new_file |= !origins_equal(&s->origin, origin);
     s->origin = *origin;
+    s->rotation_due_ns -= (store_rotations_ahead(s) + 1) * s->settings.rotate_ns;
+    s->rotation_due_ns += settings->rotate_ns;
     s->settings = *settings;
-    /* A job without chunks applies the limits now, rather than at the next commit. */
-    Pending *p = has_room(s) ? calloc(1, sizeof *p) : NULL;
-    if (p)
-        submit(s, p);
+    store_tidy(s, false, NULL, NULL);
+}
+
+IndexCache *store_index_cache(const Store *s) {
+    return writer_index_cache(s->writer);
 }
 
 Profile *store_profile(Store *s) {
@@ -299,18 +342,20 @@ Profile *store_profile(Store *s) {
 StoreStats store_stats(const Store *s) {
     StoreStats stats = s->stats;
     stats.bytes_written = s->usage.written_bytes;
-    stats.files = s->usage.files;
-    stats.bytes = s->usage.bytes;
-    stats.oldest_wall_ns = s->usage.oldest_wall_ns;
+    stats.files = s->usage.kept.files;
+    stats.bytes = s->usage.kept.bytes;
+    stats.oldest_wall_ns = s->usage.kept.oldest_wall_ns;
+    stats.held_until_ns = s->usage.kept.held_until_ns;
+    stats.is_displaced = s->usage.is_displaced;
     stats.table_bytes = profile_bytes(s->profile);
     stats.table_stacks = s->profile->nodes.count - STACK_ROOTS;
 
     double ns_per_byte =
         (double)(s->batch.start_ns - s->started_ns) / (double)MAX(stats.bytes_written, 1);
-    double reach_ns = ns_per_byte * (double)s->usage.budget_bytes;
-    stats.reach_ns = stats.bytes_written && reach_ns < (double)s->settings.max_age_ns
-                         ? (uint64_t)reach_ns
-                         : s->settings.max_age_ns;
+    double reach_ns = ns_per_byte * (double)s->usage.kept.budget_bytes;
+    uint64_t max_age_ns = s->settings.limits.max_age_ns;
+    stats.reach_ns =
+        stats.bytes_written && reach_ns < (double)max_age_ns ? (uint64_t)reach_ns : max_age_ns;
     return stats;
 }
 
@@ -350,7 +395,9 @@ int store_new(sd_event *loop, const char *directory, const Origin *origin,
         return problem_set(problem, -ENOMEM, "Out of memory");
     s->origin = *origin;
     s->settings = *settings;
-    s->started_ns = s->file_started_ns = s->batch.start_ns = s->batch.end_ns = now_ns;
+    s->started_ns = s->committed_ns = s->batch.start_ns = s->batch.end_ns = now_ns;
+    s->rotation_due_ns = now_ns + settings->rotate_ns;
+    s->horizon_ns = UINT64_MAX;
     s->batch.wall_offset_ns = clock_wall_offset_ns();
     s->tail = &s->first;
 

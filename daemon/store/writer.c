@@ -19,7 +19,11 @@ struct Writer {
 };
 
 static void run_job(Archive *a, WriteJob *job) {
-    archive_configure(a, &job->settings);
+    keeper_configure(&a->keeper, &job->settings.limits, job->settings.group);
+    a->keeper.is_confirmed = job->confirms_limits;
+    a->keeper.is_listed &= job->chunks != NULL;
+    if (job->unwritten.cause)
+        keeper_note_absence(&a->keeper, job->unwritten);
     if (job->rotate_before)
         archive_rotate(a);
     if (job->chunks)
@@ -27,9 +31,8 @@ static void run_job(Archive *a, WriteJob *job) {
     snprintf(job->path, sizeof job->path, "%s/%s", a->path, a->name);
     if (job->rotate_after)
         archive_rotate(a);
-    if (!job->chunks || a->fd < 0)
-        archive_expire(a, 0);
-    job->usage = a->usage;
+    archive_tidy(a);
+    job->usage = archive_usage(a);
 }
 
 static WriteJob *wait_for_job(Writer *w) {
@@ -86,8 +89,8 @@ int writer_new(const char *directory, const StoreSettings *settings, Writer **re
                   .event_fd = -1};
     int r = archive_open(&w->archive, directory, settings);
     if (r >= 0) {
-        archive_expire(&w->archive, 0);
-        *ret_usage = w->archive.usage;
+        archive_tidy(&w->archive);
+        *ret_usage = archive_usage(&w->archive);
         w->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
         r = w->event_fd < 0 ? -errno : start_thread(w);
     }
@@ -113,6 +116,10 @@ bool writer_free(Writer *w, uint64_t timeout_ns) {
     }
     release(w);
     return true;
+}
+
+IndexCache *writer_index_cache(const Writer *w) {
+    return w->archive.keeper.indexes;
 }
 
 int writer_fd(const Writer *w) {

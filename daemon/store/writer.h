@@ -8,7 +8,8 @@ typedef struct WriteJob {
     EncodedChunk *chunks; /* may be NULL */
     Origin origin;
     StoreSettings settings;
-    bool sync, rotate_before, rotate_after;
+    bool sync, rotate_before, rotate_after, confirms_limits;
+    Absence unwritten; /* the time of the chunks that were lost since the last job, or zero */
 
     /* Set by the thread. */
     int result;
@@ -27,6 +28,8 @@ int writer_new(const char *directory, const StoreSettings *settings, Writer **re
 /* Finishes the jobs and the open snapshot. Returns false if that outlasts the timeout; the thread
  * then keeps the writer and its jobs for ever. */
 bool writer_free(Writer *w, uint64_t timeout_ns);
+
+IndexCache *writer_index_cache(const Writer *w);
 
 /* Readable when a job may have finished. */
 int writer_fd(const Writer *w);

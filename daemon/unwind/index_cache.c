@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -11,6 +12,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/file.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
 #include "daemon/unwind/index_format.h"
 
@@ -18,15 +20,13 @@
 #define SUFFIX ".index"
 #define BLOCK_BYTES 4096
 #define COPY_BYTES (32 * KIB)
-/* An index is not worth the last of a disk. */
-#define FREE_BYTES_MIN (64 * MIB)
 #define WRITE_PATIENCE_NS (2 * NS_PER_SEC)
 
 struct IndexCache {
     atomic_uint references;
-    int directory;
-    uint64_t bytes_max;
-    _Atomic uint64_t bytes;
+    char *path;
+    int directory; /* keeps its number when the directory is made again */
+    _Atomic uint64_t bytes, bytes_max;
     pthread_mutex_t writing;
     _Atomic uint64_t writing_since_ns;
     uint8_t secret[192];
@@ -46,11 +46,23 @@ typedef struct Fingerprint {
 } Fingerprint;
 
 DEFINE_AUTO(DIR, closedir)
-DEFINE_AUTO(IndexCache, index_cache_unref)
 
 static int compare_use(const void *left, const void *right) {
     const CacheEntry *a = left, *b = right;
     return (a->used_wall_ns > b->used_wall_ns) - (a->used_wall_ns < b->used_wall_ns);
+}
+
+/* An index that is open holds a shared lock, which lasts as long as its mapping. */
+static bool remove_unless_mapped(const IndexCache *c, const char *name) {
+    AUTO_CLOSE int fd = openat(c->directory, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+        return false;
+    return unlinkat(c->directory, name, 0) == 0;
+}
+
+static int open_entry(int fd, Index **ret) {
+    flock(fd, LOCK_SH | LOCK_NB);
+    return index_open(fd, ret);
 }
 
 /* Counts the entries, and removes some until they take at most `target` bytes. */
@@ -79,42 +91,56 @@ static int trim(IndexCache *c, uint64_t target) {
     if (count)
         qsort(entries, count, sizeof *entries, compare_use);
     for (size_t i = 0; i < count && total > target; i++)
-        if (unlinkat(c->directory, entries[i].key.name, 0) == 0)
+        if (remove_unless_mapped(c, entries[i].key.name))
             total -= entries[i].bytes;
     c->bytes = total;
     return 0;
 }
 
 /* If the secret cannot be kept, entries are good for this run alone. */
-static int load_secret(IndexCache *c) {
-    AUTO(buffer_done) Buffer stored = {0};
-    if (file_read(c->directory, SECRET_NAME, sizeof c->secret, &stored) >= 0 &&
-        stored.size == sizeof c->secret) {
-        memcpy(c->secret, stored.data, sizeof c->secret);
-        return 0;
-    }
-    if (getrandom(c->secret, sizeof c->secret, 0) != sizeof c->secret)
-        return -errno;
+static void save_secret(const IndexCache *c) {
     AUTO_CLOSE int fd = openat(c->directory, SECRET_NAME,
                                O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd >= 0)
         file_write_all(fd, c->secret, sizeof c->secret);
-    return 0;
 }
 
-int index_cache_open(const char *directory, uint64_t bytes_max, IndexCache **ret) {
-    int r = directory_create(directory, 0700);
-    if (r < 0)
-        return r;
+/* Takes up what is at the path now, unless that is the directory in use. Returns 1 if it did. */
+static int follow_path(IndexCache *c) {
+    struct stat held, named;
+    if (fstat(c->directory, &held) == 0 && stat(c->path, &named) == 0 &&
+        held.st_dev == named.st_dev && held.st_ino == named.st_ino)
+        return 0;
+    directory_create(c->path, 0700);
+    AUTO_CLOSE int fd = open(c->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || (c->directory >= 0 && dup3(fd, c->directory, O_CLOEXEC) < 0))
+        return -errno;
+    if (c->directory < 0)
+        c->directory = take_fd(&fd);
+    trim(c, UINT64_MAX);
+    return 1;
+}
+
+int index_cache_open(const char *directory, IndexCache **ret) {
     AUTO(index_cache_unref_at) IndexCache *c = malloc(sizeof *c);
     if (!c)
         return -ENOMEM;
-    *c =
-        (IndexCache){.references = 1, .bytes_max = bytes_max, .writing = PTHREAD_MUTEX_INITIALIZER};
-    c->directory = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    r = c->directory < 0 ? -errno : load_secret(c) ?: trim(c, bytes_max);
+    *c = (IndexCache){.references = 1,
+                      .path = strdup(directory),
+                      .directory = -1,
+                      .writing = PTHREAD_MUTEX_INITIALIZER};
+    if (!c->path || getrandom(c->secret, sizeof c->secret, 0) != sizeof c->secret)
+        return -errno;
+
+    int r = follow_path(c);
     if (r < 0)
-        return r;
+        log_warning_errno(r, "Keeping indexes in memory while %s is not usable", directory);
+    AUTO(buffer_done) Buffer stored = {0};
+    if (file_read(c->directory, SECRET_NAME, sizeof c->secret, &stored) >= 0 &&
+        stored.size == sizeof c->secret)
+        memcpy(c->secret, stored.data, sizeof c->secret);
+    else
+        save_secret(c);
     *ret = TAKE(c);
     return 0;
 }
@@ -129,6 +155,7 @@ void index_cache_unref(IndexCache *c) {
     if (!c || --c->references > 0)
         return;
     close_at(&c->directory);
+    free(c->path);
     free(c);
 }
 
@@ -211,11 +238,25 @@ static bool start_writing(IndexCache *c) {
     return true;
 }
 
+uint64_t index_cache_limit(IndexCache *c, uint64_t bytes_max) {
+    c->bytes_max = bytes_max;
+    if (!start_writing(c))
+        return 0;
+    if (follow_path(c) > 0)
+        save_secret(c);
+    uint64_t before = c->bytes;
+    if (before > bytes_max)
+        trim(c, bytes_max);
+    uint64_t freed = before - MIN(before, c->bytes);
+    pthread_mutex_unlock(&c->writing);
+    return freed;
+}
+
 int index_cache_load(IndexCache *c, const IndexKey *key, Index **ret) {
     AUTO_CLOSE int fd = openat(c->directory, key->name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
         return -errno;
-    int r = is_whole(fd) ? index_open(fd, ret) : -EBADMSG;
+    int r = is_whole(fd) ? open_entry(fd, ret) : -EBADMSG;
     if (!start_writing(c))
         return r;
     if (r == -EBADMSG)
@@ -227,13 +268,13 @@ int index_cache_load(IndexCache *c, const IndexKey *key, Index **ret) {
 }
 
 static int make_room(IndexCache *c, uint64_t bytes) {
-    struct statfs fs;
-    if (bytes > c->bytes_max)
-        return -EFBIG;
-    if (fstatfs(c->directory, &fs) == 0 && fs.f_bavail * fs.f_bsize < bytes + FREE_BYTES_MIN)
-        return -ENOSPC;
+    uint64_t bytes_max = c->bytes_max;
+    if (follow_path(c) > 0)
+        save_secret(c);
     /* A little more than is needed, so that a full cache is not listed for every new entry. */
-    return c->bytes + bytes <= c->bytes_max ? 0 : trim(c, (c->bytes_max - bytes) / 8 * 7);
+    if (bytes <= bytes_max && c->bytes + bytes > bytes_max)
+        trim(c, (bytes_max - bytes) / 8 * 7);
+    return c->bytes + bytes <= bytes_max ? 0 : -EFBIG;
 }
 
 static int write_entry(IndexCache *c, const IndexKey *key, Index *index, Index **ret) {
@@ -254,7 +295,7 @@ static int write_entry(IndexCache *c, const IndexKey *key, Index *index, Index *
     c->bytes += bytes;
     /* Workers get an index's descriptor, so it must not be one that can write. */
     AUTO_CLOSE int readable = file_reopen_regular(fd);
-    return readable < 0 ? readable : index_open(readable, ret);
+    return readable < 0 ? readable : open_entry(readable, ret);
 }
 
 int index_cache_store(IndexCache *c, const IndexKey *key, Index *index, Index **ret) {

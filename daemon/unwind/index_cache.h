@@ -12,10 +12,16 @@ typedef struct IndexKey {
 
 IndexCache *index_cache_ref(IndexCache *c);
 void index_cache_unref(IndexCache *c);
+DEFINE_AUTO(IndexCache, index_cache_unref)
 uint64_t index_cache_bytes(const IndexCache *c);
 
-/* Creates the directory if it is missing. */
-int index_cache_open(const char *directory, uint64_t bytes_max, IndexCache **ret);
+/* Creates the directory, now and whenever it is found missing. Nothing is added to the cache before
+ * it has a limit. */
+int index_cache_open(const char *directory, IndexCache **ret);
+
+/* Removes entries, those unused longest first, until the rest fit. One that is mapped stays, since
+ * removing it would free nothing. Returns the bytes freed. */
+uint64_t index_cache_limit(IndexCache *c, uint64_t bytes_max);
 
 /* `debug_fd` may be -1. Fails for a file whose changes would not show. */
 int index_cache_key(const IndexCache *c, int fd, int debug_fd, IndexKey *ret);

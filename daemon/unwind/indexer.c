@@ -7,7 +7,6 @@
 #include "common/protocol/worker.h"
 #include "daemon/jobs.h"
 #include "daemon/unwind/debug_file.h"
-#include "daemon/unwind/index_cache.h"
 
 /* One owner gets half of each. */
 #define REQUESTS_MAX 2048
@@ -49,10 +48,10 @@ static int build(IndexRequest *q, int debug_fd, Index **ret) {
         return problem_set(&q->problem, -EDQUOT,
                            "its owner's binaries have used up Limits.CPU for now");
     const int fds[] = {q->fd, debug_fd};
-    uint64_t cpu_ns = 0;
+    WorkerMeter meter = {.progress_ns = &q->job.progress_ns};
     AUTO_CLOSE int fd =
-        worker_run(WORKER_COMPILE, fds, debug_fd < 0 ? 1 : 2, &q->limits, &cpu_ns, &q->problem);
-    quota_spend_cpu(q->quota, q->job.owner, cpu_ns);
+        worker_run(WORKER_COMPILE, fds, debug_fd < 0 ? 1 : 2, &q->limits, &meter, &q->problem);
+    quota_spend_cpu(q->quota, q->job.owner, meter.cpu_ns);
     if (fd < 0)
         return fd;
     int r = index_open(fd, ret);
@@ -203,11 +202,11 @@ int indexer_new(sd_event *loop, const IndexerSettings *settings, Indexer **ret) 
         return -ENOMEM;
     x->limits = (WorkerLimits){settings->worker_memory_bytes, settings->worker_time_ns};
     x->debug_root = strdup(settings->debug_root ?: "/");
-    /* Time for a worker on the binary, for one that hangs on a debug file, and for the cache. */
+    /* A worker that makes progress renews the deadline, and one that hangs is stopped before it. */
     JobPoolSettings pool = {.name = "perfd-index",
                             .threads_max = THREADS_MAX,
                             .patience_ns = PATIENCE_NS,
-                            .deadline_ns = 2 * settings->worker_time_ns + 5 * NS_PER_SEC,
+                            .deadline_ns = worker_hang_ns(&x->limits) + 5 * NS_PER_SEC,
                             .queue_max = REQUESTS_MAX};
     int r = x->debug_root ? job_pool_new(loop, &pool, &x->pool) : -ENOMEM;
     if (r >= 0 && settings->has_quota)
@@ -216,11 +215,7 @@ int indexer_new(sd_event *loop, const IndexerSettings *settings, Indexer **ret) 
         indexer_free(x);
         return r;
     }
-    if (settings->cache_directory)
-        r = index_cache_open(settings->cache_directory, settings->cache_bytes, &x->cache);
-    if (r < 0)
-        log_warning_errno(r, "Keeping indexes in memory, since %s is not usable",
-                          settings->cache_directory);
+    x->cache = index_cache_ref(settings->cache);
     *ret = x;
     return 0;
 }

@@ -4,15 +4,14 @@
 #include <systemd/sd-event.h>
 
 #include "common/base/log.h"
-#include "daemon/unwind/index.h"
+#include "daemon/unwind/index_cache.h"
 #include "daemon/unwind/quota.h"
 
 typedef struct Indexer Indexer;
 typedef struct IndexRequest IndexRequest;
 
 typedef struct IndexerSettings {
-    const char *cache_directory; /* created if missing; NULL keeps indexes in memory only */
-    uint64_t cache_bytes;
+    IndexCache *cache; /* NULL keeps indexes in memory only */
     uint64_t worker_memory_bytes;
     uint64_t worker_time_ns;
     const char *debug_root; /* debug files are also sought below it: "/", or --symfs */

@@ -330,6 +330,10 @@ void unwinder_cancel_flush(Unwinder *u, void *userdata) {
     }
 }
 
+uint64_t unwinder_oldest_waiting_ns(const Unwinder *u) {
+    return u->first ? u->first->sample.time_ns : UINT64_MAX;
+}
+
 void unwinder_trim(Unwinder *u) {
     if (u->interpreters)
         interpreters_sweep(u->interpreters);

@@ -61,6 +61,9 @@ int unwinder_flush(Unwinder *u, uint64_t timeout_ns, void (*done)(void *userdata
 /* Forgets the flushes that have this userdata. */
 void unwinder_cancel_flush(Unwinder *u, void *userdata);
 
+/* The time of the sample that has waited longest, or UINT64_MAX. */
+uint64_t unwinder_oldest_waiting_ns(const Unwinder *u);
+
 /* Gives back the memory of index pages that were read once. */
 void unwinder_trim(Unwinder *u);
 

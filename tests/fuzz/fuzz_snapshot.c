@@ -25,9 +25,9 @@ static void follow_ids(const Profile *profile, const Batch *batch) {
 static void read_as_file(const uint8_t *data, size_t size) {
     AUTO_CLOSE int fd = memfd_create("snapshot", MFD_CLOEXEC);
     AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
-    if (file_write_all(fd, data, size) < 0 || snapshot_reader_new(fd, &reader, NULL) < 0)
+    if (file_write_all(fd, data, size) < 0 || snapshot_reader_new(fd, 0, &reader, NULL) < 0)
         return;
-    snapshot_reader_summary(reader);
+    snapshot_reader_summary(reader, true);
     const Profile *profile;
     const Batch *batch;
     while (snapshot_reader_next(reader, &(ChunkInfo){0}, NULL) > 0)

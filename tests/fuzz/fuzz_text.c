@@ -1,7 +1,7 @@
 /* Reads the input as each thing that a person types: a time, a quantity, a selector and a name. */
+#include "client/typed_time.h"
 #include "common/base/text.h"
 #include "common/query/selector.h"
-#include "common/query/window.h"
 
 #define NOW_WALL_NS (1766650000 * NS_PER_SEC)
 

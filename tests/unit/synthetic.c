@@ -118,7 +118,7 @@ uint64_t sample_digest(const Profile *p, const Sample *s, int64_t wall_offset_ns
 int contents_add(Contents *c, int fd) {
     AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
     ChunkInfo info;
-    int r = snapshot_reader_new(fd, &reader, NULL);
+    int r = snapshot_reader_new(fd, 0, &reader, NULL);
     while (r >= 0 && (r = snapshot_reader_next(reader, &info, NULL)) > 0) {
         const Profile *profile;
         const Batch *batch;

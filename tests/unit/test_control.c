@@ -43,7 +43,7 @@ static int set_up(void **state) {
     assert_non_null(mkdtemp(f.directory));
     snprintf(f.path, sizeof f.path, "%s/sock", f.directory);
     assert_ok(sd_event_new(&f.loop));
-    ControlSettings settings = {f.path, {UINT32_MAX, UINT32_MAX}, methods, &f};
+    ControlSettings settings = {f.path, {UINT32_MAX, UINT32_MAX, 100}, methods, &f};
     assert_ok(control_new(f.loop, &settings, &f.control, NULL));
     assert_ok(varlink_connect(f.path, &f.client, NULL));
     *state = &f;

@@ -23,6 +23,8 @@ static const char source[] =
 
 static char top[] = "/tmp/perfd-test-XXXXXX";
 static IndexerSettings settings;
+static const char *cache_directory;
+static uint64_t cache_bytes;
 static IndexerStats stats;
 static char problem[512];
 
@@ -38,7 +40,10 @@ static Index *index_in_root(int fd, const char *root, const char *path) {
     IndexRequest *request;
     Index *index = NULL;
     assert_ok(sd_event_new(&loop));
+    assert_ok(index_cache_open(cache_directory, &settings.cache));
+    index_cache_limit(settings.cache, cache_bytes);
     assert_ok(indexer_new(loop, &settings, &x));
+    index_cache_unref(settings.cache);
     assert_ok(indexer_submit(x, fd, root ? open(root, O_PATH | O_CLOEXEC) : -1, path, 1, on_done,
                              &index, &request));
     while ((stats = indexer_stats(x)).pending)
@@ -96,11 +101,10 @@ static int enter_fresh_directory(void **state) {
     assert_ok(chdir(top));
     shell("rm -rf case && mkdir case && cp stripped linked case");
     assert_ok(chdir("case"));
-    settings = (IndexerSettings){.cache_directory = "cache",
-                                 .cache_bytes = 64 * MIB,
-                                 .worker_memory_bytes = 256 * MIB,
-                                 .worker_time_ns = NS_PER_MIN,
-                                 .debug_root = "host"};
+    cache_directory = "cache";
+    cache_bytes = 64 * MIB;
+    settings = (IndexerSettings){
+        .worker_memory_bytes = 256 * MIB, .worker_time_ns = NS_PER_MIN, .debug_root = "host"};
     return 0;
 }
 
@@ -265,7 +269,7 @@ static void a_damaged_entry_is_built_again(void **state) {
 
 static void the_cache_keeps_to_its_size(void **state) {
     (void)state;
-    settings.cache_bytes = 16 * KIB;
+    cache_bytes = 16 * KIB;
     for (int i = 0; i < 10; i++) {
         shell("cp stripped copy%d && ln -sf copy%d copy", i, i);
         name_in("copy", "hidden");
@@ -277,9 +281,9 @@ static void the_cache_keeps_to_its_size(void **state) {
 
 static void an_index_needs_no_disk(void **state) {
     (void)state;
-    settings.cache_bytes = 1;
+    cache_bytes = 1;
     assert_string_equal(name_in("stripped", "exported"), "exported");
-    settings.cache_directory = "linked/cache";
+    cache_directory = "linked/cache";
     AUTO(index_unref_at) Index *index = index_of("stripped");
     assert_true(pwrite(index_fd(index), "x", 1, 0) < 0 && ftruncate(index_fd(index), 0) < 0);
 }

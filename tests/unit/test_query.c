@@ -1,6 +1,7 @@
 #include "client/report/abridge.h"
 #include "client/report/demangle.h"
 #include "client/report/tally.h"
+#include "client/typed_time.h"
 #include "common/query/aggregate.h"
 #include "common/query/merge.h"
 #include "tests/unit/unit.h"

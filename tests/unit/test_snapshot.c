@@ -109,7 +109,7 @@ static void one_chunk_loads_without_the_samples_before_it(void **state) {
     ChunkInfo info;
     const Profile *p;
     const Batch *b;
-    assert_ok(snapshot_reader_new(f->fd, &reader, NULL));
+    assert_ok(snapshot_reader_new(f->fd, 0, &reader, NULL));
     assert_memory_equal(snapshot_reader_origin(reader), &origin, sizeof origin);
     assert_int_equal(snapshot_reader_next(reader, &info, NULL), 1);
     assert_int_equal(snapshot_reader_next(reader, &info, NULL), 1);
@@ -134,10 +134,10 @@ static void the_summary_is_the_same_with_or_without_its_frame(void **state) {
     add_chunk(f, 20);
     add_chunk(f, 30);
     AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
-    assert_ok(snapshot_reader_new(f->fd, &reader, NULL));
-    SnapshotSummary open = snapshot_reader_summary(reader);
+    assert_ok(snapshot_reader_new(f->fd, 0, &reader, NULL));
+    SnapshotSummary open = snapshot_reader_summary(reader, true);
     assert_ok(snapshot_writer_finish(f->writer));
-    SnapshotSummary closed = snapshot_reader_summary(reader);
+    SnapshotSummary closed = snapshot_reader_summary(reader, true);
     assert_true(closed.finished && !open.finished);
     assert_memory_equal(&open, &closed, offsetof(SnapshotSummary, finished));
     assert_int_equal(closed.sample_count, 50);

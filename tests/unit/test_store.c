@@ -73,7 +73,11 @@ static int set_up(void **state) {
     Fixture *f = malloc(sizeof *f);
     *state = f;
     *f = (Fixture){.directory = P_tmpdir "/perfd-store-XXXXXX",
-                   .settings = {10 * NS_PER_MIN, GIB, NS_PER_DAY, GIB, 0, GIB, getegid()},
+                   .settings = {10 * NS_PER_MIN,
+                                GIB,
+                                {NS_PER_DAY, GIB, 0, 64 * MIB, GIB, GIB},
+                                GIB,
+                                getegid()},
                    .now_ns = NS_PER_HOUR};
     assert_non_null(mkdtemp(f->directory));
     return sd_event_new(&f->loop);
@@ -121,7 +125,7 @@ static void on_done(void *userdata, int result, const char *path) {
 
 static void commit(Fixture *f, bool rotate, StoreDone *done) {
     f->now_ns += 5 * NS_PER_SEC;
-    store_commit(f->store, &(StoreCommit){f->now_ns, 0, rotate, done, f});
+    store_commit(f->store, &(StoreCommit){f->now_ns, 0, rotate, .done = done, .userdata = f});
 }
 
 static int wait_for_answer(Fixture *f) {
@@ -209,7 +213,7 @@ static void a_full_table_starts_a_segment_and_loses_nothing(void **state) {
 
 static void the_total_size_is_kept(void **state) {
     Fixture *f = *state;
-    f->settings.max_bytes = 40 * KIB;
+    f->settings.limits.max_bytes = 40 * KIB;
     assert_ok(start(f));
     for (size_t i = 0; i < 60; i++) {
         assert_ok(write_chunk(f, 40, false));
@@ -237,14 +241,14 @@ static void only_old_snapshots_expire(void **state) {
     assert_ok(faccessat(at, "new.perfd.zst", F_OK, 0));
 }
 
-static void below_the_floor_nothing_is_written(void **state) {
+static void below_the_floor_the_reserve_is_kept_and_written(void **state) {
     Fixture *f = *state;
     assert_ok(start(f));
     assert_ok(write_chunk(f, 10, true));
-    f->settings.keep_free_bytes = INT64_MAX;
+    f->settings.limits.keep_free_bytes = INT64_MAX;
     store_configure(f->store, &f->origin, &f->settings);
-    assert_int_equal(write_chunk(f, 10, false), -ENOSPC);
-    assert_int_equal(read_directory(f).files, 0);
+    assert_ok(write_chunk(f, 10, false));
+    assert_int_equal(read_directory(f).contents.digest, f->digest);
 }
 
 static void a_second_store_is_refused(void **state) {
@@ -341,7 +345,7 @@ int main(void) {
         TEST(a_full_table_starts_a_segment_and_loses_nothing),
         TEST(the_total_size_is_kept),
         TEST(only_old_snapshots_expire),
-        TEST(below_the_floor_nothing_is_written),
+        TEST(below_the_floor_the_reserve_is_kept_and_written),
         TEST(a_second_store_is_refused),
         TEST(a_full_disk_drops_counts_and_recovers),
         TEST(a_deleted_directory_comes_back),

@@ -148,6 +148,12 @@ int envelope_get_summary(Cursor *c, SnapshotSummary *ret) {
     return 0;
 }
 
+bool envelope_is_magic(const uint8_t *bytes) {
+    uint32_t magic;
+    memcpy(&magic, bytes, sizeof magic);
+    return magic >= MAGIC_SUMMARY && magic <= MAGIC_FILE;
+}
+
 ChunkInfo chunk_info_of(const ChunkHeader *header) {
     uint64_t start = header->start_ns + header->wall_offset_ns;
     return (ChunkInfo){

@@ -28,6 +28,9 @@ int envelope_get_file(Cursor *c, uint8_t id[SNAPSHOT_ID_SIZE], Origin *origin);
 int envelope_get_chunk(Cursor *c, uint64_t number, ChunkEnvelope *ret);
 int envelope_get_summary(Cursor *c, SnapshotSummary *ret);
 
+/* Whether one of these frames may start with these 4 bytes. */
+bool envelope_is_magic(const uint8_t *bytes);
+
 /* Fills in the times and the sample count. */
 ChunkInfo chunk_info_of(const ChunkHeader *header);
 

@@ -53,6 +53,7 @@ struct pid {
 };
 
 struct task_struct {
+    void *stack;
     unsigned flags;
     struct mm_struct *mm;
     unsigned in_execve : 1;
@@ -114,6 +115,17 @@ static __always_inline bool is_in_user_code(void *context) {
 #else
     return (context_word(context, 33) & 0x1f) == 0; /* pstate's mode */
 #endif
+}
+
+/* An idle CPU's interrupts and softirqs run on other stacks than the idle task's own, whose top has
+ * the room for user registers. */
+static __always_inline bool is_in_idle_loop(void *context, struct task_struct *task) {
+#if defined(__TARGET_ARCH_x86)
+    __u64 sp = context_word(context, 19);
+#else
+    __u64 sp = context_word(context, 31);
+#endif
+    return task->pid == 0 && sp >= (__u64)task->stack && sp <= (__u64)bpf_task_pt_regs(task);
 }
 
 /* Other CPUs see this store after the earlier ones. On x86 every store is like that. */

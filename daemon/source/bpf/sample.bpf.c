@@ -81,6 +81,8 @@ static __always_inline int send_last_piece(void *context, Output *o) {
 SEC("perf_event")
 int perfd_sample(struct bpf_perf_event_data *context) {
     struct task_struct *task = bpf_get_current_task_btf();
+    if (is_in_idle_loop(context, task))
+        return DROP_ORDINARY_SAMPLE;
     Output *o = bpf_map_lookup_elem(&scratch, &(__u32){0});
     if (!o)
         return KEEP_ORDINARY_SAMPLE;
