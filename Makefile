@@ -24,10 +24,10 @@ sources = $(sort $(shell find $(1) -name '*.c' ! -name '*.bpf.c'))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %/main.c,$(1)))
 
 COMMON_SOURCES := $(call sources,common)
-WORKER_SOURCES := $(call sources,daemon/worker)
-DAEMON_SOURCES := $(filter-out $(WORKER_SOURCES),$(call sources,daemon))
-FLEET_SOURCES := $(call sources,client/fleet)
-CLIENT_SOURCES := $(filter-out $(FLEET_SOURCES),$(call sources,client))
+WORKER_SOURCES := $(call sources,worker)
+DAEMON_SOURCES := $(call sources,daemon)
+FLEET_SOURCES := $(call sources,fleet)
+CLIENT_SOURCES := $(call sources,client)
 
 PROGRAMS := $(addprefix $(BUILD)/,perfd perfd-worker perfctl perfd-fleet)
 
@@ -51,14 +51,14 @@ link = $(CC) $(CFLAGS) $(PERFD_LDFLAGS) -o $@ $^
 $(BUILD)/perfd: $(BUILD)/obj/daemon/main.o $(BUILD)/libdaemon.a $(BUILD)/libcommon.a
 	$(link) $(DAEMON_LIBS) $(COMMON_LIBS)
 
-$(BUILD)/perfd-worker: $(BUILD)/obj/daemon/worker/main.o $(BUILD)/libworker.a \
+$(BUILD)/perfd-worker: $(BUILD)/obj/worker/main.o $(BUILD)/libworker.a \
 		$(BUILD)/libdaemon.a $(BUILD)/libcommon.a
 	$(link) $(WORKER_LIBS) $(COMMON_LIBS)
 
 $(BUILD)/perfctl: $(BUILD)/obj/client/main.o $(BUILD)/libclient.a $(BUILD)/libcommon.a
 	$(link) $(CLIENT_LIBS) $(COMMON_LIBS)
 
-$(BUILD)/perfd-fleet: $(BUILD)/obj/client/fleet/main.o $(BUILD)/libfleet.a $(BUILD)/libclient.a \
+$(BUILD)/perfd-fleet: $(BUILD)/obj/fleet/main.o $(BUILD)/libfleet.a $(BUILD)/libclient.a \
 		$(BUILD)/libcommon.a
 	$(link) $(FLEET_LIBS) $(CLIENT_LIBS) $(COMMON_LIBS)
 

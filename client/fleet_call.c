@@ -6,7 +6,7 @@
 #include "client/report/tally.h"
 #include "common/query/result.h"
 
-/* The words of a command, each ended by NUL. See client/fleet/stores.c for their use. */
+/* The words of a command, each ended by NUL. See fleet/stores.c for their use. */
 typedef struct Call {
     Buffer words;
     size_t count;

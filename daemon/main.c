@@ -7,7 +7,7 @@
 #include "common/profile/snapshot.h"
 #include "common/protocol/interface.h"
 #include "daemon/manager.h"
-#include "daemon/replay.h"
+#include "daemon/replay/replay.h"
 
 #define EXIT_USAGE 2
 

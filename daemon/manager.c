@@ -7,13 +7,13 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/profile/snapshot.h"
+#include "daemon/api/methods.h"
 #include "daemon/capture/captures.h"
-#include "daemon/methods.h"
-#include "daemon/recorder.h"
+#include "daemon/host/host_live.h"
+#include "daemon/record/recorder.h"
 #include "daemon/settings.h"
 #include "daemon/source/hotplug.h"
-#include "daemon/track/host_live.h"
-#include "daemon/triggers.h"
+#include "daemon/trigger/triggers.h"
 
 #define CLIENT_PATIENCE_NS (5 * NS_PER_SEC)
 

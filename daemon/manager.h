@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/base/allowance.h"
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "daemon/source/live.h"
 #include "daemon/store/store.h"
 #include "daemon/unwind/unwinder.h"

@@ -1,7 +1,7 @@
 /* What the config and this machine mean for each stage. */
 #pragma once
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "daemon/control/control.h"
 #include "daemon/source/live.h"
 #include "daemon/store/store.h"

@@ -1,6 +1,6 @@
 # `make lint`. Other jobs may add checks to LINTS. clang-tidy looks again only at what has changed.
 
-LINT_C = $(shell find common daemon client tests -name node_modules -prune -o -name '*.[ch]' -print)
+LINT_C = $(shell find common runtime daemon worker client fleet tests -name node_modules -prune -o -name '*.[ch]' -print)
 LINT_TIDY = $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter-out %.bpf.c,$(filter %.c,$(LINT_C))))
 LINT_SHELL = $(wildcard completions/*.bash debian/*.post*) \
 	$(shell grep -rlE '^\#!/(usr/)?bin/(env )?(ba)?sh' .ci tests)

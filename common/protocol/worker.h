@@ -14,7 +14,7 @@
 
 typedef enum WorkerTask {
     WORKER_COMPILE, /* descriptors: the output, the binary, and maybe its debug file */
-    WORKER_STEP,    /* see daemon/unwind/hard_message.h */
+    WORKER_STEP,    /* see common/index/libunwind_message.h */
     WORKER_LINES,   /* see worker_lines.h */
 } WorkerTask;
 

@@ -2,8 +2,8 @@
  * live_drain a few times a second, and unwinder_flush at the end. */
 #pragma once
 
-#include "daemon/config.h"
-#include "daemon/jobs.h"
+#include "common/base/jobs.h"
+#include "daemon/config/config.h"
 #include "daemon/source/live.h"
 #include "daemon/unwind/unwinder.h"
 

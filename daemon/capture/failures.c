@@ -5,7 +5,7 @@
 
 #include "common/base/text.h"
 #include "common/perf/writer.h"
-#include "daemon/unwind/module.h"
+#include "daemon/index/module.h"
 
 #define UNSENT_BYTES_MAX (2 * MIB)
 #define STACK_BYTES_MAX (63 * KIB) /* a record ends at 64 KiB */

@@ -2,9 +2,9 @@
  * preparing and freeing its probes. */
 #pragma once
 
+#include "common/base/jobs.h"
 #include "daemon/capture/probe.h"
 #include "daemon/capture/target.h"
-#include "daemon/jobs.h"
 
 typedef struct Preparation Preparation;
 

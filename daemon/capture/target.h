@@ -4,7 +4,7 @@
 
 #include "common/base/nearest.h"
 #include "common/query/selector.h"
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 
 /* What perfd samples, as paths from cgroup2's root. */
 typedef struct Scope {

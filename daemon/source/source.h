@@ -2,9 +2,9 @@
 #pragma once
 
 #include "common/base/cursor.h"
+#include "common/index/registers.h"
 #include "common/perf/record.h"
 #include "common/profile/batch.h"
-#include "daemon/source/registers.h"
 
 /* Fills the pages that could not be read. They need not be blank: they may be swapped out. */
 #define STACK_ABSENT_BYTE 0xd9

@@ -2,8 +2,8 @@
  * and leaves word of what is gone and why. Every call may wait for the disk. */
 #pragma once
 
+#include "daemon/index/index_cache.h"
 #include "daemon/store/policy.h"
-#include "daemon/unwind/index_cache.h"
 
 typedef struct KeeperUsage {
     uint64_t files, bytes; /* of closed snapshots, as their sizes say */

@@ -6,8 +6,8 @@
 
 #include "common/base/log.h"
 #include "common/profile/batch.h"
+#include "daemon/index/index_cache.h"
 #include "daemon/store/policy.h"
-#include "daemon/unwind/index_cache.h"
 
 typedef struct Store Store;
 

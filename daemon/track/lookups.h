@@ -1,8 +1,8 @@
 /* What the parts of the tracker need to ask the host something, off the event loop. */
 #pragma once
 
-#include "daemon/jobs.h"
-#include "daemon/track/host.h"
+#include "common/base/jobs.h"
+#include "daemon/host/host.h"
 
 typedef struct Lookups {
     Host *host;

@@ -1,7 +1,7 @@
 /* The registers that the kernel saves on a thread's stack while a signal handler runs. */
 #pragma once
 
-#include "daemon/unwind/rule.h"
+#include "common/index/rule.h"
 
 /* `context` is the address of the first saved register. STEP_BAD if no signal frame is there. */
 StepResult signal_frame_read(Arch arch, const StackCopy *stack, uint64_t context, Registers *ret);

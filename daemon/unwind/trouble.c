@@ -1,7 +1,7 @@
 #include "daemon/unwind/trouble.h"
 
 #include "common/base/hash.h"
-#include "daemon/unwind/module.h"
+#include "daemon/index/module.h"
 
 #define TROUBLES_MAX 256
 

@@ -2,8 +2,8 @@
  * indexed yet waits, so samples can come out later than they went in, and out of order. */
 #pragma once
 
+#include "daemon/index/indexer.h"
 #include "daemon/track/tracker.h"
-#include "daemon/unwind/indexer.h"
 #include "daemon/unwind/interpreters/interpreters.h"
 #include "daemon/unwind/trouble.h"
 

@@ -2,9 +2,9 @@
  * call, unless the sample has to wait. */
 #pragma once
 
+#include "daemon/index/module.h"
 #include "daemon/track/tracker.h"
-#include "daemon/unwind/hard.h"
-#include "daemon/unwind/module.h"
+#include "daemon/unwind/libunwind.h"
 
 #define WALK_HARD_STEPS_MAX 8
 

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "common/base/file.h"
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -2,8 +2,8 @@
 #include <sys/mman.h>
 
 #include "common/base/file.h"
-#include "daemon/unwind/index.h"
-#include "daemon/unwind/index_format.h"
+#include "common/index/index.h"
+#include "common/index/index_format.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -2,8 +2,8 @@
  * tables that describe that, so that no change is spent on ELF's headers. */
 #include <sys/mman.h>
 
-#include "daemon/unwind/index.h"
-#include "daemon/worker/compile.h"
+#include "common/index/index.h"
+#include "worker/compile.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -19,9 +19,9 @@ typedef struct Wrapper {
 
 static void compile(Buffer *bytes) {
     AUTO_CLOSE int output = memfd_create("index", MFD_CLOEXEC);
-    AUTO(binary_done) Binary binary = {0};
+    AUTO(elf_file_done) ElfFile binary = {0};
     AUTO(index_unref_at) Index *index = NULL;
-    if (binary_open_memory(&binary, bytes->data, bytes->size, NULL) >= 0 &&
+    if (elf_file_open_memory(&binary, bytes->data, bytes->size, NULL) >= 0 &&
         compile_index(&binary, NULL, output, NULL) >= 0 && index_open(output, &index) < 0)
         abort();
 }

@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "daemon/worker/compile.h"
 #include "tests/unit/unit.h"
+#include "worker/compile.h"
 
-Index *index_of_binary(const Binary *binary) {
+Index *index_of_binary(const ElfFile *binary) {
     AUTO_CLOSE int output = memfd_create("index", MFD_CLOEXEC);
     Index *index = NULL;
     if (compile_index(binary, NULL, output, NULL) >= 0)
@@ -16,8 +16,8 @@ Index *index_of_binary(const Binary *binary) {
 
 Index *index_of_path(const char *path) {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    AUTO(binary_done) Binary binary = {0};
-    assert_ok(binary_open(&binary, fd, NULL));
+    AUTO(elf_file_done) ElfFile binary = {0};
+    assert_ok(elf_file_open(&binary, fd, NULL));
     Index *index = index_of_binary(&binary);
     assert_non_null(index);
     return index;

@@ -1,11 +1,11 @@
 /* What the tests of indexes share. */
 #pragma once
 
-#include "daemon/unwind/index.h"
-#include "daemon/worker/binary.h"
+#include "common/elf/elf_file.h"
+#include "common/index/index.h"
 
 /* Compiles in this process. NULL if the bytes are refused. */
-Index *index_of_binary(const Binary *binary);
+Index *index_of_binary(const ElfFile *binary);
 Index *index_of_path(const char *path);
 
 /* The first line that a shell command prints, which must succeed. */

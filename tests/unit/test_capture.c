@@ -2,10 +2,10 @@
 
 #include "common/base/clock.h"
 #include "common/profile/kmem.h"
-#include "daemon/capture/gauge.h"
 #include "daemon/capture/pacer.h"
 #include "daemon/capture/slab_layout.h"
 #include "daemon/capture/slab_ledger.h"
+#include "daemon/trigger/gauge.h"
 
 #define MOST_HZ 10000
 

@@ -2,7 +2,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/file.h"
-#include "daemon/config_keys.h"
+#include "daemon/config/config_keys.h"
 #include "tests/unit/unit.h"
 
 static Problem problem;

@@ -4,7 +4,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/file.h"
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 
 static Config load(const char *text) {
     AUTO_CLOSE int fd = memfd_create("config", MFD_CLOEXEC);

@@ -4,8 +4,8 @@
 #include <libgen.h>
 
 #include "common/base/file.h"
+#include "daemon/host/host_live.h"
 #include "daemon/track/cgroups.h"
-#include "daemon/track/host_live.h"
 
 #define ID "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 

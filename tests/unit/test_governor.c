@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/base/clock.h"
-#include "daemon/governor.h"
+#include "daemon/record/governor.h"
 
 #define PERIOD 1000
 #define STEP_NS (5 * NS_PER_SEC)

@@ -8,7 +8,7 @@
 #include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
-#include "daemon/unwind/indexer.h"
+#include "daemon/index/indexer.h"
 #include "tests/unit/indexes.h"
 #include "tests/unit/unit.h"
 

@@ -4,8 +4,8 @@
 #include <semaphore.h>
 
 #include "common/base/clock.h"
-#include "daemon/jobs.h"
-#include "daemon/unwind/quota.h"
+#include "common/base/jobs.h"
+#include "daemon/index/quota.h"
 
 enum {
     GREEDY = 1,

@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <ucontext.h>
 
-#include "daemon/unwind/hard.h"
+#include "daemon/unwind/libunwind.h"
 #include "daemon/unwind/signal_frame.h"
 #include "tests/unit/indexes.h"
 #include "tests/unit/unit.h"

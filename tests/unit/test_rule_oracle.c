@@ -6,13 +6,13 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
-#include "daemon/worker/cfi.h"
-#include "daemon/worker/gaps.h"
-#include "daemon/worker/go.h"
-#include "daemon/worker/plt.h"
-#include "daemon/worker/symbols.h"
 #include "tests/unit/indexes.h"
 #include "tests/unit/unit.h"
+#include "worker/cfi/cfi.h"
+#include "worker/elf/go.h"
+#include "worker/elf/symbols.h"
+#include "worker/infer/infer_cfi.h"
+#include "worker/infer/plt.h"
 
 #define STACK_ADDRESS 0x10000000
 #define STACK_BYTES (4 * MIB)
@@ -134,8 +134,8 @@ static bool agrees(Thread *t, Dwarf_Frame *frame, const UnwindRule *rule) {
 static void check_against_libdw(const char *path) {
     AUTO(index_unref_at) Index *index = index_of_path(path);
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    AUTO(binary_done) Binary binary = {0};
-    assert_ok(binary_open(&binary, fd, NULL));
+    AUTO(elf_file_done) ElfFile binary = {0};
+    assert_ok(elf_file_open(&binary, fd, NULL));
     Dwarf_CFI *cfi = dwarf_getcfi_elf(binary.elf);
     Thread t;
     thread_init(&t, binary.arch);
@@ -177,7 +177,7 @@ static void add_debug_frame(Builder *b) {
 }
 
 /* An index from only some of a binary's sources. */
-static Index *index_by(const Binary *binary, void (*add)(Builder *b)) {
+static Index *index_by(const ElfFile *binary, void (*add)(Builder *b)) {
     AUTO(builder_done) Builder b = {0};
     AUTO_CLOSE int output = memfd_create("index", MFD_CLOEXEC);
     assert_ok(builder_init(&b, binary));
@@ -191,8 +191,8 @@ static Index *index_by(const Binary *binary, void (*add)(Builder *b)) {
 /* A stack that does not exist cannot tell whether two rules with different bases agree. */
 static void check_inference(const char *path, unsigned percent_found) {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    AUTO(binary_done) Binary binary = {0};
-    assert_ok(binary_open(&binary, fd, NULL));
+    AUTO(elf_file_done) ElfFile binary = {0};
+    assert_ok(elf_file_open(&binary, fd, NULL));
     AUTO(index_unref_at) Index *truth = index_of_binary(&binary);
     AUTO(index_unref_at) Index *inferred = index_by(&binary, add_inferred);
     size_t total = 0, found = 0, wrong = 0;
@@ -267,8 +267,8 @@ static void go_frames_are_those_of_its_debug_frame(void **state) {
     AUTO_CLOSE int fd = open("whole", O_RDONLY | O_CLOEXEC);
     shell("rm -r %s", directory);
     assert_ok(chdir("/"));
-    AUTO(binary_done) Binary binary = {0};
-    assert_ok(binary_open(&binary, fd, NULL));
+    AUTO(elf_file_done) ElfFile binary = {0};
+    assert_ok(elf_file_open(&binary, fd, NULL));
     AUTO(index_unref_at) Index *from_table = index_by(&binary, go_add);
     AUTO(index_unref_at) Index *from_dwarf = index_by(&binary, add_debug_frame);
 

@@ -9,9 +9,9 @@
 #include <sys/wait.h>
 
 #include "common/base/clock.h"
-#include "daemon/worker/sandbox.h"
 #include "tests/unit/indexes.h"
 #include "tests/unit/unit.h"
+#include "worker/sandbox.h"
 
 static const WorkerLimits limits = {.memory_bytes = 64 * MIB, .time_ns = 30 * NS_PER_SEC};
 

@@ -4,7 +4,7 @@
  * time, and one that is too low leaves the stack marked as cut. */
 #pragma once
 
-#include "daemon/source/bpf/kernel.bpf.h"
+#include "common/bpf/kernel.bpf.h"
 
 /* argc and argv[0], so that the copy is not empty at the entry point. */
 #define ARGUMENTS_BYTES 16

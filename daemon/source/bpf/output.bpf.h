@@ -1,8 +1,8 @@
 /* Gathers a sample's bytes, and sends them in as few records as they fit in. */
 #pragma once
 
+#include "common/bpf/kernel.bpf.h"
 #include "daemon/source/bpf/format.h"
-#include "daemon/source/bpf/kernel.bpf.h"
 
 #define APPEND_MAX STACK_BLOCK_BYTES
 #define PIECE_FULL (27 * 1024) /* a per-CPU value cannot exceed 32 KiB */

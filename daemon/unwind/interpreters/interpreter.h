@@ -3,8 +3,8 @@
 #pragma once
 
 #include "common/base/log.h"
+#include "common/index/index.h"
 #include "daemon/source/bpf/format.h"
-#include "daemon/unwind/index.h"
 
 #define INTERPRETER_VERSION_SIZE 32
 

@@ -1,8 +1,8 @@
 /* One step out of generated code, or out of the parts of a runtime that have no unwind rules. */
 #pragma once
 
+#include "common/index/rule.h"
 #include "daemon/track/mappings.h"
-#include "daemon/unwind/rule.h"
 
 typedef struct JitFrame {
     const Mappings *mappings;

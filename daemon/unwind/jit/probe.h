@@ -3,7 +3,7 @@
  * would skip the caller in every prologue and epilogue, and in code that keeps no frame. */
 #pragma once
 
-#include "daemon/unwind/rule.h"
+#include "common/index/rule.h"
 
 /* Copies up to `size` bytes of the process's memory, and returns how many. */
 typedef size_t CodeReader(void *userdata, uint64_t address, void *out, size_t size);

@@ -1,8 +1,0 @@
-/* Sends the chunks that the cursor has not seen, oldest first. Logs its errors. */
-#pragma once
-
-#include "client/fleet/anonymous.h"
-#include "client/push_cursor.h"
-
-/* `path` is a snapshot, or a directory with snapshots in and below it. `anonymizer` may be NULL. */
-int push_run(const char *path, Sink *sink, PushCursor *cursor, const Anonymizer *anonymizer);

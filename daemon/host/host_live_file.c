@@ -1,0 +1,178 @@
+/* Finds the very file that a process mapped, whatever has happened to its path since. */
+#include "daemon/host/host_live.h"
+
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+
+#include "common/base/clock.h"
+#include "common/base/file.h"
+#include "common/base/hash.h"
+#include "common/base/text.h"
+#include "daemon/host/procfs.h"
+
+#define VDSO_BYTES_MAX (64 * KIB)
+
+typedef struct Search {
+    const PerfMmap *wanted;
+    PerfMmap found;
+} Search;
+
+/* A file's time on the monotonic clock. One from before the boot or from the future gives 0. */
+static uint64_t file_time_ns(uint64_t wall_ns) {
+    uint64_t time_ns = wall_ns - clock_wall_offset_ns();
+    return time_ns > clock_now_ns() ? 0 : time_ns;
+}
+
+/* btrfs and overlayfs show stat another device than they show perf, and overlayfs may put its
+ * layer in the high bits of the inode number. */
+static bool has_inode(int fd, const struct stat *st, const PerfMmap *mmap) {
+    if (st->st_ino == mmap->inode && st->st_dev == makedev(mmap->major, mmap->minor))
+        return true;
+    struct statfs fs;
+    return (uint32_t)st->st_ino == (uint32_t)mmap->inode && fstatfs(fd, &fs) == 0 &&
+           (fs.f_type == OVERLAYFS_SUPER_MAGIC || fs.f_type == BTRFS_SUPER_MAGIC);
+}
+
+/* A file that overlayfs has copied up has one inode number for stat and another for perf. */
+static bool is_copied_up(int fd, const PerfMmap *mmap) {
+    char link[32], path[PATH_MAX] = "";
+    struct statfs fs;
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    return fstatfs(fd, &fs) == 0 && fs.f_type == OVERLAYFS_SUPER_MAGIC &&
+           readlink(link, path, sizeof path - 1) > 0 && text_ends_with(path, mmap->path);
+}
+
+static int accept_file(int fd, const struct stat *st, const FileStamp *known, OpenedFile *ret) {
+    ret->stamp = (FileStamp){
+        .device = st->st_dev,
+        .inode = st->st_ino,
+        .size = st->st_size,
+        .modified_wall_ns = timespec_ns(st->st_mtim),
+        .changed_wall_ns = timespec_ns(st->st_ctim),
+    };
+    ret->uid = st->st_uid;
+    ret->unchanged_since_ns = file_time_ns(ret->stamp.changed_wall_ns);
+    if (known && memcmp(known, &ret->stamp, sizeof *known) == 0)
+        return 0;
+    ret->fd = file_reopen_regular(fd);
+    return MIN(ret->fd, 0);
+}
+
+static void note_same_inode(void *userdata, const PerfMmap *mmap) {
+    Search *s = userdata;
+    if (mmap->inode == s->wanted->inode && mmap->major == s->wanted->major &&
+        mmap->minor == s->wanted->minor)
+        s->found = *mmap;
+}
+
+static int open_through_process(const MappedFile *file, const FileStamp *known, OpenedFile *ret) {
+    uint32_t pid = file->pid;
+    AUTO_CLOSE int fd = proc_open_map_file(pid, &file->mmap);
+    if (fd == -ENOENT) { /* the mapping may have been split or merged since its record */
+        Search search = {.wanted = &file->mmap};
+        pid = proc_living_thread(pid);
+        proc_read_maps(pid, note_same_inode, &search);
+        if (search.found.size)
+            fd = proc_open_map_file(pid, &search.found);
+    }
+    struct stat st;
+    if (fd < 0 || fstat(fd, &st) < 0)
+        return fd < 0 ? fd : -errno;
+    bool is_exact = has_inode(fd, &st, &file->mmap);
+    if (!is_exact && !is_copied_up(fd, &file->mmap))
+        return -ESTALE;
+    int r = accept_file(fd, &st, known, ret);
+    if (r < 0)
+        return r;
+    /* The mapping keeps the inode from being reused, so only a write makes it another file, and
+     * not the unlink or rename that also sets its change time. */
+    if (is_exact)
+        ret->unchanged_since_ns =
+            MIN(ret->unchanged_since_ns, file_time_ns(ret->stamp.modified_wall_ns));
+    if (ret->fd >= 0)
+        ret->root_fd = MAX(proc_open(pid, "root", O_PATH | O_DIRECTORY), -1);
+    return 0;
+}
+
+static int open_by_path(uint32_t pid, const PerfMmap *mmap, const FileStamp *known,
+                        OpenedFile *ret) {
+    AUTO_CLOSE int root_fd = proc_open(pid, "root", O_PATH | O_DIRECTORY);
+    if (root_fd < 0)
+        return root_fd;
+    AUTO_CLOSE int fd = file_find_in_root(root_fd, mmap->path, 0);
+    struct stat st;
+    if (fd < 0 || fstat(fd, &st) < 0)
+        return fd < 0 ? fd : -errno;
+    int r = has_inode(fd, &st, mmap) ? accept_file(fd, &st, known, ret) : -ESTALE;
+    if (r >= 0)
+        ret->root_fd = take_fd(&root_fd);
+    return r;
+}
+
+static void note_vdso(void *userdata, const PerfMmap *mmap) {
+    if (text_equal(mmap->path, "[vdso]"))
+        *(PerfMmap *)userdata = *mmap;
+}
+
+/* The vDSO has no file. All 64-bit processes share perfd's own; a 32-bit one's is in its memory. */
+static int open_vdso(const MappedFile *file, const FileStamp *known, OpenedFile *ret) {
+    bool is_narrow = file->mmap.start <= UINT32_MAX;
+    if (known)
+        return 0;
+    PerfMmap vdso = {0};
+    uint32_t pid = is_narrow ? file->pid : (uint32_t)getpid();
+    proc_read_maps(pid, note_vdso, &vdso);
+    if (!vdso.size || vdso.size > VDSO_BYTES_MAX || is_narrow != (vdso.start <= UINT32_MAX))
+        return -ENOENT;
+
+    AUTO_FREE void *image = malloc(vdso.size);
+    AUTO_CLOSE int memory = proc_open(pid, "mem", O_RDONLY);
+    AUTO_CLOSE int fd = memfd_create("vdso", MFD_CLOEXEC);
+    if (!image || memory < 0 || fd < 0 ||
+        pread(memory, image, vdso.size, (off_t)vdso.start) != (ssize_t)vdso.size)
+        return -EIO;
+    int r = file_write_all(fd, image, vdso.size);
+    if (r < 0)
+        return r;
+    ret->stamp = (FileStamp){.inode = hash_bytes(image, vdso.size), .size = vdso.size};
+    ret->fd = take_fd(&fd);
+    return 0;
+}
+
+int live_open_file(Host *h, const MappedFile *file, const FileStamp *known, OpenedFile *ret) {
+    (void)h;
+    *ret = (OpenedFile){.fd = -1, .root_fd = -1};
+    if (text_equal(file->mmap.path, "[vdso]"))
+        return open_vdso(file, known, ret);
+    if (!file->mmap.inode)
+        return -ENOENT;
+
+    int r = open_through_process(file, known, ret);
+    const uint32_t roots[] = {file->pid, file->parent_pid, getpid()};
+    for (size_t i = 0; r < 0 && i < ARRAY_SIZE(roots); i++)
+        r = open_by_path(roots[i], &file->mmap, known, ret);
+    return r;
+}
+
+int live_open_jit_map(Host *h, uint32_t pid) {
+    ProcessFacts facts;
+    int r = live_read_facts(h, pid, &facts);
+    if (r < 0)
+        return r;
+    AUTO_CLOSE int root_fd = proc_open(proc_living_thread(pid), "root", O_PATH | O_DIRECTORY);
+    if (root_fd < 0)
+        return root_fd;
+    char path[48];
+    snprintf(path, sizeof path, "/tmp/perf-%u.map", facts.inner_pid);
+    AUTO_CLOSE int fd = file_find_in_root(root_fd, path, O_NOFOLLOW);
+    struct stat st;
+    if (fd < 0 || fstat(fd, &st) < 0)
+        return fd < 0 ? fd : -errno;
+    /* Anyone can write to /tmp, and could otherwise name another user's frames. */
+    if ((st.st_uid != facts.uid && st.st_uid != 0) || st.st_nlink != 1)
+        return -EPERM;
+    return file_reopen_regular(fd);
+}

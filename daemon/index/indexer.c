@@ -1,0 +1,231 @@
+#include "daemon/index/indexer.h"
+
+#include <fcntl.h>
+
+#include "common/base/clock.h"
+#include "common/base/jobs.h"
+#include "common/base/text.h"
+#include "common/protocol/worker.h"
+#include "daemon/index/debug_file.h"
+
+/* One owner gets half of each. */
+#define REQUESTS_MAX 2048
+#define THREADS_MAX 8
+#define ROOM 32768 /* see index_room: half of vm.max_map_count, and 256 MB */
+/* One worker at a time keeps memory low, but a huge binary must not hold up the others. */
+#define PATIENCE_NS (250 * NS_PER_MS)
+#define DEBUG_FILES_MAX 3
+#define IN_MEMORY_BYTES_MAX (32 * MIB)
+
+struct Indexer {
+    JobPool *pool;
+    IndexCache *cache; /* or NULL */
+    Quota *quota;      /* or NULL */
+    WorkerLimits limits;
+    char *debug_root;
+    IndexerStats stats;
+};
+
+struct IndexRequest {
+    Job job;
+    Indexer *indexer; /* not for the job's thread, which may outlive it */
+    IndexerDone *done;
+    void *userdata;
+
+    IndexCache *cache;
+    Quota *quota;
+    WorkerLimits limits;
+    int fd, root_fd;
+    char *path, *debug_root;
+
+    Index *index;
+    bool was_built;
+    Problem problem;
+};
+
+static int build(IndexRequest *q, int debug_fd, Index **ret) {
+    if (!quota_has_cpu(q->quota, q->job.owner))
+        return problem_set(&q->problem, -EDQUOT,
+                           "its owner's binaries have used up Limits.CPU for now");
+    const int fds[] = {q->fd, debug_fd};
+    WorkerMeter meter = {.progress_ns = &q->job.progress_ns};
+    AUTO_CLOSE int fd =
+        worker_run(WORKER_COMPILE, fds, debug_fd < 0 ? 1 : 2, &q->limits, &meter, &q->problem);
+    quota_spend_cpu(q->quota, q->job.owner, meter.cpu_ns);
+    if (fd < 0)
+        return fd;
+    int r = index_open(fd, ret);
+    if (r == -EPROTO)
+        return problem_set(&q->problem, r, WORKER_IS_OTHER_VERSION);
+    if (r < 0)
+        return problem_set(&q->problem, r, "cannot open its index: %s", strerror(-r));
+    q->was_built = true;
+    return 0;
+}
+
+static int load_or_build(IndexRequest *q, int debug_fd, Index **ret) {
+    IndexKey key, key_after;
+    bool has_key = q->cache && index_cache_key(q->cache, q->fd, debug_fd, &key) >= 0;
+    if (has_key && index_cache_load(q->cache, &key, ret) >= 0)
+        return 0;
+    AUTO(index_unref_at) Index *in_memory = NULL;
+    int r = build(q, debug_fd, &in_memory);
+    if (r < 0)
+        return r;
+    /* The copy on disk is the better one to map: the kernel can drop its pages. */
+    if (has_key && index_cache_key(q->cache, q->fd, debug_fd, &key_after) >= 0 &&
+        text_equal(key.name, key_after.name) &&
+        index_cache_store(q->cache, &key, in_memory, ret) >= 0)
+        return 0;
+    if (q->cache && (size_t)lseek(index_fd(in_memory), 0, SEEK_END) > IN_MEMORY_BYTES_MAX)
+        return problem_set(&q->problem, -EFBIG,
+                           "its index is too large for memory, and cannot be put in the cache");
+    *ret = TAKE(in_memory);
+    return 0;
+}
+
+/* The index of the binary alone tells where to look, and stays if no debug file is any good. */
+static void add_debug_file(IndexRequest *q) {
+    AUTO_CLOSE int debug_root = open(q->debug_root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    DebugSearch search = {.binary_fd = q->fd,
+                          .path = q->path,
+                          .roots = {q->root_fd, debug_root},
+                          .info = index_info(q->index)};
+    for (unsigned tries = 0; tries < DEBUG_FILES_MAX; tries++) {
+        AUTO_CLOSE int fd = debug_file_next(&search);
+        if (fd < 0)
+            return;
+        Index *better = NULL;
+        int r = load_or_build(q, fd, &better);
+        if (r >= 0) {
+            index_unref(q->index);
+            q->index = better;
+            return;
+        }
+        log_debug("Not using a debug file for %s: %s", q->path, q->problem.text);
+        if (r == -ETIMEDOUT)
+            return;
+    }
+}
+
+static void request_run(Job *job) {
+    IndexRequest *q = (IndexRequest *)job;
+    if (load_or_build(q, -1, &q->index) >= 0) {
+        add_debug_file(q);
+        index_spare_fd(q->index);
+    }
+    close_at(&q->fd);
+    close_at(&q->root_fd);
+}
+
+static void request_done(Job *job, int result) {
+    IndexRequest *q = (IndexRequest *)job;
+    IndexerStats *stats = &q->indexer->stats;
+    stats->pending--;
+    if (result == -ECANCELED)
+        return;
+    if (result < 0 || !q->index) {
+        stats->failed++;
+        q->done(q->userdata, NULL, result < 0 ? "reading it takes too long" : q->problem.text);
+        return;
+    }
+    if (q->was_built)
+        stats->built++;
+    else
+        stats->cached++;
+    q->done(q->userdata, TAKE(q->index), NULL);
+}
+
+static void request_release(Job *job) {
+    IndexRequest *q = (IndexRequest *)job;
+    close_at(&q->fd);
+    close_at(&q->root_fd);
+    index_unref(q->index);
+    index_cache_unref(q->cache);
+    quota_unref(q->quota);
+    free(q->path);
+    free(q->debug_root);
+    free(q);
+}
+
+int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t owner,
+                   IndexerDone *done, void *userdata, IndexRequest **ret) {
+    IndexRequest *q = malloc(sizeof *q);
+    if (!q) {
+        close_at(&fd);
+        close_at(&root_fd);
+        return -ENOMEM;
+    }
+    *q = (IndexRequest){
+        .job = {.run = request_run,
+                .done = request_done,
+                .release = request_release,
+                .owner = owner},
+        .indexer = x,
+        .done = done,
+        .userdata = userdata,
+        .cache = index_cache_ref(x->cache),
+        .quota = quota_ref(x->quota),
+        .limits = x->limits,
+        .fd = fd,
+        .root_fd = root_fd,
+        .path = strdup(path),
+        .debug_root = strdup(x->debug_root),
+    };
+    int r = q->path && q->debug_root ? job_pool_submit(x->pool, &q->job) : -ENOMEM;
+    if (r < 0) {
+        request_release(&q->job);
+        return r;
+    }
+    x->stats.pending++;
+    *ret = q;
+    return 0;
+}
+
+void indexer_hurry(Indexer *x, IndexRequest *request) {
+    job_pool_hurry(x->pool, &request->job);
+}
+
+Quota *indexer_quota(const Indexer *x) {
+    return x->quota;
+}
+
+IndexerStats indexer_stats(const Indexer *x) {
+    IndexerStats stats = x->stats;
+    stats.cache_bytes = index_cache_bytes(x->cache);
+    return stats;
+}
+
+int indexer_new(sd_event *loop, const IndexerSettings *settings, Indexer **ret) {
+    Indexer *x = calloc(1, sizeof *x);
+    if (!x)
+        return -ENOMEM;
+    x->limits = (WorkerLimits){settings->worker_memory_bytes, settings->worker_time_ns};
+    x->debug_root = strdup(settings->debug_root ?: "/");
+    /* A worker that makes progress renews the deadline, and one that hangs is stopped before it. */
+    JobPoolSettings pool = {.name = "perfd-index",
+                            .threads_max = THREADS_MAX,
+                            .patience_ns = PATIENCE_NS,
+                            .deadline_ns = worker_hang_ns(&x->limits) + 5 * NS_PER_SEC,
+                            .queue_max = REQUESTS_MAX};
+    int r = x->debug_root ? job_pool_new(loop, &pool, &x->pool) : -ENOMEM;
+    if (r >= 0 && settings->has_quota)
+        r = quota_new(2 * settings->worker_time_ns, ROOM, &x->quota);
+    if (r < 0) {
+        indexer_free(x);
+        return r;
+    }
+    x->cache = index_cache_ref(settings->cache);
+    *ret = x;
+    return 0;
+}
+
+void indexer_free(Indexer *x) {
+    if (!x)
+        return;
+    job_pool_free(x->pool);
+    index_cache_unref(x->cache);
+    quota_unref(x->quota);
+    free(x->debug_root);
+    free(x);
+}

@@ -1,0 +1,93 @@
+#include "daemon/index/module.h"
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+
+/* A worker may have failed for a passing reason, such as the OOM killer. A file that is still
+ * sampled is tried again after 5 s, 20 s and so on, up to about a day. */
+#define RETRY_AFTER_NS (5 * NS_PER_SEC)
+#define RETRY_STEPS_MAX 7
+
+static void unlink_module(Module *m) {
+    if (!m->link)
+        return;
+    quota_return_room(indexer_quota(m->modules->indexer), m->owner, m->room);
+    *m->link = m->next;
+    if (m->next)
+        m->next->link = m->link;
+    m->link = NULL;
+}
+
+static void module_free(void *module) {
+    Module *m = module;
+    unlink_module(m);
+    index_unref(m->index);
+    free(m->problem);
+    free(m);
+}
+
+/* A recording pads or cuts build IDs to 20 bytes. */
+static bool build_ids_match(const char *recorded, const char *found) {
+    size_t shared = MIN(strlen(recorded), strlen(found));
+    return shared > 0 && strncmp(recorded, found, shared) == 0 &&
+           !recorded[shared + strspn(recorded + shared, "0")];
+}
+
+static void on_indexed(void *userdata, Index *index, const char *problem) {
+    Module *m = userdata;
+    Modules *all = m->modules;
+    m->request = NULL;
+    if (index && *m->file->build_id &&
+        !build_ids_match(m->file->build_id, index_info(index)->build_id)) {
+        index_unref(TAKE(index));
+        problem = "its build ID is not the recorded one";
+    }
+    if (index && !quota_take_room(indexer_quota(all->indexer), m->owner, index_room(index))) {
+        index_unref(TAKE(index));
+        problem = "too many of its owner's binaries are in use";
+    }
+    m->index = index;
+    m->room = index ? index_room(index) : 0;
+    if (!index) {
+        m->problem = strdup(problem);
+        m->file->retry_ns =
+            clock_now_ns() + (RETRY_AFTER_NS << 2 * MIN(m->file->retries, RETRY_STEPS_MAX));
+        log_debug("No index for %s: %s", m->file->path, problem);
+    }
+    binary_file_unref(m->file);
+    all->progress(all->userdata);
+}
+
+void modules_add(Modules *all, BinaryFile *file) {
+    Module *m = malloc(sizeof *m);
+    if (!m)
+        return;
+    *m = (Module){.file = file, .modules = all, .next = all->first, .link = &all->first};
+    m->owner = quota_owner(file->uid, file->stamp.device);
+    if (m->next)
+        m->next->link = &m->next;
+    all->first = m;
+    file->module = m;
+    file->free_module = module_free;
+
+    int r = indexer_submit(all->indexer, take_fd(&file->fd), take_fd(&file->root_fd), file->path,
+                           m->owner, on_indexed, m, &m->request);
+    if (r >= 0)
+        binary_file_ref(file);
+    else
+        file->wants_reopening = true;
+}
+
+void modules_done(Modules *all) {
+    for (Module *m; (m = all->first);) {
+        unlink_module(m);
+        if (TAKE(m->request))
+            binary_file_unref(m->file);
+    }
+}
+
+void modules_release_pages(const Modules *all) {
+    for (const Module *m = all->first; m; m = m->next)
+        if (m->index)
+            index_release_pages(m->index);
+}

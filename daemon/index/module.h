@@ -1,0 +1,41 @@
+/* What the unwind stage knows of a file: its index, or why it has none. */
+#pragma once
+
+#include "daemon/index/indexer.h"
+#include "daemon/track/binaries.h"
+
+typedef struct Modules Modules;
+
+typedef struct Module {
+    Index *index;
+    IndexRequest *request; /* while it is being indexed */
+    char *problem;
+    uint64_t owner, room; /* in the indexer's quota */
+    BinaryFile *file;
+    Modules *modules;
+    struct Module *next, **link;
+} Module;
+
+struct Modules {
+    Indexer *indexer;
+    void (*progress)(void *userdata); /* a module has got its index, or failed to */
+    void *userdata;
+    Module *first;
+};
+
+/* Starts indexing a file that was just opened. The module lasts as long as the file. */
+void modules_add(Modules *all, BinaryFile *file);
+
+/* Lets go of the files that are still being indexed. The indexer must not call back after this. */
+void modules_done(Modules *all);
+
+/* Takes the indexes' pages out of resident memory, until they are next read. */
+void modules_release_pages(const Modules *all);
+
+static inline const Module *mapping_module(const Mapping *m) {
+    return m->file ? m->file->module : NULL;
+}
+
+static inline Index *mapping_index(const Mapping *m) {
+    return mapping_module(m) ? mapping_module(m)->index : NULL;
+}

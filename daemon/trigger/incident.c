@@ -1,0 +1,88 @@
+#include "daemon/trigger/incident.h"
+
+#include <sys/stat.h>
+
+#include "common/base/file.h"
+#include "common/query/history.h"
+
+int incident_name(Incident *incident, const char *trigger, uint64_t wall_ns) {
+    time_t seconds = wall_ns / NS_PER_SEC;
+    struct tm utc;
+    char stamp[32];
+    strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%S", gmtime_r(&seconds, &utc));
+    int length = snprintf(
+        incident->path, sizeof incident->path, "%s/" STATE_INCIDENTS "/%s.%03uZ-%s" SNAPSHOT_SUFFIX,
+        incident->state_directory, stamp, (unsigned)(wall_ns % NS_PER_SEC / NS_PER_MS), trigger);
+    return length < (int)sizeof incident->path ? 0 : -ENAMETOOLONG;
+}
+
+static int copy_chunk(void *userdata, const Chunk *chunk) {
+    const Batch *whole = chunk->batch;
+    int64_t offset_ns = whole->wall_offset_ns;
+    Window span = window_overlap((Window){whole->start_ns + offset_ns, whole->end_ns + offset_ns},
+                                 chunk->window);
+    AUTO(batch_done)
+    Batch part = {
+        .start_ns = span.since - offset_ns,
+        .end_ns = MAX(span.since, span.until) - offset_ns,
+        .wall_offset_ns = offset_ns,
+    };
+    int r = 0;
+    for (size_t i = 0; r >= 0 && i < whole->sample_count; i++) {
+        uint64_t wall_ns = whole->samples[i].time_ns + offset_ns;
+        if (wall_ns >= chunk->window.since && wall_ns < chunk->window.until)
+            r = batch_add(&part, &whole->samples[i]);
+    }
+    for (size_t i = 0; r >= 0 && i < whole->counter_count; i++) {
+        const Counter *counter = &whole->counters[i];
+        r = batch_count(&part, counter->kind, counter->subject, counter->value);
+    }
+    return r < 0 ? r : snapshot_writer_add(userdata, chunk->profile, &part);
+}
+
+static int copy_history(const Incident *incident, SnapshotWriter *writer) {
+    AUTO(history_done) History history = {0};
+    if (window_length_ns(incident->before) == 0 ||
+        history_add_directory(&history, incident->state_directory) < 0)
+        return 0; /* it has said why, and the rest is still worth keeping */
+    history_sort(&history);
+    return history_read(&history, incident->before, NULL, copy_chunk, writer);
+}
+
+static int write_snapshot(const Incident *incident, const struct stat *state) {
+    AUTO(atomic_file_done) AtomicFile file = {0};
+    AUTO(snapshot_writer_free_at) SnapshotWriter *writer = NULL;
+    int r = atomic_file_open(&file, incident->path);
+    if (r < 0)
+        return r;
+    int fd = fileno(file.stream);
+    if (fchown(fd, -1, state->st_gid) < 0 || fchmod(fd, state->st_mode & 0640) < 0)
+        return -errno;
+    r = snapshot_writer_new(file.stream, &incident->origin, &writer);
+    if (r >= 0)
+        r = copy_history(incident, writer);
+    if (r >= 0 && incident->after.profile)
+        r = snapshot_writer_add(writer, incident->after.profile, &incident->after.batch);
+    if (r >= 0)
+        r = snapshot_writer_finish(writer);
+    if (r >= 0 && (fflush(file.stream) != 0 || fsync(fd) < 0))
+        r = -errno;
+    return r < 0 ? r : atomic_file_commit(&file);
+}
+
+/* Those who may read the history may read the incidents. */
+int incident_save(const Incident *incident) {
+    struct stat state;
+    AUTO_CLOSE int parent = open(incident->state_directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (parent < 0 || fstat(parent, &state) < 0 ||
+        (mkdirat(parent, STATE_INCIDENTS, 0700) < 0 && errno != EEXIST))
+        return -errno;
+    AUTO_CLOSE int fd =
+        openat(parent, STATE_INCIDENTS, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 || fchown(fd, -1, state.st_gid) < 0 || fchmod(fd, state.st_mode & 0750) < 0)
+        return -errno;
+    int r = write_snapshot(incident, &state);
+    if (r < 0)
+        return r;
+    return fsync(fd) < 0 ? -errno : 0;
+}

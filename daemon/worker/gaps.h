@@ -1,7 +1,0 @@
-/* Rules for code without unwind information, such as start-up files, musl and some assembly. */
-#pragma once
-
-#include "daemon/worker/builder.h"
-
-/* Call it once all other rules and the symbols are in. */
-void gaps_fill(Builder *b);

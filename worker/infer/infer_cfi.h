@@ -1,0 +1,7 @@
+/* Rules for code without unwind information, such as start-up files, musl and some assembly. */
+#pragma once
+
+#include "worker/elf/builder.h"
+
+/* Call it once all other rules and the symbols are in. */
+void gaps_fill(Builder *b);
