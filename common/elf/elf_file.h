@@ -4,8 +4,10 @@
 #include <gelf.h>
 
 #include "common/base/buffer.h"
+#include "common/base/cursor.h"
 #include "common/base/log.h"
-#include "daemon/source/source.h"
+#include "common/index/registers.h"
+#include "common/profile/profile.h"
 
 /* Bytes that the program has at an ELF address. */
 typedef struct Region {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "common/index/rule.h"
+#include "common/profile/profile.h"
 
 typedef struct Index Index;
 

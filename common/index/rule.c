@@ -1,6 +1,6 @@
 #include "common/index/rule.h"
 
-#include "daemon/unwind/signal_frame.h"
+#include "common/index/signal_frame.h"
 
 static StepResult find_cfa(const UnwindRule *rule, const StackCopy *stack, const Registers *r,
                            uint64_t *ret) {

@@ -1,7 +1,8 @@
 /* The compact unwind rule, and one step by it. */
 #pragma once
 
-#include "daemon/source/source.h"
+#include "common/index/registers.h"
+#include "common/index/stack_copy.h"
 
 typedef enum RuleKind {
     RULE_NONE,      /* no unwind information covers the address */

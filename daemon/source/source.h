@@ -3,28 +3,9 @@
 
 #include "common/base/cursor.h"
 #include "common/index/registers.h"
+#include "common/index/stack_copy.h"
 #include "common/perf/record.h"
 #include "common/profile/batch.h"
-
-/* Fills the pages that could not be read. They need not be blank: they may be swapped out. */
-#define STACK_ABSENT_BYTE 0xd9
-#define STACK_ABSENT_WORD (STACK_ABSENT_BYTE * 0x0101010101010101ULL)
-
-/* A copy of a thread's stack, from its stack pointer, or just below it, up. */
-typedef struct StackCopy {
-    uint64_t address;
-    const uint8_t *data;
-    size_t size;
-} StackCopy;
-
-/* Reads a word of the thread's memory, if the copy has it. */
-static inline bool stack_copy_read(const StackCopy *s, uint64_t address, size_t word_size,
-                                   uint64_t *ret) {
-    Cursor c = cursor_make(s->data, s->size);
-    cursor_seek(&c, address - s->address);
-    *ret = word_size == 8 ? cursor_u64(&c) : cursor_u32(&c);
-    return !c.failed && *ret != (word_size == 8 ? STACK_ABSENT_WORD : (uint32_t)STACK_ABSENT_WORD);
-}
 
 /* Addresses, innermost first, without context markers. */
 typedef struct CallChain {

@@ -1,9 +1,9 @@
 #include "daemon/unwind/walk.h"
 
 #include "common/base/hash.h"
+#include "common/index/signal_frame.h"
 #include "daemon/unwind/jit/frame.h"
 #include "daemon/unwind/jit/jit.h"
-#include "daemon/unwind/signal_frame.h"
 
 #define RULE_CACHE_SIZE_MIN 8192
 #define RULE_CACHE_SIZE_MAX (256 * KIB)

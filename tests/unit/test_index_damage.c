@@ -49,8 +49,8 @@ static size_t look_everywhere(const Index *index) {
 }
 
 static Index *index_of_bytes(Buffer *bytes) {
-    AUTO(binary_done) Binary binary = {0};
-    return binary_open_memory(&binary, bytes->data, bytes->size, NULL) < 0
+    AUTO(elf_file_done) ElfFile binary = {0};
+    return elf_file_open_memory(&binary, bytes->data, bytes->size, NULL) < 0
                ? NULL
                : index_of_binary(&binary);
 }

@@ -329,10 +329,10 @@ static void a_name_that_many_symbols_share_is_refused(void **state) {
           "echo \".globl $(printf 'n%%.0s' $(seq 4000))\"; } | gcc -x assembler -shared -nostdlib "
           "-o bomb -");
     AUTO_CLOSE int fd = open("bomb", O_RDWR | O_CLOEXEC);
-    AUTO(binary_done) Binary binary = {0};
-    assert_ok(binary_open(&binary, fd, NULL));
-    Cursor symbols = binary_section(&binary, ".symtab").bytes;
-    Cursor names = binary_section(&binary, ".strtab").bytes;
+    AUTO(elf_file_done) ElfFile binary = {0};
+    assert_ok(elf_file_open(&binary, fd, NULL));
+    Cursor symbols = elf_file_section(&binary, ".symtab").bytes;
+    Cursor names = elf_file_section(&binary, ".strtab").bytes;
     uint32_t name = (const uint8_t *)memmem(names.data, names.size, "nnnn", 4) - names.data;
     for (size_t at = 0; at < symbols.size; at += sizeof(Elf64_Sym))
         assert_ok(pwrite(fd, &name, sizeof name, symbols.data - binary.file.data + at));

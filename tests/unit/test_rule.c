@@ -3,8 +3,8 @@
 #include <signal.h>
 #include <ucontext.h>
 
+#include "common/index/signal_frame.h"
 #include "daemon/unwind/libunwind.h"
-#include "daemon/unwind/signal_frame.h"
 #include "tests/unit/indexes.h"
 #include "tests/unit/unit.h"
 

@@ -1,4 +1,4 @@
-#include "daemon/unwind/signal_frame.h"
+#include "common/index/signal_frame.h"
 
 #define ARM64_FPSIMD_MAGIC 0x46508001
 #define X86_64_UCONTEXT_BYTES 304
