@@ -58,12 +58,12 @@ static void add_everything(Builder *b, const ElfFile *const *files) {
     if (has_rules) {
         plt_add(b);
         plt_name_vdso(b);
-        gaps_fill(b);
+        infer_cfi(b);
         if (b->binary->arch == ARCH_ARM64)
-            lapses_mend(b);
+            cfi_fixup_arm64(b);
         else
             repair_rules(b);
-        escapes_add(b);
+        nonlocal_exits_add(b);
     }
 }
 

@@ -9,9 +9,9 @@
 #define EXIT_GRACE_NS (5 * NS_PER_SEC)
 #define SWEEP_EVERY_NS NS_PER_MIN
 #define FORGET_AFTER_NS (15 * NS_PER_MIN)
-#define DOUBT_EVERY_NS (5 * NS_PER_SEC)
+#define RELOAD_EVERY_NS (5 * NS_PER_SEC)
 /* Unseen for this long, a process may have left the watched cgroup and come back changed. */
-#define SCOPED_DOUBT_AFTER_NS (30 * NS_PER_SEC)
+#define SCOPED_RELOAD_AFTER_NS (30 * NS_PER_SEC)
 /* exec puts the first stack anywhere in so many bytes, and it seldom grows by as many as these. */
 #define STACK_RANDOM_BYTES (16384ULL * MIB)
 #define STACK_GROWTH_BYTES (8 * MIB)
@@ -117,7 +117,7 @@ static void refresh(Tracker *t, Process *p, uint64_t time_ns) {
             p->epoch = t->epoch;
         else if (r != -EBUSY)
             mappings_unref(TAKE(p->mappings));
-    } else if (t->settings.is_scoped && time_ns > p->seen_ns + SCOPED_DOUBT_AFTER_NS) {
+    } else if (t->settings.is_scoped && time_ns > p->seen_ns + SCOPED_RELOAD_AFTER_NS) {
         loader_start(&t->loader, p, LOAD_ALL_OR_KEEP, time_ns);
     }
 }
@@ -347,7 +347,7 @@ void tracker_review_exec(const Tracker *t, const RawSample *sample, SampleContex
 static void notice_absence(Tracker *t, Process *p, const RawSample *sample) {
     const Registers *r = &sample->registers;
     if (r->arch == ARCH_UNKNOWN || p->is_in_exec ||
-        (p->absence_ns && sample->time_ns < p->absence_ns + DOUBT_EVERY_NS))
+        (p->absence_ns && sample->time_ns < p->absence_ns + RELOAD_EVERY_NS))
         return;
     bool has_traces = !tasks_thread(&t->tasks, sample->tid);
     uint64_t sp = r->value[arch_info(r->arch)->sp];
@@ -418,10 +418,10 @@ int tracker_find_file(Tracker *t, const SampleContext *context, Mapping *mapping
                             context->process->parent_pid);
 }
 
-void tracker_doubt(Tracker *t, const SampleContext *context) {
+void tracker_reload_maps(Tracker *t, const SampleContext *context) {
     Process *p = context->process;
     if (!p->replaced_ns && !context->thread->exited_ns &&
-        p->seen_ns >= p->mappings_ns + DOUBT_EVERY_NS)
+        p->seen_ns >= p->mappings_ns + RELOAD_EVERY_NS)
         loader_start(&t->loader, p, LOAD_ALL_OR_KEEP, p->seen_ns);
 }
 

@@ -52,7 +52,7 @@ bool tracker_context_is_excluded(const Tracker *t, const SampleContext *context)
 int tracker_find_file(Tracker *t, const SampleContext *context, Mapping *mapping);
 
 /* The process ran code outside its known mappings, so they are read again. */
-void tracker_doubt(Tracker *t, const SampleContext *context);
+void tracker_reload_maps(Tracker *t, const SampleContext *context);
 
 KernelSymbols *tracker_kernel(Tracker *t);
 const Lookups *tracker_lookups(const Tracker *t);

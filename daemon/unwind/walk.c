@@ -323,7 +323,7 @@ static void walk_stack(Trail *t) {
             walk->depth -= walk->depth - 1 > walk->kernel_depth;
             walk->end = STACK_NO_MAPPING;
             if (!t->certain_depth)
-                tracker_doubt(t->walker->tracker, t->context);
+                tracker_reload_maps(t->walker->tracker, t->context);
             return;
         }
         if (!step(t, frame))

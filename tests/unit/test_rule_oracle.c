@@ -169,7 +169,7 @@ static void check_against_libdw(const char *path) {
 static void add_inferred(Builder *b) {
     symbols_add_dynamic(b);
     plt_add(b);
-    gaps_fill(b);
+    infer_cfi(b);
 }
 
 static void add_debug_frame(Builder *b) {

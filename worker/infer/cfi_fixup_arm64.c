@@ -50,7 +50,7 @@ static bool describes_an_epilogue(const Builder *b, const Span *span) {
 }
 
 /* Whether an instruction changes what its rule relies on, and the next rule takes no notice. */
-static bool has_lapse(Function f) {
+static bool needs_fixup(Function f) {
     for (size_t offset = INSTRUCTION_BYTES; offset < f.code.bytes.size;
          offset += INSTRUCTION_BYTES) {
         uint64_t address = f.code.address + offset - INSTRUCTION_BYTES;
@@ -181,7 +181,7 @@ static bool revise(Builder *b, const Span *span, bool (*shows_need)(const Unwind
     return true;
 }
 
-void lapses_mend(Builder *b) {
+void cfi_fixup_arm64(Builder *b) {
     FlowContext flow = {.arch = ARCH_ARM64, .budget = INSTRUCTIONS_MAX, .knows_ends = true};
     AUTO(buffer_done) Buffer bytes = {0};
     for (size_t i = 0, count = b->span_count; i < count && !b->failed; i++) {
@@ -194,7 +194,7 @@ void lapses_mend(Builder *b) {
             size > FUNCTION_BYTES_MAX || !elf_file_read_code(b->binary, start, size, &bytes))
             continue;
         Function f = {b, span, {cursor_make(bytes.data, bytes.size), start}, 0};
-        if (has_lapse(f))
+        if (needs_fixup(f))
             follow_code(b, f, &flow);
     }
 }

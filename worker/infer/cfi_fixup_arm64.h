@@ -4,4 +4,4 @@
 
 #include "worker/elf/builder.h"
 
-void lapses_mend(Builder *b);
+void cfi_fixup_arm64(Builder *b);

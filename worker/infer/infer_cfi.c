@@ -286,7 +286,7 @@ static void fill_gap(Survey *s, const Gap *gap) {
     }
 }
 
-void gaps_fill(Builder *b) {
+void infer_cfi(Builder *b) {
     Survey s = {.builder = b,
                 .gaps = TABLE_OF(Gap),
                 .flow = {.arch = b->binary->arch, .budget = INSTRUCTIONS_MAX}};

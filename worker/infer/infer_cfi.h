@@ -4,4 +4,4 @@
 #include "worker/elf/builder.h"
 
 /* Call it once all other rules and the symbols are in. */
-void gaps_fill(Builder *b);
+void infer_cfi(Builder *b);

@@ -121,7 +121,7 @@ static void cut_arm64_handler_entry(Builder *b, Region code) {
     }
 }
 
-void escapes_add(Builder *b) {
+void nonlocal_exits_add(Builder *b) {
     bool is_arm64 = b->binary->arch == ARCH_ARM64;
     AUTO(buffer_done) Buffer bytes = {0};
     for (size_t i = 0, count = b->span_count; i < count; i++) {

@@ -5,4 +5,4 @@
 
 #include "worker/elf/builder.h"
 
-void escapes_add(Builder *b);
+void nonlocal_exits_add(Builder *b);

@@ -11,7 +11,7 @@
 #include "common/elf/elf_file.h"
 #include "common/protocol/worker_lines.h"
 
-#define QUESTION_BYTES_MAX (256 * MIB)
+#define REQUEST_BYTES_MAX (256 * MIB)
 #define NESTING_MAX 256
 
 /* A function, or an inlined copy of one. */
@@ -208,9 +208,9 @@ static int answer(const ElfFile *file, const ElfFile *supplement, Cursor address
     return put_lines(dwarf, addresses, out);
 }
 
-int lines_resolve(int question_fd, int file_fd, int supplement_fd, int output_fd,
+int lines_resolve(int request_fd, int file_fd, int supplement_fd, int output_fd,
                   Problem *problem) {
-    AUTO(buffer_done) Buffer question = {0};
+    AUTO(buffer_done) Buffer request = {0};
     AUTO(buffer_done) Buffer out = {0};
     AUTO(elf_file_done) ElfFile file = {0};
     AUTO(elf_file_done) ElfFile supplement = {0};
@@ -219,9 +219,9 @@ int lines_resolve(int question_fd, int file_fd, int supplement_fd, int output_fd
         return r;
     if (supplement_fd >= 0)
         elf_file_open(&supplement, supplement_fd, NULL);
-    lseek(question_fd, 0, SEEK_SET);
-    r = file_read_fd(question_fd, QUESTION_BYTES_MAX, &question);
-    Cursor c = cursor_make(question.data, question.size);
+    lseek(request_fd, 0, SEEK_SET);
+    r = file_read_fd(request_fd, REQUEST_BYTES_MAX, &request);
+    Cursor c = cursor_make(request.data, request.size);
     if (r >= 0 && !text_equal(cursor_string(&c), file.build_id))
         return problem_set(problem, -ESTALE, "it is from another build");
     if (r >= 0)

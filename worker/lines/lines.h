@@ -4,4 +4,4 @@
 #include "common/base/log.h"
 
 /* Does WORKER_LINES. `supplement_fd` may be -1. */
-int lines_resolve(int question_fd, int file_fd, int supplement_fd, int output_fd, Problem *problem);
+int lines_resolve(int request_fd, int file_fd, int supplement_fd, int output_fd, Problem *problem);
