@@ -1,4 +1,4 @@
-# Builds the programs into $(BUILD). Every other job has its own file under mk/.
+# Builds the programs into $(BUILD). The other jobs are in mk/.
 
 VERSION := 0.1.0
 BUILD ?= build
@@ -15,52 +15,41 @@ PERFD_LDFLAGS = -pthread -Wl,--as-needed,--gc-sections,-z,relro,-z,now $(LDFLAGS
 
 # The libraries that each program may use. It links only those that it calls.
 COMMON_LIBS := -lzstd -lxxhash -ljson-c -lsystemd -lm
-DAEMON_LIBS := -linih
-WORKER_LIBS := -ldw -lelf -lunwind-generic -lunwind -lseccomp -llzma -lz
-CLIENT_LIBS := -liberty -lz
-FLEET_LIBS := -lcurl
+EXPORT_LIBS := -liberty -lmd -lprotobuf-c -lz
+DAEMON_LIBS := -linih -lbpf -ltraceevent
+WORKER_LIBS := -ldw -lelf -lunwind-generic -lunwind -lseccomp -llzma -lz -lZydis
+CLIENT_LIBS := -lncursesw -ltinfo $(EXPORT_LIBS)
+FLEET_LIBS := -lcurl -ldebuginfod $(EXPORT_LIBS)
 
-sources = $(sort $(shell find $(1) -name '*.c' ! -name '*.bpf.c'))
-objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %/main.c,$(1)))
-
-COMMON_SOURCES := $(call sources,common)
-WORKER_SOURCES := $(call sources,worker)
-DAEMON_SOURCES := $(call sources,daemon)
-FLEET_SOURCES := $(call sources,fleet)
-CLIENT_SOURCES := $(call sources,client)
-
+# Each of these folders becomes an archive of all the C files below it.
+PARTS := common runtime daemon worker client fleet
 PROGRAMS := $(addprefix $(BUILD)/,perfd perfd-worker perfctl perfd-fleet)
+
+sources = $(if $(wildcard $(1)),$(sort $(shell find $(1) -name '*.c' ! -name '*.bpf.c')))
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %/main.c,$(1)))
+archives = $(patsubst %,$(BUILD)/lib%.a,$(1))
+link = $(CC) $(CFLAGS) $(PERFD_LDFLAGS) -o $@ $^
 
 .PHONY: all clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 all: $(PROGRAMS)
 
-# These may add to the library lists, to GENERATED (headers that sources include) and to the
-# prerequisites of an archive.
-include $(sort $(wildcard mk/*.mk))
+include $(patsubst %,mk/%.mk,generate packages install test fuzz lint)
 
-$(BUILD)/libcommon.a: $(call objects,$(COMMON_SOURCES))
-$(BUILD)/libdaemon.a: $(call objects,$(DAEMON_SOURCES))
-$(BUILD)/libworker.a: $(call objects,$(WORKER_SOURCES))
-$(BUILD)/libclient.a: $(call objects,$(CLIENT_SOURCES))
-$(BUILD)/libfleet.a: $(call objects,$(FLEET_SOURCES))
+$(foreach part,$(PARTS),$(eval $(call archives,$(part)): $(call objects,$(call sources,$(part)))))
 
-link = $(CC) $(CFLAGS) $(PERFD_LDFLAGS) -o $@ $^
-
-$(BUILD)/perfd: $(BUILD)/obj/daemon/main.o $(BUILD)/libdaemon.a $(BUILD)/libcommon.a
+$(BUILD)/perfd: $(BUILD)/obj/daemon/main.o $(call archives,daemon runtime common)
 	$(link) $(DAEMON_LIBS) $(COMMON_LIBS)
 
-$(BUILD)/perfd-worker: $(BUILD)/obj/worker/main.o $(BUILD)/libworker.a \
-		$(BUILD)/libdaemon.a $(BUILD)/libcommon.a
+$(BUILD)/perfd-worker: $(BUILD)/obj/worker/main.o $(call archives,worker daemon runtime common)
 	$(link) $(WORKER_LIBS) $(COMMON_LIBS)
 
-$(BUILD)/perfctl: $(BUILD)/obj/client/main.o $(BUILD)/libclient.a $(BUILD)/libcommon.a
+$(BUILD)/perfctl: $(BUILD)/obj/client/main.o $(call archives,client common)
 	$(link) $(CLIENT_LIBS) $(COMMON_LIBS)
 
-$(BUILD)/perfd-fleet: $(BUILD)/obj/fleet/main.o $(BUILD)/libfleet.a $(BUILD)/libclient.a \
-		$(BUILD)/libcommon.a
-	$(link) $(FLEET_LIBS) $(CLIENT_LIBS) $(COMMON_LIBS)
+$(BUILD)/perfd-fleet: $(BUILD)/obj/fleet/main.o $(call archives,fleet common)
+	$(link) $(FLEET_LIBS) $(COMMON_LIBS)
 
 $(BUILD)/%.a:
 	@mkdir -p $(@D) && rm -f $@

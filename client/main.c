@@ -2,7 +2,7 @@
 #include <locale.h>
 #include <signal.h>
 
-#include "client/output.h"
+#include "client/cli/output.h"
 #include "client/verbs/verbs.h"
 
 static int run(Options *o) {

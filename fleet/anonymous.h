@@ -1,7 +1,7 @@
 /* A chunk with its names hashed. Works when zeroed. */
 #pragma once
 
-#include "client/report/anonymizer.h"
+#include "common/export/anonymizer.h"
 #include "fleet/sink.h"
 
 typedef struct AnonymousChunk {

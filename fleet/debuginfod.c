@@ -2,7 +2,6 @@
 
 #include <elfutils/debuginfod.h>
 
-#include "client/options.h"
 #include "common/base/log.h"
 
 DEFINE_AUTO(debuginfod_client, debuginfod_end)

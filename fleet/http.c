@@ -3,10 +3,11 @@
 #include <ctype.h>
 #include <sys/random.h>
 
-#include "client/options.h"
 #include "common/base/clock.h"
 #include "common/base/file.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/base/units.h"
 
 #define FIRST_DELAY_NS (500 * NS_PER_MS)
 #define DELAY_MAX_NS (60 * NS_PER_SEC)

@@ -1,5 +1,5 @@
 /* perfd-fleet: does perfctl's network work, so that perfctl links no network library. */
-#include "client/options.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
 #include "fleet/debuginfod.h"
 #include "fleet/stores.h"

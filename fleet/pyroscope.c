@@ -2,9 +2,9 @@
 #include <ctype.h>
 #include <xxhash.h>
 
-#include "client/formats/pprof.h"
 #include "common/base/cursor.h"
 #include "common/base/text.h"
+#include "common/export/pprof.h"
 #include "common/protocol/json.h"
 #include "common/query/aggregate.h"
 #include "fleet/sink.h"

@@ -1,7 +1,8 @@
 /* A store that chunks are pushed into. Its calls log their errors. */
 #pragma once
 
-#include "client/fleet_call.h"
+#include "common/protocol/fleet.h"
+#include "common/query/history.h"
 #include "fleet/http.h"
 
 typedef struct Delivery {

@@ -1,4 +1,4 @@
-/* The verbs for stores. Each argument is NAME=VALUE, as client/fleet_call.c writes it. */
+/* The verbs for stores. Each argument is NAME=VALUE, as client/input/fleet_call.c writes it. */
 #pragma once
 
 int fleet_push_to_clickhouse(int argc, char **argv);

@@ -11,9 +11,8 @@ fuzz: packages-fuzz
 	+@$(SUBMAKE) --keep-going BUILD=$(BUILD)/fuzz CC=clang WERROR= \
 		CFLAGS='$(SANITIZE) $(FUZZ_CFLAGS)' $(FUZZ_NAMES:%=run-fuzzer-%)
 
-$(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o \
-		$(patsubst %,$(BUILD)/lib%.a,fleet client worker daemon common)
-	@$(link) -fsanitize=fuzzer $(FLEET_LIBS) $(CLIENT_LIBS) $(WORKER_LIBS) $(DAEMON_LIBS) $(COMMON_LIBS)
+$(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(TEST_ARCHIVES)
+	@$(link) -fsanitize=fuzzer $(TEST_LIBS)
 
 run-fuzzer-%: $(BUILD)/fuzz_%
 	@mkdir -p $(BUILD)/corpus/$*

@@ -1,5 +1,4 @@
-# `make install` and `make uninstall`. Every unit in systemd/ and page in man/ is found by itself,
-# and other jobs may add to SHARED_DATA.
+# `make install`, `uninstall` and `deb`. Every unit in systemd/ and page in man/ is found by itself.
 
 # systemd searches only these prefixes. Under any other, all files stay below it and the units are
 # linked.
@@ -24,7 +23,7 @@ INSTALLED = $(call below,755,$(BUILD)/perfd,$(SBINDIR)) \
 	$(call below,755,$(BUILD)/perfctl,$(BINDIR)) \
 	$(call below,755,$(filter $(BUILD)/perfd-%,$(PROGRAMS)),$(LIBEXECDIR)) \
 	$(call below,644,$(UNIT_FILES),$(UNITDIR)) \
-	$(call below,644,$(SHARED_DATA),$(DATADIR)/perfd) \
+	$(call below,644,$(wildcard conf/fleet/*),$(DATADIR)/perfd) \
 	$(call below,644,$(wildcard docs/*.md),$(DATADIR)/doc/perfd) \
 	$(foreach page,$(MAN_PAGES),$(call below,644,$(page),$(DATADIR)/man/man$(subst .,,$(suffix $(page))))) \
 	644:systemd/perfd.sysusers:$(SYSUSERSDIR)/perfd.conf \
@@ -71,3 +70,17 @@ uninstall:
 		[ ! -d "$(DESTDIR)$$own" ] || rmdir --ignore-fail-on-non-empty "$(DESTDIR)$$own"; \
 	done
 	$(if $(LIVE),systemctl daemon-reload)
+
+# `make deb` leaves the package in $(BUILD)/deb. It builds in a copy, because dpkg-buildpackage
+# cleans the tree and writes into its parent.
+
+.PHONY: deb deb-package
+deb: packages-deb
+	+@$(SUBMAKE) deb-package
+	lintian --fail-on error,warning $(BUILD)/deb/perfd_*.changes
+	@ls $(BUILD)/deb/*.deb
+
+deb-package:
+	rm -rf $(BUILD)/deb && mkdir -p $(BUILD)/deb/perfd
+	tar -c --exclude=node_modules $(filter-out build% $(BUILD),$(wildcard *)) | tar -xC $(BUILD)/deb/perfd
+	cd $(BUILD)/deb/perfd && env -u MAKEFLAGS -u BUILD dpkg-buildpackage --build=binary --no-sign

@@ -1,12 +1,12 @@
-# `make lint`. Other jobs may add checks to LINTS. clang-tidy looks again only at what has changed.
+# `make lint`. clang-tidy looks again only at what has changed.
 
-LINT_C = $(shell find common runtime daemon worker client fleet tests -name node_modules -prune -o -name '*.[ch]' -print)
+LINT_C = $(shell find $(wildcard $(PARTS)) tests -name node_modules -prune -o -name '*.[ch]' -print)
 LINT_TIDY = $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter-out %.bpf.c,$(filter %.c,$(LINT_C))))
 LINT_SHELL = $(wildcard completions/*.bash debian/*.post*) \
-	$(shell grep -rlE '^\#!/(usr/)?bin/(env )?(ba)?sh' .ci tests)
-LINTS += lint-format lint-python lint-shell lint-tidy
+	$(shell grep -rlE '^\#!/(usr/)?bin/(env )?(ba)?sh' .ci client tests)
+LINTS := lint-viewer lint-format lint-python lint-shell lint-tidy
 
-.PHONY: lint lint-format lint-python lint-shell lint-tidy
+.PHONY: lint $(LINTS)
 lint: packages-lint
 	+@$(SUBMAKE) --keep-going $(LINTS)
 
@@ -19,10 +19,13 @@ lint-python:
 lint-shell:
 	@shellcheck $(LINT_SHELL)
 
+lint-viewer: $(NODE_MODULES)
+	@node_modules/.bin/tsc -p client/viewer
+	@node_modules/.bin/eslint --max-warnings=0 client/viewer tests/browser
+
 lint-tidy: $(LINT_TIDY)
 
-.SECONDEXPANSION:
-$(BUILD)/tidy/%.ok: %.c .clang-tidy | $$(GENERATED)
+$(BUILD)/tidy/%.ok: %.c .clang-tidy | $(GENERATED)
 	@mkdir -p $(@D)
 	@echo "TIDY $<"
 	@clang-tidy --quiet $< -- $(PERFD_CPPFLAGS) -std=gnu11 -fno-caret-diagnostics

@@ -8,3 +8,8 @@ SUBMAKE = $(MAKE) --no-print-directory $(JOBS)
 
 packages-%:
 	@.ci/install-packages $(sort build $* $(if $(filter lint,$*),test))
+
+# Only the viewer's tests and checks need node.
+NODE_MODULES := node_modules/.package-lock.json
+$(NODE_MODULES): package.json package-lock.json
+	@npm ci --loglevel=error

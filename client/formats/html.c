@@ -3,10 +3,10 @@
 
 #include "client/formats/caption.h"
 #include "client/formats/formats.h"
-#include "client/formats/gzip.h"
 #include "client/formats/page_tree.h"
 #include "client/report/caveats.h"
 #include "common/base/text.h"
+#include "common/export/gzip.h"
 #include "common/protocol/json.h"
 
 /* What a browser sums and draws without a stall. */

@@ -1,6 +1,6 @@
 #include "client/formats/formats.h"
-#include "client/formats/pprof.h"
 #include "client/report/caveats.h"
+#include "common/export/pprof.h"
 
 int format_pprof(FILE *out, Report *report) {
     const View *v = &report->views[SIDE_AFTER];

@@ -3,9 +3,9 @@
 #include <math.h>
 #include <zlib.h>
 
+#include "client/cli/grid.h"
 #include "client/formats/caption.h"
 #include "client/formats/formats.h"
-#include "client/formats/grid.h"
 #include "client/report/caveats.h"
 #include "client/report/tree.h"
 #include "common/base/text.h"

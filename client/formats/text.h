@@ -1,7 +1,7 @@
 /* The sections of the text report. Each starts with an empty line, if it prints anything. */
 #pragma once
 
-#include "client/formats/grid.h"
+#include "client/cli/grid.h"
 #include "client/report/tally.h"
 
 /* --rows, or the table's default. */

@@ -1,7 +1,7 @@
 /* perf.data as text or JSON, and back. docs/perf-data.md describes the JSON. */
 #pragma once
 
-#include "client/report/anonymizer.h"
+#include "common/export/anonymizer.h"
 #include "common/perf/reader.h"
 
 typedef struct DumpSettings {

@@ -1,7 +1,7 @@
 /* Passes fields on to another visitor without what they give away. */
 #pragma once
 
-#include "client/report/anonymizer.h"
+#include "common/export/anonymizer.h"
 #include "common/perf/reader.h"
 
 typedef struct AddressRange {

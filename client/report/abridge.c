@@ -1,7 +1,7 @@
 #include "client/report/abridge.h"
 
-#include "client/report/symbols.h"
 #include "common/query/merge.h"
+#include "common/symbols/symbols.h"
 
 #define RARE_SHARE 10000 /* a stack with less than one part in this many */
 

@@ -1,6 +1,6 @@
 #include "client/report/caveats.h"
 
-#include "client/formats/grid.h"
+#include "client/cli/grid.h"
 #include "client/report/filter.h"
 
 #define GAP_MIN_NS (20 * NS_PER_MS)

@@ -1,7 +1,7 @@
 /* What a reader must know before trusting a result: why it is empty, and what it lacks. */
 #pragma once
 
-#include "client/input.h"
+#include "client/input/input.h"
 #include "client/report/report.h"
 
 /* Each appends text that is not escaped. */

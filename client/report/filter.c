@@ -1,6 +1,6 @@
 #include "client/report/filter.h"
 
-#include "client/report/symbols.h"
+#include "common/symbols/symbols.h"
 
 #define PATTERN_LENGTH_MAX 4096
 

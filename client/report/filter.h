@@ -3,7 +3,7 @@
 
 #include <regex.h>
 
-#include "client/options.h"
+#include "client/cli/options.h"
 #include "common/query/aggregate.h"
 
 typedef struct Pattern {

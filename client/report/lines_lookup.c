@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <sys/mman.h>
 
-#include "client/program.h"
+#include "client/cli/program.h"
 #include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/text.h"

@@ -1,9 +1,9 @@
 /* What a format prints. */
 #pragma once
 
-#include "client/options.h"
-#include "client/report/symbols.h"
+#include "client/cli/options.h"
 #include "common/query/result.h"
+#include "common/symbols/symbols.h"
 
 /* A result, seen through one value column of one event. Formats that can show several events and
  * columns take these two as the default. */

@@ -1,7 +1,21 @@
 #include "client/report/transforms.h"
 
-#include "client/report/anonymizer.h"
 #include "client/report/lines.h"
+#include "common/export/anonymizer.h"
+
+static bool anonymize_is_wanted(const Options *o) {
+    return o->anonymize;
+}
+
+static int anonymize_apply(const Options *o, Result *result) {
+    Anonymizer a;
+
+    int r = anonymizer_init(&a, o->anonymize);
+    if (r < 0)
+        return r;
+    r = anonymize_result(&a, result);
+    return r < 0 ? log_errno(r, "Cannot anonymize the profile") : 0;
+}
 
 /* In the order in which they are applied. */
 static const Transform transforms[] = {

@@ -2,7 +2,7 @@
  * its line below, and an entry in the table of transforms.c. */
 #pragma once
 
-#include "client/options.h"
+#include "client/cli/options.h"
 #include "common/query/result.h"
 
 typedef struct Transform {

@@ -2,8 +2,8 @@
 #include <signal.h>
 #include <sys/stat.h>
 
-#include "client/command.h"
-#include "client/report/pipeline.h"
+#include "client/cli/command.h"
+#include "client/verbs/pipeline.h"
 #include "client/verbs/verbs.h"
 #include "common/base/text.h"
 #include "common/protocol/capture_client.h"

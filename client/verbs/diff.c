@@ -1,4 +1,4 @@
-#include "client/report/pipeline.h"
+#include "client/verbs/pipeline.h"
 #include "client/verbs/verbs.h"
 
 static bool has_window(const Side *side) {

@@ -1,5 +1,5 @@
+#include "client/cli/grid.h"
 #include "client/doctor/findings.h"
-#include "client/formats/grid.h"
 #include "client/verbs/verbs.h"
 #include "common/base/text.h"
 #include "common/protocol/interface.h"

@@ -1,6 +1,6 @@
 #include <fnmatch.h>
 
-#include "client/formats/grid.h"
+#include "client/cli/grid.h"
 #include "client/verbs/verbs.h"
 #include "common/protocol/interface.h"
 #include "common/protocol/varlink.h"

@@ -1,5 +1,5 @@
-#include "client/formats/grid.h"
-#include "client/input.h"
+#include "client/cli/grid.h"
+#include "client/input/input.h"
 #include "client/verbs/verbs.h"
 #include "common/base/text.h"
 

@@ -1,10 +1,10 @@
 /* The verbs that work on perf.data files: dump, pack and import. */
 #include <inttypes.h>
 
+#include "client/cli/output.h"
+#include "client/cli/program.h"
 #include "client/formats/formats.h"
-#include "client/output.h"
 #include "client/perfdata/dump.h"
-#include "client/program.h"
 #include "client/verbs/verbs.h"
 #include "common/base/text.h"
 

@@ -1,4 +1,4 @@
-#include "client/fleet_call.h"
+#include "client/input/fleet_call.h"
 #include "client/verbs/verbs.h"
 #include "common/protocol/interface.h"
 #include "common/protocol/varlink.h"

@@ -1,4 +1,4 @@
-#include "client/report/pipeline.h"
+#include "client/verbs/pipeline.h"
 #include "client/verbs/verbs.h"
 
 int verb_report(Options *o) {

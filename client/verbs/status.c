@@ -1,7 +1,7 @@
 #include <stdarg.h>
 
+#include "client/cli/output.h"
 #include "client/formats/text.h"
-#include "client/output.h"
 #include "client/verbs/status_prometheus.h"
 #include "client/verbs/verbs.h"
 #include "common/base/text.h"

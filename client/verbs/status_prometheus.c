@@ -1,8 +1,8 @@
 #include "client/verbs/status_prometheus.h"
 
-#include "client/push_cursor.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/export/push_cursor.h"
 
 /* A name that ends in _total is a counter, and a member that ends in _ns becomes seconds. */
 static const struct {

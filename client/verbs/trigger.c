@@ -1,5 +1,5 @@
-#include "client/formats/grid.h"
-#include "client/output.h"
+#include "client/cli/grid.h"
+#include "client/cli/output.h"
 #include "client/verbs/verbs.h"
 #include "common/protocol/interface.h"
 #include "common/protocol/varlink.h"

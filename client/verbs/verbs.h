@@ -1,7 +1,7 @@
 /* A new verb is a file here, its line below, and an entry in the table of verbs.c. */
 #pragma once
 
-#include "client/options.h"
+#include "client/cli/options.h"
 
 #define ARGUMENTS_ANY SIZE_MAX
 

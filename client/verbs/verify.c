@@ -1,6 +1,6 @@
-#include "client/formats/grid.h"
-#include "client/input.h"
-#include "client/output.h"
+#include "client/cli/grid.h"
+#include "client/cli/output.h"
+#include "client/input/input.h"
 #include "client/verbs/verbs.h"
 
 typedef struct Verdict {

@@ -43,3 +43,7 @@ void problem_format(Problem *p, const char *format, ...) PRINTF_LIKE(2, 3);
         problem_format((p), __VA_ARGS__);                                                          \
         problem_;                                                                                  \
     })
+
+/* Verbs return this for wrong usage, which is exit status 2. Any other error is status 1. */
+#define ERROR_USAGE (-EBADRQC)
+#define usage_error(...) log_error(ERROR_USAGE, __VA_ARGS__)

@@ -1,5 +1,5 @@
 /* Reads the input as each thing that a person types: a time, a quantity, a selector and a name. */
-#include "client/typed_time.h"
+#include "client/cli/typed_time.h"
 #include "common/base/text.h"
 #include "common/query/selector.h"
 

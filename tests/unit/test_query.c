@@ -1,9 +1,9 @@
+#include "client/cli/typed_time.h"
 #include "client/report/abridge.h"
-#include "client/report/demangle.h"
 #include "client/report/tally.h"
-#include "client/typed_time.h"
 #include "common/query/aggregate.h"
 #include "common/query/merge.h"
+#include "common/symbols/demangle.h"
 #include "tests/unit/unit.h"
 
 /* Thursday 2026-01-15 12:00:00 in Berlin. */

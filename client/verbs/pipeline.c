@@ -1,0 +1,404 @@
+#include "client/verbs/pipeline.h"
+
+#include "client/report/abridge.h"
+#include "client/report/call_sites.h"
+#include "client/report/caveats.h"
+#include "client/report/near_names.h"
+#include "client/report/tally.h"
+#include "client/report/transforms.h"
+#include "common/base/text.h"
+#include "common/query/merge.h"
+#include "common/query/scan.h"
+
+#define PIECE_ROWS 250000
+#define PEAK_STEPS 200 /* a peak is placed to this fraction of its length, or finer */
+#define PEAK_SLICES_MAX 2000000
+#define SLICED_BYTES (12 * MIB) /* of history, that get all of a format's slices */
+#define SLICES_DIVISOR_MAX 5
+
+static int check_text_options(Pipeline *p, const Options *o) {
+    bool is_text = p->format->print == format_text;
+    if (o->tree && *o->tree && !text_equal(o->tree, "callers") && !text_equal(o->tree, "callees"))
+        return usage_error("--tree: '%s' is neither callers nor callees", o->tree);
+    if (o->tree && (o->sort.count || !is_text))
+        return usage_error("--tree goes only with the text format, and not with --sort");
+    if (o->sort.count && !is_text && p->format->print != format_json)
+        return usage_error("--sort goes only with the formats text and json");
+    SortKeys keys;
+    int r = sort_keys_parse(&o->sort, &keys);
+    if (r >= 0)
+        p->detail |= sort_keys_detail(&keys);
+    return r;
+}
+
+int pipeline_open(Pipeline *p, const Options *o) {
+    *p = (Pipeline){.options = o, .event = o->event};
+    int r = format_choose(o, &p->format);
+    if (r < 0)
+        return r;
+    p->detail = p->format->detail | transforms_detail(o);
+    r = check_text_options(p, o);
+    if (r >= 0)
+        r = filter_init(&p->filter, o);
+    if (r >= 0)
+        r = output_open(&p->output, o->output);
+    if (r >= 0 && (p->format->flags & FORMAT_BINARY) && isatty(fileno(p->output.stream)))
+        return usage_error("The format %s is not for a terminal; name a file with -o",
+                           p->format->name);
+    return r;
+}
+
+void pipeline_done(Pipeline *p) {
+    filter_done(&p->filter);
+    output_done(&p->output);
+}
+
+/* One pass over an input. */
+typedef struct Pass {
+    Pipeline *pipeline;
+    Input *input;
+    Aggregator *aggregator;
+    Result result;
+    Report *pieces; /* if the format takes them */
+    Result losses;  /* the coverage and the counters of all pieces */
+    Buffer why_gaps;
+    bool may_abridge;
+    bool has_samples;
+} Pass;
+
+static void pass_done(Pass *pass) {
+    aggregator_free(pass->aggregator);
+    result_done(&pass->result);
+    result_done(&pass->losses);
+    buffer_done(&pass->why_gaps);
+    *pass = (Pass){0};
+}
+
+static int cannot_report(int error) {
+    progress_clear();
+    return log_errno(error, "Cannot make the report");
+}
+
+static int choose_column(const Options *o, View *v) {
+    const Profile *profile = v->result->profile;
+    const ProfileEvent *event = profile_event(profile, v->event);
+    AUTO(buffer_done) Buffer known = {0};
+    for (v->column = 0; v->column < event->column_count; v->column++) {
+        if (!o->column || strcasecmp(o->column, view_column_name(v)) == 0)
+            return 0;
+        buffer_printf(&known, "%s%s", known.size ? ", " : "", view_column_name(v));
+    }
+    v->column = 0;
+    if (!o->column || !view_total(v).count)
+        return 0;
+    return usage_error("--column: %s has no value '%s'; it has: %s", view_event_name(v), o->column,
+                       buffer_string(&known));
+}
+
+/* The event of this name, if given and there; else kmem, or the one with the most samples. */
+static EventId choose_event(const Result *result, const char *name) {
+    EventId best = 0;
+    for (View v = {.result = result}; v.event < result->totals.count; v.event++) {
+        if (name && text_equal(name, view_event_name(&v)))
+            return v.event;
+        if (view_total(&v).count > result_total(result, best)->count)
+            best = v.event;
+    }
+    result_find_kmem(result, &best);
+    return best;
+}
+
+static int open_view(Report *report, size_t side, Pass *pass) {
+    View *v = &report->views[side];
+    int r = transforms_apply(report->options, &pass->result);
+    if (r < 0)
+        return r;
+    buffer_clear(&pass->why_gaps);
+    explain_gaps(pass->input, pass->pieces ? &pass->losses : &pass->result, &pass->why_gaps);
+    pass->result.why_gaps = pass->losses.why_gaps = buffer_string(&pass->why_gaps);
+    const char *event = side == SIDE_BEFORE ? view_event_name(&report->views[SIDE_AFTER]) : NULL;
+    *v = (View){&pass->result, pass->input->selector, .event = choose_event(&pass->result, event)};
+    r = choose_column(report->options, v);
+    if (r < 0)
+        return r;
+    r = symbols_of_profile(&report->symbols, pass->result.profile, &v->symbols);
+    return r < 0 ? cannot_report(r) : 0;
+}
+
+static void close_views(Report *report) {
+    for (size_t side = 0; side < SIDE_COUNT; side++)
+        free(TAKE(report->views[side].symbols));
+    symbols_done(&report->symbols);
+}
+
+static void report_done(Report *report) {
+    close_views(report);
+    if (report->state)
+        report->free_state(report->state);
+}
+
+static int print(Pipeline *p, Report *report) {
+    progress_clear();
+    int r = p->format->print(p->output.stream, report);
+    return r < 0 ? log_errno(r, "Cannot write %s", p->output.name) : 0;
+}
+
+static int keep_losses(Result *losses, const Result *piece) {
+    int r = losses->profile ? 0 : result_init_like(losses, piece);
+    for (uint32_t i = 0; r >= 0 && i < piece->coverage.count; i++)
+        r = result_add_coverage(losses, *(const Window *)table_row(&piece->coverage, i));
+    for (CounterKind kind = 0; r >= 0 && kind < COUNTER_KIND_COUNT; kind++)
+        r = result_add_counter(losses,
+                               (TimedCounter){.kind = kind, .value = result_counter(piece, kind)});
+    result_sort_coverage(losses);
+    return r;
+}
+
+static int take_piece(Pass *pass) {
+    result_done(&pass->result);
+    int r = aggregator_take(pass->aggregator, &pass->result);
+    if (r >= 0)
+        r = keep_losses(&pass->losses, &pass->result);
+    /* The first piece's origin speaks for all, and later ones may be from elsewhere. */
+    if (!history_has_one_origin(&pass->input->history, pass->result.window, pass->input->selector))
+        pass->result.origin = (Origin){0};
+    pass->has_samples |= result_sample_count(&pass->result) > 0;
+    return r < 0 ? cannot_report(r) : 0;
+}
+
+static int print_piece(Pass *pass) {
+    int r = take_piece(pass);
+    if (r >= 0)
+        r = open_view(pass->pieces, SIDE_AFTER, pass);
+    if (r >= 0)
+        r = print(pass->pipeline, pass->pieces);
+    close_views(pass->pieces);
+    return r;
+}
+
+static void show_progress(double done) {
+    progress_show("Reading history: %.0f%%", 100 * done);
+}
+
+static int add_to_piece(void *userdata, const Chunk *chunk) {
+    Pass *pass = userdata;
+    show_progress(chunk->progress);
+    int r = aggregator_size(pass->aggregator) >= PIECE_ROWS ? print_piece(pass) : 0;
+    if (r < 0)
+        return r;
+    r = aggregator_add(pass->aggregator, chunk);
+    return r < 0 ? cannot_report(r) : 0;
+}
+
+/* Prints all but the last. */
+static int read_pieces(Pass *pass, const Query *query) {
+    if (aggregator_new(query, &pass->aggregator) < 0)
+        return cannot_report(-ENOMEM);
+    int r = history_read(&pass->input->history, query->window, query->selector, add_to_piece, pass);
+    return r < 0 ? r : take_piece(pass);
+}
+
+static int read_whole(Pass *pass, const Query *query) {
+    Scan scan = {*query, show_progress, pass->may_abridge ? abridge : NULL};
+    int r = scan_history(&pass->input->history, &scan, &pass->result);
+    pass->has_samples = result_sample_count(&pass->result) > 0;
+    return r < 0 ? cannot_report(r) : 0;
+}
+
+/* Fills in the query's selection. */
+static int run_pass(Pass *pass, Query query) {
+    Input *input = pass->input;
+    query.selector = input->is_selected ? NULL : input->selector;
+    if (input->resolution_ns)
+        query.slice_limit =
+            MIN(query.slice_limit, window_length_ns(query.window) / input->resolution_ns + 1);
+    query.event = pass->pipeline->event;
+    query.filter = pass->pipeline->filter.stacks;
+    int r = pass->pieces ? read_pieces(pass, &query) : read_whole(pass, &query);
+    progress_clear();
+    return r;
+}
+
+/* An end that the user left open is the data's. */
+static Window close_window(const Input *input) {
+    Window window = input->window, span = history_span(&input->history);
+    /* Whole milliseconds, so that the window as it is printed selects the same samples again. */
+    if (window_length_ns(span) && span.until < INT64_MAX) {
+        span.since -= span.since % NS_PER_MS;
+        span.until = MAX(span.until, roundup(span.until - 1, NS_PER_MS));
+    }
+    if (input->is_recent && window_meets(window, span))
+        return window_overlap(window, span);
+    if (input->is_daemons && window.since < span.until && window.until > clock_wall_ns())
+        window.until = MIN(window.until, span.until);
+    if (window.since == WINDOW_ALL.since)
+        window.since = MIN(span.since, window.until);
+    if (window.until == WINDOW_ALL.until)
+        window.until = MAX(span.until, window.since);
+    return window.since > INT64_MAX ? (Window){0, 0} : window;
+}
+
+static int narrow_to_peak(Pipeline *p, Input *input, Window *window) {
+    uint64_t peak_ns = p->options->peak_ns, length_ns = window_length_ns(*window);
+    if (!peak_ns || length_ns <= peak_ns)
+        return 0;
+    AUTO(pass_done) Pass pass = {.pipeline = p, .input = input};
+    size_t limit = MIN(length_ns / MAX(peak_ns / PEAK_STEPS / 2, 1), PEAK_SLICES_MAX);
+    int r = run_pass(&pass, (Query){.window = *window, .slice_limit = limit});
+    if (r < 0 || !pass.has_samples)
+        return r;
+
+    const Result *result = &pass.result;
+    EventId event = choose_event(result, NULL);
+    size_t width = MAX(peak_ns / result->slice_ns, 1), best = 0;
+    uint64_t weight = 0, most = 0;
+    for (size_t i = 0; i < result->slice_count; i++) {
+        weight += result_slice_weight(result, event, i);
+        weight -= i >= width ? result_slice_weight(result, event, i - width) : 0;
+        if (weight > most) {
+            most = weight;
+            best = i + 1 - MIN(i + 1, width);
+        }
+    }
+    window->since = MIN(result_slice(result, best).since, window->until - peak_ns);
+    window->until = window->since + peak_ns;
+    return 0;
+}
+
+/* Sums that are kept by slice take memory for each, so much history gets fewer slices. */
+static size_t affordable_slices(Pass *pass, Window window) {
+    const Format *format = pass->pipeline->format;
+    if (!(format->detail & DETAIL_SLICES))
+        return format->slice_limit;
+    uint64_t bytes = history_bytes(&pass->input->history, window, pass->input->selector);
+    return format->slice_limit / MIN(bytes / SLICED_BYTES + 1, SLICES_DIVISOR_MAX);
+}
+
+static int summarise(Pass *pass) {
+    Pipeline *p = pass->pipeline;
+    Query query = {
+        .window = close_window(pass->input),
+        .detail = p->detail,
+        .by_unit = p->format->flags & FORMAT_BY_UNIT,
+    };
+    int r = narrow_to_peak(p, pass->input, &query.window);
+    query.slice_limit = affordable_slices(pass, query.window);
+    if (r >= 0)
+        r = run_pass(pass, query);
+
+    /* A call site is an address, which text does without for other events. */
+    EventId kmem;
+    if (r < 0 || p->format->print != format_text || (query.detail & DETAIL_ADDRESSES) ||
+        !result_find_kmem(&pass->result, &kmem))
+        return r;
+    query.detail |= DETAIL_ADDRESSES;
+    result_done(&pass->result);
+    return run_pass(pass, query);
+}
+
+/* Reads the window again, to learn what could have been selected. */
+static void suggest_selectors(const Pass *pass, Buffer *out) {
+    const Input *input = pass->input;
+    AUTO(result_done) Result all = {0};
+    Scan scan = {.query = {.window = pass->result.window}};
+    if (!input->is_selected && input->selector->term_count &&
+        scan_history(&pass->input->history, &scan, &all) >= 0)
+        describe_near_names(input->selector, &all, out);
+}
+
+static void warn_of_other_events(const View *shown) {
+    for (View v = {.result = shown->result}; v.event < v.result->totals.count; v.event++)
+        if (v.event != shown->event && view_total(&v).count)
+            log_warning("This shows %s and leaves out %s; choose with --event",
+                        view_event_name(shown), view_event_name(&v));
+}
+
+static void warn_of_frames_without_address(const Format *format, const Profile *profile) {
+    for (FunctionId id = 0; id < profile->functions.count; id++) {
+        if (profile_function(profile, id)->kind > FRAME_KERNEL) {
+            log_warning("The format %s holds only addresses, so it lacks interpreted and inlined "
+                        "frames, and the names of generated code. pprof keeps them",
+                        format->name);
+            return;
+        }
+    }
+}
+
+/* The text report says itself what other formats leave to warnings. */
+static bool is_on_screen(const Pipeline *p) {
+    return p->format->print == format_text && isatty(fileno(p->output.stream));
+}
+
+static void warn(const Pass *pass, const Report *report, const View *v) {
+    const Pipeline *p = pass->pipeline;
+    bool is_text = p->format->print == format_text;
+    if (is_on_screen(p))
+        return;
+    if (!is_text && !p->options->quiet && !report->why_empty && isatty(STDERR_FILENO))
+        log_info("Wrote %s to %s", format_window(v->result->window).text, p->output.name);
+    if ((p->format->flags & FORMAT_ONE_EVENT) || report->is_diff)
+        warn_of_other_events(v);
+    if (p->format->flags & FORMAT_BY_ADDRESS)
+        warn_of_frames_without_address(p->format, v->result->profile);
+    AUTO(buffer_done) Buffer lines = {0};
+    describe_losses(pass->pieces ? &pass->losses : v->result, &lines);
+    for (const char *line = buffer_string(&lines); *line; line += strcspn(line, "\n") + 1)
+        log_warning("%.*s", (int)strcspn(line, "\n"), line);
+}
+
+static int run(Pipeline *p, Pass *passes, size_t count, Report *report) {
+    AUTO(buffer_done) Buffer why_empty = {0};
+    for (size_t side = 0; side < count; side++) {
+        int r = summarise(&passes[side]);
+        if (r >= 0)
+            r = open_view(report, side, &passes[side]);
+        if (r < 0)
+            return r;
+        if (!passes[side].has_samples && !why_empty.size) {
+            explain_empty(passes[side].input, &passes[side].result, &why_empty);
+            suggest_selectors(&passes[side], &why_empty);
+        }
+    }
+    const View *after = &report->views[SIDE_AFTER], *before = &report->views[SIDE_BEFORE];
+    if (report->is_diff && !why_empty.size &&
+        (view_unit(after) != view_unit(before) || view_has_cores(after) != view_has_cores(before)))
+        return log_error(-EINVAL, "Cannot compare %s with %s", view_event_name(before),
+                         view_event_name(after));
+
+    /* The reason names what was selected, so --anonymize leaves it to the warning. */
+    if (why_empty.size)
+        report->why_empty = p->options->anonymize ? "No samples." : buffer_string(&why_empty);
+    report->is_last = true;
+    int r = print(p, report);
+    if (r >= 0)
+        r = output_commit(&p->output);
+    if (r >= 0 && why_empty.size && (p->options->anonymize || !is_on_screen(p)))
+        log_warning("%s", buffer_string(&why_empty));
+    for (size_t side = count; r >= 0 && side-- > 0;)
+        warn(&passes[side], report, &report->views[side]);
+    report->why_empty = NULL;
+    return r;
+}
+
+int pipeline_run(Pipeline *p, Input *inputs, size_t count) {
+    bool is_diff = count == SIDE_COUNT;
+    if (is_diff && !(p->format->flags & FORMAT_DIFFS))
+        return usage_error("The format %s cannot show a diff", p->format->name);
+    SymbolMatch match = p->format->flags & FORMAT_BY_NAME ? MATCH_BY_NAME : MATCH_BY_OBJECT;
+    AUTO(report_done)
+    Report report = {.options = p->options,
+                     .symbols = SYMBOLS(is_diff ? MATCH_ACROSS_BUILDS : match),
+                     .is_diff = is_diff};
+    Pass passes[SIDE_COUNT] = {
+        [SIDE_AFTER] = {p, &inputs[count - 1],
+                        .pieces = p->format->flags & FORMAT_IN_PIECES ? &report : NULL},
+        [SIDE_BEFORE] = {p, &inputs[0], .pieces = NULL},
+    };
+    passes[SIDE_AFTER].may_abridge = p->format->print == format_text && !is_diff &&
+                                     !p->options->tree && !p->options->sort.count &&
+                                     p->detail == p->format->detail;
+    int r = run(p, passes, count, &report);
+    for (size_t side = 0; side < SIDE_COUNT; side++)
+        pass_done(&passes[side]);
+    return r;
+}

@@ -1,2 +1,0 @@
-# MD5 and SHA-256, for --anonymize.
-CLIENT_LIBS += -lmd
