@@ -7,7 +7,7 @@
 
 static int run(Options *o) {
     if (o->help)
-        options_print_help(o->verb);
+        options_print_help(verbs, o->verb);
     else if (o->version)
         puts("perfctl " PERFD_VERSION);
     else
@@ -22,7 +22,7 @@ int main(int argc, char **argv) {
     signal(SIGCHLD, SIG_DFL); /* if it is inherited as ignored, children leave no exit status */
 
     AUTO(options_done) Options options = {0};
-    int r = options_parse(&options, argc, argv);
+    int r = options_parse(&options, verbs, argc, argv);
     if (options.quiet)
         progress_disable();
     if (r >= 0)

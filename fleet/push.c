@@ -69,7 +69,7 @@ static int push_chunks(Push *p, const char *path, SnapshotReader *reader) {
         if (r >= 0)
             r = push_cursor_set(p->cursor, key, d.info.number + 1);
     }
-    /* An open snapshot may end in a chunk that is being written, so a cut is no news. */
+    /* An open snapshot may end in a chunk that is being written, so truncation is not reported. */
     if (more < 0 && more != -ENODATA)
         log_warning("%s: %s.", path, problem.text);
     p->unreadable_count += more < 0 && more != -ENODATA;
@@ -84,7 +84,7 @@ static int push_file(Push *p, const char *path, const struct stat *st) {
     uint64_t id_key = 0, path_key = push_cursor_key(buffer_string(&key));
     if (key.failed || push_cursor_get(p->cursor, path_key, &id_key) < 0)
         return log_errno(-ENOMEM, "Cannot push %s", path);
-    /* Asking keeps the ID's mark, for the day when the file is moved or copied. */
+    /* The lookup keeps the ID's mark from expiring, in case the file is later moved or copied. */
     if (id_key)
         return MIN(push_cursor_get(p->cursor, id_key, &(uint64_t){0}), 0);
 
@@ -126,7 +126,7 @@ static int push_entry(Push *p, FTS *walk, FTSENT *entry) {
         return push_file(p, entry->fts_path, entry->fts_statp);
     if (is_top && entry->fts_errno)
         return log_errno(-entry->fts_errno, "Cannot read %s", entry->fts_path);
-    /* What has gone has just expired. */
+    /* A file that vanished during the walk has expired, which is no error. */
     if (entry->fts_errno && entry->fts_errno != ENOENT) {
         log_warning_errno(-entry->fts_errno, "Cannot read %s", entry->fts_path);
         p->unreadable_count++;

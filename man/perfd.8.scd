@@ -9,7 +9,7 @@ perfd - sample the machine all the time, and keep the call stacks
 *perfd* [*--config* _FILE_] [*--socket* _PATH_] [*--state-dir* _DIR_] [*--cgroup* _DIR_]
 \[*--frequency* _HZ_] [*--set* _SECTION_._KEY_=_VALUE_]...
 
-*perfd* *--replay* _perf.data_ *-o* _OUT.perfd.zst_
+*perfd* *--replay* _perf.data_ *-o* _OUT.perfd.zst_ [*--symfs* _DIR_]
 
 # DESCRIPTION
 
@@ -54,6 +54,10 @@ Options take precedence over the config file, also after a reload.
 *--replay* _FILE_ *-o* _OUT_
 	Unwind a recording made by *perf-record*(1), write it as a snapshot, and exit.
 	This needs no privileges. *perfctl import* does the same.
+
+*--symfs* _DIR_
+	With *--replay*: look for the recorded machine's files below _DIR_, as if it
+	were that machine's root.
 
 *--help*, *--version*
 	Print the usage or the version, and exit.

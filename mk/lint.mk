@@ -4,11 +4,14 @@ LINT_C = $(shell find $(wildcard $(PARTS)) tests -name node_modules -prune -o -n
 LINT_TIDY = $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter-out %.bpf.c,$(filter %.c,$(LINT_C))))
 LINT_SHELL = $(wildcard completions/*.bash debian/*.post*) \
 	$(shell grep -rlE '^\#!/(usr/)?bin/(env )?(ba)?sh' .ci client tests)
-LINTS := lint-viewer lint-format lint-python lint-shell lint-tidy
+LINTS := lint-includes lint-viewer lint-format lint-python lint-shell lint-tidy
 
 .PHONY: lint $(LINTS)
 lint: packages-lint
 	+@$(SUBMAKE) --keep-going $(LINTS)
+
+lint-includes:
+	@$(PYTHON) -B tests/lint_includes.py
 
 lint-format:
 	@clang-format --dry-run -Werror $(LINT_C)

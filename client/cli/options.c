@@ -3,7 +3,6 @@
 #include <getopt.h>
 
 #include "client/cli/typed_time.h"
-#include "client/verbs/verbs.h"
 #include "common/base/cgroup.h"
 #include "common/base/nearest.h"
 #include "common/base/text.h"
@@ -258,7 +257,7 @@ static const Option *option_of(const Getopt *g, int code) {
     return NULL;
 }
 
-static int choose_verb(Options *o, const char *word) {
+static int choose_verb(Options *o, const Verb *verbs, const char *word) {
     Nearest nearest = {.typed = word};
     for (const Verb *verb = verbs; verb->name; verb++) {
         if (text_equal(verb->name, word)) {
@@ -273,7 +272,7 @@ static int choose_verb(Options *o, const char *word) {
 }
 
 /* The first word that is neither an option nor its value. */
-static int find_verb(Options *o, int argc, char **argv) {
+static int find_verb(Options *o, const Verb *verbs, int argc, char **argv) {
     Getopt g;
     getopt_prepare(&g, NULL);
     for (int code;
@@ -284,7 +283,7 @@ static int find_verb(Options *o, int argc, char **argv) {
             o->help = true;
             continue;
         }
-        return choose_verb(o, optarg);
+        return choose_verb(o, verbs, optarg);
     }
     return 0;
 }
@@ -364,7 +363,7 @@ static int check(const Options *o) {
     return 0;
 }
 
-int options_parse(Options *o, int argc, char **argv) {
+int options_parse(Options *o, const Verb *verbs, int argc, char **argv) {
     const char *socket = getenv("PERFD_SOCKET");
     *o = (Options){
         .now_wall_ns = clock_wall_ns(),
@@ -373,7 +372,7 @@ int options_parse(Options *o, int argc, char **argv) {
         .socket = socket && *socket ? socket : PERFD_DEFAULT_SOCKET,
         .min_percent = -1,
     };
-    int r = find_verb(o, argc, argv);
+    int r = find_verb(o, verbs, argc, argv);
     if (r >= 0)
         r = read_words(o, argc, argv);
     return r < 0 || o->help || o->version ? r : check(o);
@@ -425,7 +424,7 @@ static void print_options(const Verb *verb) {
     }
 }
 
-void options_print_help(const Verb *verb) {
+void options_print_help(const Verb *verbs, const Verb *verb) {
     if (verb) {
         printf("Usage: perfctl %s [OPTION]... %s\n\n%s.\n", verb->name, verb->synopsis,
                verb->summary);

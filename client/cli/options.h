@@ -26,8 +26,23 @@ typedef struct StoreOptions {
     uint32_t tries;
 } StoreOptions;
 
-typedef struct Options {
-    const struct Verb *verb;
+typedef struct Options Options;
+
+#define ARGUMENTS_ANY SIZE_MAX
+
+typedef struct Verb {
+    const char *name;
+    /* Logs its own errors. See ERROR_USAGE. */
+    int (*run)(Options *o);
+    const char *synopsis; /* of its arguments */
+    const char *summary;
+    size_t least_arguments, most_arguments;
+    bool runs_command;
+    const char *examples; /* lines for --help, or NULL */
+} Verb;
+
+struct Options {
+    const Verb *verb;
     uint64_t now_wall_ns; /* that relative times count from */
     Side sides[2];
     size_t side_count;
@@ -61,17 +76,18 @@ typedef struct Options {
     const char *symfs;
     uint64_t interval_ns;
     StoreOptions store;
-} Options;
+};
 
-/* Logs what is wrong. `verb` stays NULL only with --help or --version. */
-int options_parse(Options *o, int argc, char **argv);
+/* `verbs` ends with one that has no name. Logs what is wrong. `o->verb` stays NULL only with --help
+ * or --version. */
+int options_parse(Options *o, const Verb *verbs, int argc, char **argv);
 void options_done(Options *o);
 
 /* For verbs that print text or JSON: 1 for JSON, 0 for text. Logs another --format. */
 int options_choose_json(const Options *o);
 
 /* Of the verb, or with NULL of the program. */
-void options_print_help(const struct Verb *verb);
+void options_print_help(const Verb *verbs, const Verb *verb);
 
 static inline const Words *options_arguments(const Options *o) {
     return &o->sides[0].arguments;

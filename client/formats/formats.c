@@ -6,9 +6,10 @@
 
 /* clang-format off */
 static const Format formats[] = {
-    {"text", format_text, {".txt", ".text"}, DETAIL_STACKS | DETAIL_PROCESS, FORMAT_DIFFS | FORMAT_BY_UNIT, 61},
+    {"text", format_text, {".txt", ".text"}, DETAIL_STACKS | DETAIL_PROCESS,
+     FORMAT_DIFFS | FORMAT_BY_UNIT | FORMAT_SORTS | FORMAT_TREES | FORMAT_FOR_PEOPLE | FORMAT_CALL_SITES | FORMAT_TOP_ONLY, 61},
     {"folded", format_folded, {".folded", ".collapsed"}, DETAIL_STACKS | DETAIL_PROCESS, FORMAT_DIFFS | FORMAT_ONE_EVENT | FORMAT_BY_NAME, 1},
-    {"json", format_json, {".json", ".jsonl"}, DETAIL_ALL_STACKS, FORMAT_DIFFS, 121},
+    {"json", format_json, {".json", ".jsonl"}, DETAIL_ALL_STACKS, FORMAT_DIFFS | FORMAT_SORTS, 121},
     {"html", format_html, {".html", ".htm"}, DETAIL_STACKS | DETAIL_PROCESS | DETAIL_SLICES, FORMAT_DIFFS, 361},
     {"svg", format_svg, {".svg"}, DETAIL_STACKS | DETAIL_PROCESS, FORMAT_DIFFS | FORMAT_ONE_EVENT, 1},
     {"pprof", format_pprof, {".pb.gz", ".pprof", ".pprof.gz"}, DETAIL_ALL_STACKS, FORMAT_BINARY, 1},

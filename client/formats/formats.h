@@ -5,13 +5,18 @@
 #include "client/report/report.h"
 
 typedef enum FormatFlags {
-    FORMAT_BINARY = 1 << 0,     /* refused on a terminal */
-    FORMAT_DIFFS = 1 << 1,      /* can print a diff */
-    FORMAT_ONE_EVENT = 1 << 2,  /* prints only the view's event, so a warning names the others */
-    FORMAT_BY_NAME = 1 << 3,    /* wants MATCH_BY_NAME */
-    FORMAT_IN_PIECES = 1 << 4,  /* is called for piece after piece, which bounds the memory */
-    FORMAT_BY_UNIT = 1 << 5,    /* wants a lane of the timeline for each unit */
-    FORMAT_BY_ADDRESS = 1 << 6, /* has no place for a frame's name */
+    FORMAT_BINARY = 1 << 0,      /* refused on a terminal */
+    FORMAT_DIFFS = 1 << 1,       /* can print a diff */
+    FORMAT_ONE_EVENT = 1 << 2,   /* prints only the view's event, so a warning names the others */
+    FORMAT_BY_NAME = 1 << 3,     /* wants MATCH_BY_NAME */
+    FORMAT_IN_PIECES = 1 << 4,   /* is called for piece after piece, which bounds the memory */
+    FORMAT_BY_UNIT = 1 << 5,     /* wants a timeline series for each unit */
+    FORMAT_BY_ADDRESS = 1 << 6,  /* has no place for a frame's name */
+    FORMAT_SORTS = 1 << 7,       /* takes --sort */
+    FORMAT_TREES = 1 << 8,       /* takes --tree */
+    FORMAT_FOR_PEOPLE = 1 << 9,  /* no program parses it, and it states its own caveats */
+    FORMAT_CALL_SITES = 1 << 10, /* needs DETAIL_ADDRESSES if the event is kmem */
+    FORMAT_TOP_ONLY = 1 << 11,   /* by default shows only the hottest stacks: see abridge.h */
 } FormatFlags;
 
 typedef struct Format {

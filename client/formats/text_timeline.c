@@ -183,21 +183,21 @@ static int print_held_back(const Chart *c, CounterKind kind, size_t limit) {
 int text_timeline(const Look *look, const Report *report) {
     Chart c = {.look = look, .view = report->views[SIDE_AFTER]};
     const Result *result = c.view.result;
-    c.view.column = 0; /* lanes hold weights */
+    c.view.column = 0; /* series hold weights */
     lay_out(&c);
 
-    AUTO_FREE Series *units = calloc(result->lanes.count + 1, sizeof *units);
+    AUTO_FREE Series *units = calloc(result->series.count + 1, sizeof *units);
     if (!units)
         return -ENOMEM;
     Series whole = {0};
     size_t count = 0;
-    for (uint32_t i = 0; i < result->lanes.count; i++) {
-        const Lane *lane = table_row(&result->lanes, i);
-        units[count].name = lane->unit;
-        for (size_t slice = 0; lane->event == c.view.event && slice < result->slice_count;
+    for (uint32_t i = 0; i < result->series.count; i++) {
+        const TimeSeries *series = table_row(&result->series, i);
+        units[count].name = series->unit;
+        for (size_t slice = 0; series->event == c.view.event && slice < result->slice_count;
              slice++) {
-            add(&c, &units[count], slice, lane->weights[slice]);
-            add(&c, &whole, slice, lane->weights[slice]);
+            add(&c, &units[count], slice, series->weights[slice]);
+            add(&c, &whole, slice, series->weights[slice]);
         }
         count += units[count].total > 0;
     }

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "client/cli/program.h"
-#include "client/report/tally.h"
+#include "client/cli/sort_keys.h"
 #include "common/protocol/fleet.h"
 #include "common/query/result.h"
 

@@ -1,4 +1,4 @@
-/* Has perfd-fleet do what needs the network. Each logs its errors. */
+/* Runs perfd-fleet for the work that needs the network. Each function logs its errors. */
 #pragma once
 
 #include "client/input/input.h"

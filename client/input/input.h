@@ -16,7 +16,7 @@ typedef struct Input {
     uint64_t resolution_ns; /* its times are no finer than this */
     uint64_t began_ns;      /* when its history began, expired files included; 0 if unknown */
     Absences absences;      /* as its directory has them */
-    bool is_selected;       /* by perfd already, so the selector is only for show */
+    bool is_selected;       /* the source has applied the selector, so it is only printed */
     bool is_recent;         /* the window is the default one, and shrinks to what there is */
     bool is_daemons;        /* the history is the running daemon's */
 } Input;
@@ -32,7 +32,7 @@ int input_open_files(Input *in, Options *o);
 /* Asks perfd to flush, and adds its state directory. If perfd fails to, that is only a warning. */
 int input_add_daemon(Input *in);
 
-/* The same without asking, since `why` has shown that it is in vain. */
+/* Adds the state directory without a flush, when perfd is known not to answer: `why` says why. */
 int input_add_daemons_files(Input *in, int error, const Problem *why);
 
 /* A file in memory, to write an input to. */

@@ -9,8 +9,8 @@ void filter_done(Filter *f) {
         regfree(&f->patterns[i].regex);
     free(f->patterns);
     buffer_done(&f->name);
-    string_pool_done(&f->judged);
-    buffer_done(&f->verdicts);
+    string_pool_done(&f->matched);
+    buffer_done(&f->cached_flags);
     *f = (Filter){0};
 }
 
@@ -20,26 +20,26 @@ static unsigned match_patterns(Filter *f, const Profile *profile, FunctionId fun
     if (!*key)
         key = function_name(profile, function, &f->name);
     uint32_t id = UINT32_MAX;
-    if (string_pool_intern(&f->judged, key, strlen(key), &id) == 0 && id < f->verdicts.size)
-        return f->verdicts.data[id];
+    if (string_pool_intern(&f->matched, key, strlen(key), &id) == 0 && id < f->cached_flags.size)
+        return f->cached_flags.data[id];
 
-    unsigned verdict = 0;
+    unsigned flags = 0;
     const char *name = function_name(profile, function, &f->name);
     for (const Pattern *p = f->patterns; p < f->patterns + f->pattern_count; p++)
-        verdict |= regexec(&p->regex, name, 0, NULL, 0) == 0 ? p->verdict : 0;
-    if (id == f->verdicts.size)
-        buffer_uint(&f->verdicts, verdict, 1);
-    return verdict;
+        flags |= regexec(&p->regex, name, 0, NULL, 0) == 0 ? p->flags : 0;
+    if (id == f->cached_flags.size)
+        buffer_uint(&f->cached_flags, flags, 1);
+    return flags;
 }
 
-static unsigned judge(void *userdata, const Profile *profile, FunctionId function) {
+static unsigned classify(void *userdata, const Profile *profile, FunctionId function) {
     Filter *f = userdata;
     bool is_kernel = profile_function(profile, function)->kind == FRAME_KERNEL;
-    unsigned verdict = (is_kernel ? f->user : f->kernel) ? FUNCTION_HIDDEN : FUNCTION_SIDE;
-    return verdict | (f->pattern_count ? match_patterns(f, profile, function) : 0);
+    unsigned flags = (is_kernel ? f->user : f->kernel) ? FUNCTION_HIDDEN : FUNCTION_SIDE;
+    return flags | (f->pattern_count ? match_patterns(f, profile, function) : 0);
 }
 
-static int add_patterns(Filter *f, const char *flag, const Words *words, FunctionVerdict verdict) {
+static int add_patterns(Filter *f, const char *flag, const Words *words, FunctionFlags flags) {
     for (size_t i = 0; i < words->count; i++) {
         if (strlen(words->items[i]) > PATTERN_LENGTH_MAX)
             return usage_error("%s: The pattern is longer than %d bytes", flag, PATTERN_LENGTH_MAX);
@@ -51,7 +51,7 @@ static int add_patterns(Filter *f, const char *flag, const Words *words, Functio
             return usage_error("%s: '%s' is not a regular expression: %s", flag, words->items[i],
                                reason);
         }
-        p->verdict = verdict;
+        p->flags = flags;
         f->pattern_count++;
     }
     return 0;
@@ -64,7 +64,7 @@ int filter_init(Filter *f, const Options *o) {
         .patterns = calloc(o->focus.count + o->ignore.count + 1, sizeof *f->patterns),
         .user = o->user,
         .kernel = o->kernel,
-        .stacks.judge = judge,
+        .stacks.classify = classify,
         .stacks.userdata = f,
         .stacks.required =
             (o->focus.count ? FUNCTION_FOCUSED : 0) | (o->user || o->kernel ? FUNCTION_SIDE : 0),

@@ -8,7 +8,7 @@
 
 typedef struct Pattern {
     regex_t regex;
-    FunctionVerdict verdict;
+    FunctionFlags flags;
 } Pattern;
 
 typedef struct Filter {
@@ -16,9 +16,9 @@ typedef struct Filter {
     size_t pattern_count;
     bool user, kernel;
     Buffer name;
-    StringPool judged;  /* the names that have met the patterns, */
-    Buffer verdicts;    /* and a byte for each */
-    StackFilter stacks; /* for a query; it points to this filter */
+    StringPool matched;  /* the names that have met the patterns, */
+    Buffer cached_flags; /* and a byte for each */
+    StackFilter stacks;  /* for a query; it points to this filter */
 } Filter;
 
 /* Logs what is wrong. */

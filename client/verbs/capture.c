@@ -38,13 +38,13 @@ static void note_batch(Recording *recording, const Batch *batch) {
 
 static void show_progress(const Options *o, const Recording *recording) {
     uint64_t duration_ns = o->capture.duration_ns ? o->capture.duration_ns : 10 * NS_PER_SEC;
-    if (!o->command) /* which has the terminal */
+    if (!o->command) /* a command writes to the terminal itself */
         progress_show("Capturing: %.1fs of %s, %" PRIu64 " samples. Ctrl-C ends it early.",
                       (double)window_length_ns(recording->window) / NS_PER_SEC,
                       format_duration(duration_ns).text, recording->sample_count);
 }
 
-/* They hold the bytes of stacks, so the file is for its owner alone. */
+/* Failed samples hold raw stack memory, so only the owner may read the file. */
 static int open_failed_samples(const char *path, AtomicFile *ret) {
     mode_t mask = umask(0077);
     int r = atomic_file_open(ret, path);
@@ -145,7 +145,7 @@ static int capture(Options *o, const Pipeline *pipeline, Input *input) {
     AUTO(atomic_file_done) AtomicFile failed = {0};
     Recording recording = {.window = WINDOW_NONE};
     bool is_for_a_program =
-        pipeline->output.stream == stdout && pipeline->format->print != format_text;
+        pipeline->output.stream == stdout && !(pipeline->format->flags & FORMAT_FOR_PEOPLE);
 
     int r = input_spool_new(&spool);
     if (r >= 0 && o->keep_failed)

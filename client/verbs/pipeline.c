@@ -1,10 +1,10 @@
 #include "client/verbs/pipeline.h"
 
+#include "client/cli/sort_keys.h"
 #include "client/report/abridge.h"
 #include "client/report/call_sites.h"
 #include "client/report/caveats.h"
 #include "client/report/near_names.h"
-#include "client/report/tally.h"
 #include "client/report/transforms.h"
 #include "common/base/text.h"
 #include "common/query/merge.h"
@@ -17,12 +17,11 @@
 #define SLICES_DIVISOR_MAX 5
 
 static int check_text_options(Pipeline *p, const Options *o) {
-    bool is_text = p->format->print == format_text;
     if (o->tree && *o->tree && !text_equal(o->tree, "callers") && !text_equal(o->tree, "callees"))
         return usage_error("--tree: '%s' is neither callers nor callees", o->tree);
-    if (o->tree && (o->sort.count || !is_text))
+    if (o->tree && (o->sort.count || !(p->format->flags & FORMAT_TREES)))
         return usage_error("--tree goes only with the text format, and not with --sort");
-    if (o->sort.count && !is_text && p->format->print != format_json)
+    if (o->sort.count && !(p->format->flags & FORMAT_SORTS))
         return usage_error("--sort goes only with the formats text and json");
     SortKeys keys;
     int r = sort_keys_parse(&o->sort, &keys);
@@ -159,7 +158,7 @@ static int take_piece(Pass *pass) {
     int r = aggregator_take(pass->aggregator, &pass->result);
     if (r >= 0)
         r = keep_losses(&pass->losses, &pass->result);
-    /* The first piece's origin speaks for all, and later ones may be from elsewhere. */
+    /* Formats write the first piece's origin for the whole output, so omit it if origins differ. */
     if (!history_has_one_origin(&pass->input->history, pass->result.window, pass->input->selector))
         pass->result.origin = (Origin){0};
     pass->has_samples |= result_sample_count(&pass->result) > 0;
@@ -286,9 +285,9 @@ static int summarise(Pass *pass) {
     if (r >= 0)
         r = run_pass(pass, query);
 
-    /* A call site is an address, which text does without for other events. */
+    /* Addresses cost memory, so they are read, in a second pass, only if kmem needs call sites. */
     EventId kmem;
-    if (r < 0 || p->format->print != format_text || (query.detail & DETAIL_ADDRESSES) ||
+    if (r < 0 || !(p->format->flags & FORMAT_CALL_SITES) || (query.detail & DETAIL_ADDRESSES) ||
         !result_find_kmem(&pass->result, &kmem))
         return r;
     query.detail |= DETAIL_ADDRESSES;
@@ -324,17 +323,17 @@ static void warn_of_frames_without_address(const Format *format, const Profile *
     }
 }
 
-/* The text report says itself what other formats leave to warnings. */
+/* Whether the user sees the caveats in the report, so that warnings would repeat them. */
 static bool is_on_screen(const Pipeline *p) {
-    return p->format->print == format_text && isatty(fileno(p->output.stream));
+    return (p->format->flags & FORMAT_FOR_PEOPLE) && isatty(fileno(p->output.stream));
 }
 
 static void warn(const Pass *pass, const Report *report, const View *v) {
     const Pipeline *p = pass->pipeline;
-    bool is_text = p->format->print == format_text;
     if (is_on_screen(p))
         return;
-    if (!is_text && !p->options->quiet && !report->why_empty && isatty(STDERR_FILENO))
+    if (!(p->format->flags & FORMAT_FOR_PEOPLE) && !p->options->quiet && !report->why_empty &&
+        isatty(STDERR_FILENO))
         log_info("Wrote %s to %s", format_window(v->result->window).text, p->output.name);
     if ((p->format->flags & FORMAT_ONE_EVENT) || report->is_diff)
         warn_of_other_events(v);
@@ -394,7 +393,7 @@ int pipeline_run(Pipeline *p, Input *inputs, size_t count) {
                         .pieces = p->format->flags & FORMAT_IN_PIECES ? &report : NULL},
         [SIDE_BEFORE] = {p, &inputs[0], .pieces = NULL},
     };
-    passes[SIDE_AFTER].may_abridge = p->format->print == format_text && !is_diff &&
+    passes[SIDE_AFTER].may_abridge = (p->format->flags & FORMAT_TOP_ONLY) && !is_diff &&
                                      !p->options->tree && !p->options->sort.count &&
                                      p->detail == p->format->detail;
     int r = run(p, passes, count, &report);

@@ -3,19 +3,6 @@
 
 #include "client/cli/options.h"
 
-#define ARGUMENTS_ANY SIZE_MAX
-
-typedef struct Verb {
-    const char *name;
-    /* Logs its own errors. See ERROR_USAGE. */
-    int (*run)(Options *o);
-    const char *synopsis; /* of its arguments */
-    const char *summary;
-    size_t least_arguments, most_arguments;
-    bool runs_command;
-    const char *examples; /* lines for --help, or NULL */
-} Verb;
-
 extern const Verb verbs[]; /* the last has no name */
 
 int verb_capture(Options *o);

@@ -3,13 +3,13 @@
 #include "client/input/input.h"
 #include "client/verbs/verbs.h"
 
-typedef struct Verdict {
+typedef struct FileCheck {
     int error;
     uint64_t chunk_count, sample_count;
     Problem problem;
-} Verdict;
+} FileCheck;
 
-static int read_all(const HistoryFile *f, Verdict *v) {
+static int read_all(const HistoryFile *f, FileCheck *v) {
     AUTO_CLOSE int fd = -1;
     AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
     int r = history_file_open(f, &fd, &reader, &v->problem);
@@ -35,7 +35,7 @@ static int read_all(const HistoryFile *f, Verdict *v) {
     return r == -ENODATA && f->is_open ? 0 : r;
 }
 
-static void print_verdict(const HistoryFile *f, const Verdict *v, json_object *results) {
+static void print_check(const HistoryFile *f, const FileCheck *v, json_object *results) {
     if (results) {
         json_object *json = json_append(results, json_object_new_object());
         json_set_name(json, "path", f->path);
@@ -66,12 +66,12 @@ int verb_verify(Options *o) {
     size_t failures = h->fault_count;
     for (size_t i = 0; i < h->file_count; i++) {
         progress_show("Verifying file %zu of %zu", i + 1, h->file_count);
-        Verdict verdict = {0};
-        verdict.error = read_all(&h->files[i], &verdict);
-        print_verdict(&h->files[i], &verdict, results);
-        if (verdict.error < 0) {
+        FileCheck check = {0};
+        check.error = read_all(&h->files[i], &check);
+        print_check(&h->files[i], &check, results);
+        if (check.error < 0) {
             fflush(stdout);
-            log_warning("%s: %s", h->files[i].path, verdict.problem.text);
+            log_warning("%s: %s", h->files[i].path, check.problem.text);
             failures++;
         }
     }

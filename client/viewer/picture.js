@@ -40,7 +40,7 @@ export function savePicture(flame, palette) {
   context.fillRect(0, 0, canvas.width / devicePixelRatio, canvas.height / devicePixelRatio);
   context.fillStyle = palette.faint;
   lines.forEach((line, i) => context.fillText(line, PADDING, PADDING + (i + 1.7) * LINE, timelines.width));
-  drawKey(context, palette, 'lanes', timelinesTop - LINE / 2);
+  drawKey(context, palette, 'process-key', timelinesTop - LINE / 2);
   for (const timeline of byId('timelines').querySelectorAll('canvas')) {
     const { left, width, height } = timeline.getBoundingClientRect();
     context.drawImage(timeline, PADDING + left - timelines.left, timelinesTop, width, height);

@@ -29,7 +29,7 @@ export class Timeline {
   head = 0;
   isDragging = false;
   /** From the bottom up. -1 is all other processes. @type {Map<number, Float64Array>} */
-  lanes = new Map();
+  ratesByProcess = new Map();
   process = -1;
   peak = 0;
   top = 1;
@@ -58,12 +58,13 @@ export class Timeline {
     canvas.addEventListener('keydown', (event) => this.press(event));
   }
 
-  /** Finds each lane's rate in each step. @param {number} process  the chosen one, or -1 */
+  /** Finds each process's rate in each step. @param {number} process  the chosen one, or -1 */
   stack(process) {
     const { steps, starts, nodes, values } = this.series;
     const shown = process < 0 ? this.palette.processes.slice(0, COLORED_PROCESSES) : [process];
     this.process = process;
-    this.lanes = new Map([...shown, -1].map((symbol) => [symbol, new Float64Array(steps.length)]));
+    this.ratesByProcess =
+      new Map([...shown, -1].map((symbol) => [symbol, new Float64Array(steps.length)]));
     const sums = new Float64Array(this.profile.names.length);
     this.peak = 0;
     steps.forEach(([sampledMs], step) => {
@@ -75,7 +76,7 @@ export class Timeline {
       // A sliver of a step with one sample in it would tower over the rest.
       const scale = 1000 / Math.max(sampledMs, this.series.stepMs / 2);
       this.peak = Math.max(this.peak, rest * scale);
-      for (const [symbol, rates] of this.lanes) {
+      for (const [symbol, rates] of this.ratesByProcess) {
         rates[step] = (symbol < 0 ? rest : sums[symbol]) * scale;
         if (symbol < 0) continue;
         rest -= sums[symbol];
@@ -179,7 +180,7 @@ export class Timeline {
       context.fillRect(x, TOP, width, bottom - TOP);
     }
     let y = bottom;
-    for (const [symbol, rates] of this.lanes) {
+    for (const [symbol, rates] of this.ratesByProcess) {
       const height = (rates[step] / this.top) * (bottom - TOP);
       const isRest = symbol < 0 && this.process >= 0;
       context.fillStyle = isRest ? this.palette.quiet : this.palette.ofProcess(symbol);
@@ -227,7 +228,7 @@ export class Timeline {
   describe(step) {
     const [sampledMs, lost] = this.series.steps[step];
     const lines = [element('b', '', formatWindow(this.side, this.series, [step, step + 1]))];
-    for (const [symbol, rates] of [...this.lanes].reverse()) {
+    for (const [symbol, rates] of [...this.ratesByProcess].reverse()) {
       if (!rates[step]) continue;
       lines.push(element('div', '', swatch(this.palette.ofProcess(symbol)),
         `${this.profile.names[symbol] ?? 'others'}: ${formatRate(rates[step], this.measure)}`));

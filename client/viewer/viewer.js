@@ -120,7 +120,7 @@ export class Viewer {
       const share = root.tally.isDiff ? '' : ` (${formatShare(size, root.size)})`;
       select.append(new Option(names[symbol] + share, `${symbol}`));
     }
-    byId('lanes').replaceChildren(...palette.processes.slice(0, COLORED_PROCESSES).map((symbol) => {
+    byId('process-key').replaceChildren(...palette.processes.slice(0, COLORED_PROCESSES).map((symbol) => {
       const button = element('button', '', swatch(palette.ofProcess(symbol)), names[symbol]);
       button.value = `${symbol}`;
       button.tabIndex = -1;
@@ -129,7 +129,7 @@ export class Viewer {
       return button;
     }));
     if (palette.processes.length > COLORED_PROCESSES) {
-      byId('lanes').append(element('span', '', swatch(palette.ofProcess(-1)), 'others'));
+      byId('process-key').append(element('span', '', swatch(palette.ofProcess(-1)), 'others'));
     }
   }
 
@@ -166,7 +166,7 @@ export class Viewer {
     input('process').value = `${state.process}`;
     if (input('search').value !== state.search) input('search').value = state.search;
     byId('invert').ariaPressed = String(state.inverted);
-    for (const button of byId('lanes').querySelectorAll('button')) {
+    for (const button of byId('process-key').querySelectorAll('button')) {
       button.ariaPressed = String(button.value === `${state.process}`);
     }
     const hash = formatState(this.profile, state);

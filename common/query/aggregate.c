@@ -21,7 +21,7 @@ typedef struct TaskCell {
     TaskId task;           /* with the query's detail */
     EventId event;
     uint64_t print; /* of the two */
-    uint64_t *lane;
+    uint64_t *series;
     bool has_more_columns;
 } TaskCell;
 
@@ -174,7 +174,7 @@ static int set_up_task(Aggregator *a, const Sample *sample, TaskCell *cell) {
     if (r < 0)
         return r;
     StringId unit = a->query.by_unit ? profile_task(copier->to, whole.task)->text[TASK_UNIT] : 0;
-    r = result_find_lane(&a->result, whole.event, unit, &cell->lane);
+    r = result_find_series(&a->result, whole.event, unit, &cell->series);
     cell->event = whole.event;
     cell->print = hash_pair(cell->task, cell->event);
     cell->has_more_columns = profile_event(from, sample->event)->column_count > 1;
@@ -277,7 +277,7 @@ static inline int admit(Aggregator *a, const Sample *sample, uint64_t wall_ns, P
         print = hash_pair(print, hash_pair(when, cpu));
     print |= 1;
     __builtin_prefetch(pair_of(a, print), 1);
-    *ret = (Admitted){sample,     print,       when, &task->lane[place->slice], task->row,
+    *ret = (Admitted){sample,     print,       when, &task->series[place->slice], task->row,
                       task->task, task->event, cpu,  task->has_more_columns};
     return 1;
 }
@@ -425,7 +425,7 @@ static int compare_samples(const void *left, const void *right) {
     return memcmp(a, b, sizeof *a);
 }
 
-/* Tasks are set up before their stacks are judged, so some were never given a sample. */
+/* Tasks are set up before their stacks are filtered, so some were never given a sample. */
 static int total_tasks(Result *r) {
     AUTO(table_done) Table all = r->tasks;
     r->tasks = TABLE_KEYED(Sum, count);

@@ -6,16 +6,16 @@
 #include "common/query/result.h"
 #include "common/query/selector.h"
 
-typedef enum FunctionVerdict {
+typedef enum FunctionFlags {
     FUNCTION_HIDDEN = 1 << 0, /* its frames are left out of stacks */
     FUNCTION_SIDE = 1 << 1,   /* these two can be required of a stack */
     FUNCTION_FOCUSED = 1 << 2,
     FUNCTION_REJECTED = 1 << 3, /* samples that have it are dropped */
-} FunctionVerdict;
+} FunctionFlags;
 
 typedef struct StackFilter {
-    /* Gives FunctionVerdict bits. NULL keeps everything. */
-    unsigned (*judge)(void *userdata, const Profile *profile, FunctionId function);
+    /* Gives FunctionFlags bits. NULL keeps everything. */
+    unsigned (*classify)(void *userdata, const Profile *profile, FunctionId function);
     void *userdata;
     unsigned required;  /* a stack needs each of these bits in some frame */
     bool ends_complete; /* what was cut lies in the hidden frames */
@@ -28,7 +28,7 @@ typedef struct Query {
     StackFilter filter;
     unsigned detail;
     size_t slice_limit; /* the timeline has at most this many slices, of a round length */
-    bool by_unit;       /* else the timeline has one lane for each event */
+    bool by_unit;       /* else the timeline has one series for each event */
 } Query;
 
 typedef struct Aggregator Aggregator;

@@ -55,21 +55,21 @@ int result_add_origin(Result *r, const Origin *origin) {
                          : 0;
 }
 
-static bool has_lane(const Result *result, const Lane *wanted) {
-    for (uint32_t i = 0; i < result->lanes.count; i++)
-        if (memcmp(table_row(&result->lanes, i), wanted, result->lanes.key_size) == 0)
+static bool has_series(const Result *result, const TimeSeries *wanted) {
+    for (uint32_t i = 0; i < result->series.count; i++)
+        if (memcmp(table_row(&result->series, i), wanted, result->series.key_size) == 0)
             return true;
     return false;
 }
 
-int result_find_lane(Result *r, EventId event, StringId unit, uint64_t **ret) {
-    Lane lane = {.event = event, .unit = unit};
-    if (r->lanes.count >= RESULT_LANES_MAX && !has_lane(r, &lane))
-        lane.unit = 0;
+int result_find_series(Result *r, EventId event, StringId unit, uint64_t **ret) {
+    TimeSeries series = {.event = event, .unit = unit};
+    if (r->series.count >= RESULT_SERIES_MAX && !has_series(r, &series))
+        series.unit = 0;
     uint32_t id;
-    if (table_intern(&r->lanes, &lane, &id) < 0)
+    if (table_intern(&r->series, &series, &id) < 0)
         return -ENOMEM;
-    Lane *row = table_row(&r->lanes, id);
+    TimeSeries *row = table_row(&r->series, id);
     if (!row->weights)
         row->weights = calloc(r->slice_count + 1, sizeof *row->weights);
     *ret = row->weights;
@@ -155,16 +155,16 @@ static int merge_sums(Result *r, Copier *c, Table *sums, const Table *more) {
     return status;
 }
 
-static int merge_lanes(Result *r, Copier *c, const Result *part) {
-    for (uint32_t i = 0; i < part->lanes.count; i++) {
-        Lane lane = *(const Lane *)table_row(&part->lanes, i);
+static int merge_series(Result *r, Copier *c, const Result *part) {
+    for (uint32_t i = 0; i < part->series.count; i++) {
+        TimeSeries series = *(const TimeSeries *)table_row(&part->series, i);
         uint64_t *weights;
-        if (copier_event(c, lane.event, &lane.event) < 0 ||
-            copier_string(c, lane.unit, &lane.unit) < 0 ||
-            result_find_lane(r, lane.event, lane.unit, &weights) < 0)
+        if (copier_event(c, series.event, &series.event) < 0 ||
+            copier_string(c, series.unit, &series.unit) < 0 ||
+            result_find_series(r, series.event, series.unit, &weights) < 0)
             return -ENOMEM;
         for (size_t slice = 0; slice < r->slice_count; slice++)
-            weights[slice] += lane.weights[slice];
+            weights[slice] += series.weights[slice];
     }
     return 0;
 }
@@ -200,6 +200,6 @@ int result_merge(Result *r, const Result *part) {
     if (status >= 0)
         status = merge_sums(r, &c, &r->tasks, &part->tasks);
     if (status >= 0)
-        status = merge_lanes(r, &c, part);
+        status = merge_series(r, &c, part);
     return status < 0 ? status : merge_circumstances(r, &c, part);
 }

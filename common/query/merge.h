@@ -16,8 +16,8 @@ void result_sort_coverage(Result *r);
 /* Copies the event, and gives it a total. */
 int result_add_event(Result *r, Copier *copier, EventId event, EventId *ret);
 
-/* Gives the lane's weights, which never move. */
-int result_find_lane(Result *r, EventId event, StringId unit, uint64_t **ret);
+/* Gives the weights of a series, which never move. */
+int result_find_series(Result *r, EventId event, StringId unit, uint64_t **ret);
 
 /* Copies so much of the task as the detail keeps. */
 int copy_task_detail(Copier *copier, TaskId task, unsigned detail, TaskId *ret);

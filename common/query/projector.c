@@ -3,12 +3,12 @@
 #include "common/base/hash.h"
 
 #define RECENT_COUNT (1U << 16)
-#define KNOWN (1U << 7) /* beside the FunctionVerdict bits */
+#define KNOWN (1U << 7) /* beside the FunctionFlags bits */
 
-/* What a function, a frame or a stack became, and the verdicts on all the functions in it. */
+/* What a function, a frame or a stack became, and the flags of all the functions in it. */
 typedef struct Projection {
     uint32_t id;
-    uint32_t verdict;
+    uint32_t flags;
 } Projection;
 
 typedef struct KnownStack {
@@ -108,16 +108,16 @@ static int project_frame(Projector *p, FrameId id, Projection *frame) {
     const StackFilter *filter = &p->query->filter;
     FunctionId function_id = profile_frame(p->copier.from, id)->function;
     Projection *function = (Projection *)p->functions.items + function_id;
-    bool is_new = !function->verdict;
+    bool is_new = !function->flags;
     if (is_new) {
-        function->verdict = KNOWN;
-        if (filter->judge)
-            function->verdict |= filter->judge(filter->userdata, p->copier.from, function_id);
+        function->flags = KNOWN;
+        if (filter->classify)
+            function->flags |= filter->classify(filter->userdata, p->copier.from, function_id);
         if (!(p->query->detail & DETAIL_STACKS))
-            function->verdict |= FUNCTION_HIDDEN;
+            function->flags |= FUNCTION_HIDDEN;
     }
     int r = 0;
-    if (!(function->verdict & FUNCTION_HIDDEN) && (is_new || (p->query->detail & DETAIL_ADDRESSES)))
+    if (!(function->flags & FUNCTION_HIDDEN) && (is_new || (p->query->detail & DETAIL_ADDRESSES)))
         r = copy_frame(p, id, &function->id);
     *frame = *function;
     return r;
@@ -125,7 +125,7 @@ static int project_frame(Projector *p, FrameId id, Projection *frame) {
 
 static bool passes(const Projector *p, Projection stack) {
     unsigned required = p->query->filter.required;
-    return (stack.verdict & (required | FUNCTION_REJECTED)) == required;
+    return (stack.flags & (required | FUNCTION_REJECTED)) == required;
 }
 
 static KnownStack *recent_slot(const Projector *p, uint64_t print) {
@@ -154,9 +154,9 @@ static int project_stack(Projector *p, StackId stack, Projection *ret) {
     while (count > 0) {
         stack = missing[--count];
         FrameId id = profile_node(from, stack)->frame;
-        int r = frames[id].verdict ? 0 : project_frame(p, id, &frames[id]);
-        result.verdict |= frames[id].verdict;
-        if (r >= 0 && !(frames[id].verdict & FUNCTION_HIDDEN))
+        int r = frames[id].flags ? 0 : project_frame(p, id, &frames[id]);
+        result.flags |= frames[id].flags;
+        if (r >= 0 && !(frames[id].flags & FUNCTION_HIDDEN))
             r = profile_intern_node(p->copier.to, result.id, frames[id].id, &result.id);
         if (r < 0)
             return r;
@@ -173,7 +173,7 @@ int projector_stack(Projector *p, StackId stack, StackId *ret) {
     if (r < 0)
         return r;
     Projection *known = &((KnownStack *)table_row(&p->known, index))->projection;
-    r = known->verdict ? 0 : project_stack(p, stack, known);
+    r = known->flags ? 0 : project_stack(p, stack, known);
     *ret = known->id;
     return r < 0 ? r : passes(p, *known);
 }

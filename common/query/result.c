@@ -9,7 +9,7 @@ int result_init(Result *r) {
         .passed = TABLE_KEYED(Sum, count),
         .tasks = TABLE_KEYED(Sum, count),
         .totals = TABLE_OF(EventTotal),
-        .lanes = TABLE_KEYED(Lane, weights),
+        .series = TABLE_KEYED(TimeSeries, weights),
         .counters = TABLE_KEYED(TimedCounter, value),
         .coverage = TABLE_OF(Window),
     };
@@ -27,10 +27,10 @@ int result_init_like(Result *r, const Result *other) {
 }
 
 void result_done(Result *r) {
-    for (uint32_t i = 0; i < r->lanes.count; i++)
-        free(((Lane *)table_row(&r->lanes, i))->weights);
-    Table *tables[] = {&r->sums,  &r->passed,   &r->tasks,   &r->totals,
-                       &r->lanes, &r->counters, &r->coverage};
+    for (uint32_t i = 0; i < r->series.count; i++)
+        free(((TimeSeries *)table_row(&r->series, i))->weights);
+    Table *tables[] = {&r->sums,   &r->passed,   &r->tasks,   &r->totals,
+                       &r->series, &r->counters, &r->coverage};
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
         table_done(tables[i]);
     string_pool_done(&r->hosts);
@@ -59,9 +59,9 @@ uint64_t result_covered_ns(const Result *r, Window window) {
 
 uint64_t result_slice_weight(const Result *r, EventId event, size_t index) {
     uint64_t weight = 0;
-    for (uint32_t i = 0; i < r->lanes.count; i++) {
-        const Lane *lane = table_row(&r->lanes, i);
-        weight += lane->event == event ? lane->weights[index] : 0;
+    for (uint32_t i = 0; i < r->series.count; i++) {
+        const TimeSeries *series = table_row(&r->series, i);
+        weight += series->event == event ? series->weights[index] : 0;
     }
     return weight;
 }
@@ -201,8 +201,8 @@ int result_rewrite(Result *r, const Rewriter *rewriter) {
         status = rewrite_sums(&w, &r->passed, false);
     if (status >= 0)
         status = rewrite_sums(&w, &r->tasks, false);
-    for (uint32_t i = 0; status >= 0 && i < r->lanes.count; i++)
-        status = rewrite_text(&w, &((Lane *)table_row(&r->lanes, i))->unit);
+    for (uint32_t i = 0; status >= 0 && i < r->series.count; i++)
+        status = rewrite_text(&w, &((TimeSeries *)table_row(&r->series, i))->unit);
     for (uint32_t i = 0; status >= 0 && i < r->counters.count; i++)
         status = rewrite_text(&w, &((TimedCounter *)table_row(&r->counters, i))->subject);
     if (status < 0)

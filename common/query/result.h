@@ -44,14 +44,14 @@ typedef struct EventTotal {
 } EventTotal;
 
 /* One unit's share of the timeline. Unit 0 has the tasks of no unit, and of all but the first
- * RESULT_LANES_MAX. */
-typedef struct Lane {
+ * RESULT_SERIES_MAX. */
+typedef struct TimeSeries {
     EventId event;
     StringId unit;
     uint64_t *weights; /* one for each slice */
-} Lane;
+} TimeSeries;
 
-#define RESULT_LANES_MAX 1024
+#define RESULT_SERIES_MAX 1024
 
 typedef struct TimedCounter {
     uint64_t wall_ns; /* the start of its slice; with DETAIL_SAMPLES, of its batch */
@@ -76,7 +76,7 @@ typedef struct Result {
     uint64_t slice_ns; /* slice I starts at slices_since + I * slice_ns */
     uint64_t slices_since;
     size_t slice_count;
-    Table lanes; /* of Lane */
+    Table series; /* of TimeSeries */
 
     Table counters;        /* of TimedCounter. They are not divided by task. */
     Table coverage;        /* of Window: when sampling ran, in order and apart */
@@ -118,7 +118,7 @@ static inline Window result_slice(const Result *r, size_t index) {
     return window_overlap((Window){since, since + r->slice_ns}, r->window);
 }
 
-/* The event's weight in one slice, over all lanes. */
+/* The event's weight in one slice, over all series. */
 uint64_t result_slice_weight(const Result *r, EventId event, size_t index);
 
 uint64_t result_counter(const Result *r, CounterKind kind);

@@ -26,13 +26,13 @@ typedef struct Reader {
     int error;
 } Reader;
 
-static unsigned judge_locked(void *userdata, const Profile *profile, FunctionId function) {
+static unsigned classify_locked(void *userdata, const Profile *profile, FunctionId function) {
     Scanning *s = userdata;
     const StackFilter *filter = &s->scan->query.filter;
     pthread_mutex_lock(&s->lock);
-    unsigned verdict = filter->judge(filter->userdata, profile, function);
+    unsigned flags = filter->classify(filter->userdata, profile, function);
     pthread_mutex_unlock(&s->lock);
-    return verdict;
+    return flags;
 }
 
 static int hand_over(Reader *reader, bool abridge) {
@@ -70,8 +70,8 @@ static void *read_part(void *userdata) {
     Reader *reader = userdata;
     Query query = reader->scanning->scan->query;
     query.selector = &reader->selector;
-    if (query.filter.judge) {
-        query.filter.judge = judge_locked;
+    if (query.filter.classify) {
+        query.filter.classify = classify_locked;
         query.filter.userdata = reader->scanning;
     }
     reader->error = aggregator_new(&query, &reader->aggregator);

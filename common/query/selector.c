@@ -24,14 +24,14 @@ const char *const selector_key_names[SELECTOR_KEY_COUNT] = {
 };
 
 enum {
-    VERDICT_UNKNOWN,
-    VERDICT_NO,
-    VERDICT_YES,
+    CACHED_UNKNOWN,
+    CACHED_NO,
+    CACHED_YES,
 };
 
 typedef struct SelectorMemo {
     uint64_t generation;
-    SideArray tasks, stacks; /* a byte with the verdict on each ID */
+    SideArray tasks, stacks; /* a byte with the cached match of each ID */
 } SelectorMemo;
 
 void selector_forget(Selector *s) {
@@ -293,7 +293,7 @@ bool selector_matches_host(const Selector *s, const char *host, const char *labe
     return subject_matches(s, HOST_KEYS, &subject);
 }
 
-/* NULL without memory, when every verdict is worked out anew. */
+/* NULL without memory, when every match is worked out anew. */
 static SelectorMemo *memo_for(Selector *s, const Profile *profile) {
     if (s->memo && s->memo->generation == profile->generation)
         return s->memo;
@@ -304,28 +304,28 @@ static SelectorMemo *memo_for(Selector *s, const Profile *profile) {
     return s->memo;
 }
 
-static uint8_t recall(const SideArray *verdicts, uint32_t id) {
-    return verdicts && id < verdicts->count ? ((uint8_t *)verdicts->items)[id] : VERDICT_UNKNOWN;
+static uint8_t recall(const SideArray *cache, uint32_t id) {
+    return cache && id < cache->count ? ((uint8_t *)cache->items)[id] : CACHED_UNKNOWN;
 }
 
-static void remember(SideArray *verdicts, uint32_t id, bool matches) {
-    if (verdicts && side_array_cover(verdicts, (size_t)id + 1, 1) >= 0)
-        ((uint8_t *)verdicts->items)[id] = matches ? VERDICT_YES : VERDICT_NO;
+static void remember(SideArray *cache, uint32_t id, bool matches) {
+    if (cache && side_array_cover(cache, (size_t)id + 1, 1) >= 0)
+        ((uint8_t *)cache->items)[id] = matches ? CACHED_YES : CACHED_NO;
 }
 
 bool selector_matches_task(Selector *s, const Profile *profile, TaskId task) {
     if (!(s->keys & TASK_KEYS))
         return true;
-    SideArray *verdicts = memo_for(s, profile) ? &s->memo->tasks : NULL;
-    if (recall(verdicts, task))
-        return recall(verdicts, task) == VERDICT_YES;
+    SideArray *cache = memo_for(s, profile) ? &s->memo->tasks : NULL;
+    if (recall(cache, task))
+        return recall(cache, task) == CACHED_YES;
 
     const ProfileTask *row = profile_task(profile, task);
     Subject subject = {.pid = row->pid, .tid = row->tid};
     for (size_t i = 0; i < TASK_TEXT_COUNT; i++)
         subject.text[i] = profile_string(profile, row->text[i]);
     bool matches = subject_matches(s, TASK_KEYS, &subject);
-    remember(verdicts, task, matches);
+    remember(cache, task, matches);
     return matches;
 }
 
@@ -341,14 +341,14 @@ static bool frame_has_build_id(const Selector *s, const Profile *profile, FrameI
 bool selector_matches_stack(Selector *s, const Profile *profile, StackId stack) {
     if (!selector_has(s, SELECT_BUILD_ID))
         return true;
-    SideArray *verdicts = memo_for(s, profile) ? &s->memo->stacks : NULL;
+    SideArray *cache = memo_for(s, profile) ? &s->memo->stacks : NULL;
     StackId id = stack;
-    while (id >= STACK_ROOTS && !recall(verdicts, id) &&
+    while (id >= STACK_ROOTS && !recall(cache, id) &&
            !frame_has_build_id(s, profile, profile_node(profile, id)->frame))
         id = profile_node(profile, id)->parent;
-    bool matches = id >= STACK_ROOTS && recall(verdicts, id) != VERDICT_NO;
+    bool matches = id >= STACK_ROOTS && recall(cache, id) != CACHED_NO;
     for (; stack != id; stack = profile_node(profile, stack)->parent)
-        remember(verdicts, stack, matches);
+        remember(cache, stack, matches);
     return matches;
 }
 

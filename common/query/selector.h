@@ -48,7 +48,7 @@ typedef struct Selector {
     size_t term_count, term_capacity;
     uint32_t keys;             /* a bit for each key that has a term */
     CpuSet cpus;               /* of all SELECT_CPU terms */
-    struct SelectorMemo *memo; /* verdicts by ID, for one generation of one profile */
+    struct SelectorMemo *memo; /* matches by ID, for one generation of one profile */
 } Selector;
 
 #define SELECTOR_TERMS_MAX 1024

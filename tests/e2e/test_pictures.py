@@ -88,7 +88,7 @@ def test_the_mouse_selects_filters_and_zooms(show):
     assert page.texts("#windows") == ["2025-12-25 03:00:10.000 to 03:00:15.100 UTC (5.1 s)"]
     assert figures(page)["of 4 cores"] == "3.00" and table(page)["scan"][0][:3] == "66."
     page("click", "#reset")
-    page("click", "#lanes >> text=api")
+    page("click", "#process-key >> text=api")
     assert page.texts("h1") == ["CPU time of api on alpha"] and "scan" not in table(page)
 
     page("mouse.click", *page.frame_point(4, 0.7))

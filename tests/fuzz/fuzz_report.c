@@ -49,7 +49,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const char *verb = text_equal(variant, "--vs") ? "diff" : "report";
     const char *words[] = {"perfctl", verb, "--output=/dev/null", path, variant, NULL};
     AUTO(options_done) Options options = {0};
-    if (options_parse(&options, ARRAY_SIZE(words) - 1, (char **)words) < 0)
+    if (options_parse(&options, verbs, ARRAY_SIZE(words) - 1, (char **)words) < 0)
         abort();
     options.verb->run(&options);
     return 0;
