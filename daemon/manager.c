@@ -21,40 +21,20 @@ static void on_tracking_record(void *userdata, const PerfRecord *record) {
     Manager *m = userdata;
     if (record->type == PERF_RECORD_LOST && m->recorder)
         recorder_count(m->recorder, COUNTER_LOST_RECORDS, NULL, record->lost.count);
-    tracker_add(m->tracker, record);
-    interpreters_add_record(m->interpreters, record);
+    stages_add_record(&m->stages, record);
 }
 
 static void on_drained(void *userdata, uint64_t time_ns) {
     const Manager *m = userdata;
-    tracker_advance(m->tracker, time_ns);
-}
-
-static void on_file_opened(void *userdata, BinaryFile *file) {
-    const Manager *m = userdata;
-    unwinder_file_opened(m->unwinder, file);
-}
-
-/* Answers come in runs, so the waiting samples are tried once, after the last. */
-static void on_host_answered(void *userdata) {
-    const Manager *m = userdata;
-    sd_event_source_set_enabled(m->catch_up, SD_EVENT_ONESHOT);
-}
-
-static int on_catch_up(sd_event_source *source, void *userdata) {
-    (void)source;
-    const Manager *m = userdata;
-    live_drain(m->live);
-    unwinder_retry(m->unwinder);
-    return 0;
+    tracker_advance(m->stages.tracker, time_ns);
 }
 
 static void apply_config(Manager *m) {
     const Config *c = &m->config;
     UnwinderSettings unwinder = settings_unwinder(c);
-    unwinder_configure(m->unwinder, &unwinder);
-    interpreters_enable(m->interpreters, c->interpreters);
-    tracker_configure(m->tracker, c->command_lines, c->exclude_cgroups.items,
+    unwinder_configure(m->stages.unwinder, &unwinder);
+    interpreters_enable(m->stages.interpreters, c->interpreters);
+    tracker_configure(m->stages.tracker, c->command_lines, c->exclude_cgroups.items,
                       c->exclude_cgroups.count);
     m->excluded_cpus = settings_excluded_cpus(c);
     live_update_cpus(m->live, &m->excluded_cpus);
@@ -156,8 +136,6 @@ static int start_loop(Manager *m) {
         r = sd_event_add_signal(m->loop, NULL, SIGINT, on_stop, m);
     if (r >= 0)
         r = sd_event_add_signal(m->loop, NULL, SIGHUP, on_reload, m);
-    if (r >= 0)
-        r = sd_event_add_defer(m->loop, &m->catch_up, on_catch_up, m);
     return r < 0 ? r : sd_event_set_watchdog(m->loop, true);
 }
 
@@ -184,28 +162,20 @@ static int start_stages(Manager *m) {
     m->state_directory = realpath(m->options.state_directory, NULL);
     if (!m->state_directory)
         return -errno;
-    IndexerSettings indexer = settings_indexer(&m->config, store_index_cache(m->store));
-    indexer.has_quota = true;
-    UnwinderSettings unwinder = settings_unwinder(&m->config);
-    TrackerSettings tracker = {
+    StagesSettings stages = {
         .host = host_live(m->config.cgroup),
+        .live = m->live,
         .is_scoped = m->config.cgroup,
-        .userdata = m,
-        .file_opened = on_file_opened,
-        .progress = on_host_answered,
+        .indexer = settings_indexer(&m->config, store_index_cache(m->store)),
+        .unwinder = settings_unwinder(&m->config),
     };
-    int r = indexer_new(m->loop, &indexer, &m->indexer);
-    if (r >= 0)
-        r = tracker_new(m->loop, &tracker, &m->tracker);
-    if (r >= 0)
-        r = unwinder_new(m->loop, m->tracker, m->indexer, &unwinder, &m->unwinder);
-    if (r >= 0)
-        r = interpreters_new(m->live, m->tracker, &m->interpreters);
+    stages.indexer.has_quota = true;
+    int r = stages_init(&m->stages, m->loop, &stages);
     if (r < 0)
         return r;
-    unwinder_use_interpreters(m->unwinder, m->interpreters);
     apply_config(m);
-    CapturesSettings captures = {&m->config, &m->origin, m->live, m->tracker, m->unwinder};
+    CapturesSettings captures = {&m->config, &m->origin, m->live, m->stages.tracker,
+                                 m->stages.unwinder};
     return captures_new(m->loop, &captures, &m->captures);
 }
 
@@ -247,13 +217,9 @@ static void manager_done(Manager *m) {
     triggers_free(m->triggers);
     captures_free(m->captures);
     recorder_free(m->recorder);
-    unwinder_free(m->unwinder);
-    interpreters_free(m->interpreters);
-    indexer_free(m->indexer);
-    tracker_free(m->tracker);
+    stages_done(&m->stages);
     store_free(m->store);
     sd_event_source_disable_unref(m->hotplug);
-    sd_event_source_disable_unref(m->catch_up);
     live_free(m->live);
     sd_event_unref(m->loop);
     config_done(&m->config);

@@ -4,8 +4,8 @@
 #include "common/base/allowance.h"
 #include "daemon/config/config.h"
 #include "daemon/source/live.h"
+#include "daemon/stages.h"
 #include "daemon/store/store.h"
-#include "daemon/unwind/unwinder.h"
 
 typedef struct Captures Captures;
 typedef struct Control Control;
@@ -30,13 +30,10 @@ typedef struct Manager {
     uint64_t period_ns; /* of the always-on event: longer than configured under overload */
 
     sd_event *loop;
-    sd_event_source *catch_up, *hotplug;
+    sd_event_source *hotplug;
     Live *live;
     LiveStream *sampling;
-    Tracker *tracker;
-    Indexer *indexer;
-    Interpreters *interpreters;
-    Unwinder *unwinder;
+    Stages stages;
     UnwindStream *history;
     Store *store;
     Recorder *recorder;

@@ -148,3 +148,21 @@ static __always_inline __u64 read_user_word(__u64 address) {
     read_user(&word, sizeof word, address);
     return word;
 }
+
+#define PID_NAMESPACE_LEVELS 8
+
+/* The number that perfd knows the thread by, or 0. */
+static __always_inline __u32 visible_tid(struct task_struct *task, __u64 namespace) {
+    if (!namespace)
+        return task->pid;
+    struct pid *pid = BPF_CORE_READ(task, thread_pid);
+    unsigned depth = BPF_CORE_READ(pid, level);
+    const char *numbers = (const char *)pid + bpf_core_field_offset(struct pid, numbers);
+    for (unsigned level = 1; level < PID_NAMESPACE_LEVELS && level <= depth; level++) {
+        const struct upid *number =
+            (const void *)(numbers + level * bpf_core_type_size(struct upid));
+        if (BPF_CORE_READ(number, ns, ns.inum) == namespace)
+            return BPF_CORE_READ(number, nr);
+    }
+    return 0;
+}

@@ -34,7 +34,7 @@ static void add_stack_copy(json_object *status, const Manager *m) {
     json_set_name(json, "reason", reason ? reason : "The BPF program is loaded");
     json_set_uint(json, "max_bytes",
                   reason ? m->config.stack_bytes : config_live_stack_bytes(&m->config));
-    json_set_uint(json, "lanes", live_stream_lanes(m->sampling));
+    json_set_uint(json, "lanes", live_stream_sample_rings(m->sampling));
     json_set_uint(json, "live_samples", live.live_copies);
     json_set_uint(json, "fixed_samples", live.fixed_copies);
 }
@@ -49,7 +49,7 @@ static void add_samples(json_object *status, const Manager *m, const StoreStats 
     json_set_uint(json, "recorded", store->samples_added);
     json_set_uint(json, "lost", lost);
     json_set_uint(json, "written", store->samples_written);
-    json_set_uint(json, "waiting", unwinder_stats(m->unwinder).waiting);
+    json_set_uint(json, "waiting", unwinder_stats(m->stages.unwinder).waiting);
 }
 
 static uint64_t count_truncated(const uint64_t ends[STACK_END_COUNT]) {
@@ -72,7 +72,7 @@ static void add_stacks(json_object *status, const Manager *m, const StreamStats 
     json_set_uint(json, "complete", stream->ends[STACK_COMPLETE]);
     json_set_uint(json, "joined", stream->ends[STACK_JOINED]);
     add_truncated(json, stream->ends);
-    json_set_uint(json, "hard_frames", unwinder_stats(m->unwinder).hard_frames);
+    json_set_uint(json, "hard_frames", unwinder_stats(m->stages.unwinder).hard_frames);
 }
 
 static int compare_trouble(const void *left, const void *right) {
@@ -104,7 +104,7 @@ static void add_binaries(json_object *status, const StreamStats *stream) {
 static void add_interpreters(json_object *status, const Manager *m) {
     json_object *list = json_set(status, "interpreters", json_object_new_array());
     const InterpreterBuild *build;
-    for (size_t i = 0; (build = interpreters_build(m->interpreters, i)); i++) {
+    for (size_t i = 0; (build = interpreters_build(m->stages.interpreters, i)); i++) {
         json_object *json = json_append(list, json_object_new_object());
         json_set_name(json, "name", build->interpreter->name);
         json_set_name(json, "version", build->version);
@@ -131,7 +131,7 @@ static void add_history(json_object *status, const Manager *m, const StoreStats 
 }
 
 static void add_tracking(json_object *status, const Manager *m, const StoreStats *store) {
-    TrackerStats tracker = tracker_stats(m->tracker);
+    TrackerStats tracker = tracker_stats(m->stages.tracker);
     json_object *json = add_section(status, "tracking");
     json_set_uint(json, "processes", tracker.processes);
     json_set_uint(json, "threads", tracker.threads);
@@ -165,7 +165,7 @@ static void add_usage(json_object *status, const Manager *m, const StoreStats *s
     json_set_uint(json, "kernel_bytes_per_cpu",
                   (live.ring_bytes + live.bpf_bytes) / MAX(live.cpus, 1));
     json_set_uint(json, "table_bytes", store->table_bytes);
-    json_set_uint(json, "waiting_bytes", unwinder_stats(m->unwinder).waiting_bytes);
+    json_set_uint(json, "waiting_bytes", unwinder_stats(m->stages.unwinder).waiting_bytes);
 }
 
 static void add_clients(json_object *status, const Manager *m) {

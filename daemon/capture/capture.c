@@ -41,9 +41,9 @@ struct Capture {
     size_t exit_count, living;
     int lineage_bit; /* or -1 */
 
-    bool taps; /* takes the always-on stream */
-    ProbeHost probe_host;
-    Probe *probes[PROBES_MAX + 1]; /* ended by NULL */
+    bool reads_always_on;
+    CollectorHost collector_host;
+    Collector *collectors[COLLECTORS_MAX + 1]; /* ended by NULL */
 };
 
 struct Captures {
@@ -68,13 +68,13 @@ static bool selects(Capture *c, const Profile *profile, const Sample *sample, ui
 
 void captures_add(Captures *all, const Profile *profile, const Sample *sample, uint64_t lineage) {
     for (Capture *c = all->first; c; c = c->next)
-        if (c->taps && selects(c, profile, sample, lineage))
+        if (c->reads_always_on && selects(c, profile, sample, lineage))
             collection_add(&c->collection, profile, sample);
 }
 
 /* Some counters are about the always-on event, and the others about the machine. */
 static bool concerns(const Capture *c, CounterKind kind) {
-    return kind != COUNTER_LOST_STORE && (c->taps || kind == COUNTER_LOST_RECORDS ||
+    return kind != COUNTER_LOST_STORE && (c->reads_always_on || kind == COUNTER_LOST_RECORDS ||
                                           kind == COUNTER_STEAL_NS || kind == COUNTER_THROTTLED_NS);
 }
 
@@ -84,21 +84,21 @@ void captures_count(Captures *all, CounterKind kind, const char *subject, uint64
             collection_count(&c->collection, kind, subject, value);
 }
 
-static void add_from_probe(void *userdata, const Profile *profile, const Sample *sample,
-                           uint64_t lineage) {
+static void add_from_collector(void *userdata, const Profile *profile, const Sample *sample,
+                               uint64_t lineage) {
     Capture *c = userdata;
     if (selects(c, profile, sample, lineage))
         collection_add(&c->collection, profile, sample);
 }
 
-static void cut_from_probe(void *userdata, const Profile *profile, const Sample *sample,
-                           const RawSample *raw, const SampleContext *context) {
+static void cut_from_collector(void *userdata, const Profile *profile, const Sample *sample,
+                               const RawSample *raw, const SampleContext *context) {
     Capture *c = userdata;
     if (c->failures && selects(c, profile, sample, context->lineage))
         failures_add(c->failures, raw, context);
 }
 
-static void count_from_probe(void *userdata, CounterKind kind, uint64_t value) {
+static void count_from_collector(void *userdata, CounterKind kind, uint64_t value) {
     Capture *c = userdata;
     collection_count(&c->collection, kind, NULL, value);
 }
@@ -111,8 +111,8 @@ static void wake_at(Capture *c, uint64_t time_ns) {
 static void stop_sampling(Capture *c) {
     const CapturesSettings *stages = &c->all->stages;
     unwinder_cancel_flush(stages->unwinder, c);
-    for (size_t i = 0; i < PROBES_MAX; i++)
-        probe_dispose(c->all->jobs, TAKE(c->probes[i]));
+    for (size_t i = 0; i < COLLECTORS_MAX; i++)
+        collector_dispose(c->all->jobs, TAKE(c->collectors[i]));
     if (c->lineage_bit >= 0)
         tracker_unfollow(stages->tracker, c->lineage_bit);
     c->lineage_bit = -1;
@@ -123,7 +123,7 @@ static void stop_sampling(Capture *c) {
 
 static void on_flushed(void *userdata) {
     Capture *c = userdata;
-    for (Probe **p = c->probes; *p; p++)
+    for (Collector **p = c->collectors; *p; p++)
         if ((*p)->kind->finish)
             (*p)->kind->finish(*p);
     stop_sampling(c);
@@ -141,17 +141,17 @@ static void flush(Capture *c) {
 }
 
 static void close_window(Capture *c) {
-    for (Probe **p = c->probes; *p; p++)
+    for (Collector **p = c->collectors; *p; p++)
         live_stream_stop((*p)->stream);
     live_drain(c->all->stages.live);
-    for (Probe **p = c->probes; *p; p++)
+    for (Collector **p = c->collectors; *p; p++)
         (*p)->kind->stop(*p);
     c->collection.batch.end_ns = c->end_ns;
 }
 
 static void tick(Capture *c) {
     uint64_t now_ns = live_drain(c->all->stages.live);
-    for (Probe **p = c->probes; *p; p++)
+    for (Collector **p = c->collectors; *p; p++)
         (*p)->kind->tick(*p, now_ns);
     c->collection.batch.end_ns = MIN(now_ns, c->end_ns);
     wake_at(c, MIN(now_ns + TICK_NS, c->end_ns));
@@ -173,7 +173,7 @@ static int on_timer(sd_event_source *source, uint64_t time_us, void *userdata) {
 
 static void set_end(Capture *c, uint64_t end_ns) {
     c->end_ns = end_ns;
-    for (Probe **p = c->probes; *p; p++)
+    for (Collector **p = c->collectors; *p; p++)
         if ((*p)->kind->set_window)
             (*p)->kind->set_window(*p, c->start_ns, end_ns);
 }
@@ -261,7 +261,7 @@ static int start_sampling(Capture *c, Problem *problem) {
     /* What happened before, losses included, is not this capture's. */
     live_drain(all->stages.live);
     int r = watch_targets(c, problem);
-    for (Probe **p = c->probes; r >= 0 && *p; p++)
+    for (Collector **p = c->collectors; r >= 0 && *p; p++)
         r = (*p)->kind->start(*p, problem);
     if (r < 0)
         return r;
@@ -282,12 +282,12 @@ static int start_sampling(Capture *c, Problem *problem) {
     return 0;
 }
 
-static void on_prepared(void *userdata, int result, Probe *probes[PROBES_MAX],
+static void on_prepared(void *userdata, int result, Collector *collectors[COLLECTORS_MAX],
                         const Problem *refusal) {
     Capture *c = userdata;
     c->preparation = NULL;
-    for (size_t i = 0; result >= 0 && i < PROBES_MAX; i++)
-        c->probes[i] = TAKE(probes[i]);
+    for (size_t i = 0; result >= 0 && i < COLLECTORS_MAX; i++)
+        c->collectors[i] = TAKE(collectors[i]);
     Problem problem;
     int r = result < 0 ? result : start_sampling(c, &problem);
     if (r < 0)
@@ -303,13 +303,13 @@ static int check_limits(const Captures *all, const CaptureRequest *request,
         return problem_set(problem, -EACCES,
                            "Permission denied: raw samples hold the bytes of stacks, so only root "
                            "may keep them");
-    if (request_needs_probes(request, config) && !owner->may_open_events)
+    if (request_needs_collectors(request, config) && !owner->may_open_events)
         return problem_set(problem, -EACCES,
                            "Permission denied: UID %u may tap the always-on samples, but not open "
                            "another rate or event. Run as root, or see Access.EventsGroup in "
                            "perfd.conf(5)",
                            owner->uid);
-    if (request_needs_probes(request, config) &&
+    if (request_needs_collectors(request, config) &&
         request->frequency_hz > config->capture_frequency_hz)
         return problem_set(problem, -EINVAL,
                            "A frequency of %u Hz is over the limit of %" PRIu64
@@ -355,18 +355,18 @@ int capture_start(Captures *all, CaptureRequest *request, const CaptureOwner *ow
         .request = *request,
         .reason = "time",
         .lineage_bit = -1,
-        .taps = !request_needs_probes(request, config),
+        .reads_always_on = !request_needs_collectors(request, config),
     };
     all->first = c;
-    c->probe_host =
-        (ProbeHost){&all->stages, &c->request, c, add_from_probe, count_from_probe, cut_from_probe};
+    c->collector_host = (CollectorHost){
+        &all->stages, &c->request, c, add_from_collector, count_from_collector, cut_from_collector};
     *request = (CaptureRequest){0};
 
     r = collection_init(&c->collection, config->capture_memory_bytes);
     if (r >= 0 && c->request.keep_failed)
         r = failures_new(&c->failures);
     if (r >= 0)
-        r = preparation_start(all->jobs, &c->probe_host, on_prepared, &c->preparation);
+        r = preparation_start(all->jobs, &c->collector_host, on_prepared, &c->preparation);
     if (r < 0)
         return problem_set(problem, r, "Cannot start a capture: %s", strerror(-r));
     *ret = TAKE(c);

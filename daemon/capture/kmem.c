@@ -24,7 +24,7 @@ typedef struct Kmem {
 } Kmem;
 
 static void on_settled(void *userdata, const Sample *sample, uint64_t lineage) {
-    probe_add(userdata, sample, lineage);
+    collector_add(userdata, sample, lineage);
 }
 
 static void on_unwound(void *userdata, const Sample *sample, uint64_t lineage) {
@@ -32,14 +32,14 @@ static void on_unwound(void *userdata, const Sample *sample, uint64_t lineage) {
 }
 
 static void add_allocation(Kmem *k, const SlabAllocation *allocation, RawSample *sample) {
-    Probe *p = &k->program.probe;
+    Collector *p = &k->program.collector;
     k->is_scaled |= allocation->hits > 1;
     /* The table cannot be cleared while the ledger refers to it. */
-    if (probe_table_is_full(p))
+    if (collector_table_is_full(p))
         sample->kernel_chain.count = 0;
     if (k->ledger.entries.count >= k->objects_max ||
         slab_ledger_allocate(&k->ledger, allocation, sample) < 0)
-        probe_count(p, COUNTER_LOST_MEMORY, allocation->hits);
+        collector_count(p, COUNTER_LOST_MEMORY, allocation->hits);
     else
         program_unwind(&k->program, sample);
 }
@@ -104,7 +104,7 @@ static int attach(Kmem *k, int tracefs, const char *name, Problem *problem) {
     return r;
 }
 
-static int kmem_prepare(Probe *p, Problem *problem) {
+static int kmem_prepare(Collector *p, Problem *problem) {
     Kmem *k = (Kmem *)p;
     AUTO_CLOSE int tracefs = tracefs_open(problem);
     if (tracefs < 0)
@@ -123,23 +123,23 @@ static uint64_t count_skipped_allocations(const Kmem *k) {
     return bpf_obj_get_info_by_fd(fd, &info, &size) == 0 ? info.recursion_misses : 0;
 }
 
-static int kmem_start(Probe *p, Problem *problem) {
-    if (!probe_config(p)->kernel_frames)
+static int kmem_start(Collector *p, Problem *problem) {
+    if (!collector_config(p)->kernel_frames)
         return problem_set(problem, -EINVAL,
                            "A kmem capture shows kernel functions, which Sampling.Kernel=no "
                            "forbids. Change that in perfd.conf and reload");
-    int r = probe_open_unwinding(p, on_unwound, problem);
+    int r = collector_open_unwinding(p, on_unwound, problem);
     return r < 0 ? r : program_start((Program *)p, &event_type_kmem, on_stack, problem);
 }
 
-static void kmem_set_window(Probe *p, uint64_t start_ns, uint64_t end_ns) {
+static void kmem_set_window(Collector *p, uint64_t start_ns, uint64_t end_ns) {
     Kmem *k = (Kmem *)p;
     if (k->program.controls->start_ns != start_ns)
         k->skipped_earlier = count_skipped_allocations(k);
     program_set_window(p, start_ns, end_ns);
 }
 
-static void kmem_tick(Probe *p, uint64_t now_ns) {
+static void kmem_tick(Collector *p, uint64_t now_ns) {
     Kmem *k = (Kmem *)p;
     (void)now_ns;
     program_poll(&k->program);
@@ -149,9 +149,9 @@ static void kmem_tick(Probe *p, uint64_t now_ns) {
         cursor_read(&releases, &release, sizeof release);
         slab_ledger_release(&k->ledger, release.id, release.cpu);
     }
-    probe_count(p, COUNTER_LOST_MEMORY, k->releases.failed);
+    collector_count(p, COUNTER_LOST_MEMORY, k->releases.failed);
     buffer_clear(&k->releases);
-    probe_count(p, COUNTER_RATE_LOWERED, k->is_scaled);
+    collector_count(p, COUNTER_RATE_LOWERED, k->is_scaled);
     k->is_scaled = false;
     k->program.is_short_of_memory = k->ledger.entries.count > k->objects_max / 4;
 }
@@ -166,9 +166,9 @@ static void add_remainders(Kmem *k, uint64_t call_site, const SlabSite *sites, i
     }
 }
 
-static void kmem_stop(Probe *p) {
+static void kmem_stop(Collector *p) {
     Kmem *k = (Kmem *)p;
-    probe_count(p, COUNTER_LOST_RING, count_skipped_allocations(k) - k->skipped_earlier);
+    collector_count(p, COUNTER_LOST_RING, count_skipped_allocations(k) - k->skipped_earlier);
     int cpus = libbpf_num_possible_cpus(), map = program_map_fd(&k->program, "sites");
     AUTO_FREE SlabSite *sites = calloc(MAX(cpus, 1), sizeof *sites);
     uint64_t key;
@@ -179,11 +179,11 @@ static void kmem_stop(Probe *p) {
     kmem_tick(p, 0);
 }
 
-static void kmem_finish(Probe *p) {
+static void kmem_finish(Collector *p) {
     slab_ledger_finish(&((Kmem *)p)->ledger);
 }
 
-static void kmem_free(Probe *p) {
+static void kmem_free(Collector *p) {
     Kmem *k = (Kmem *)p;
     slab_ledger_done(&k->ledger);
     buffer_done(&k->releases);
@@ -191,8 +191,8 @@ static void kmem_free(Probe *p) {
     free(k);
 }
 
-Probe *kmem_new(const ProbeHost *host) {
-    static const ProbeKind kind = {
+Collector *kmem_new(const CollectorHost *host) {
+    static const CollectorKind kind = {
         .prepare = kmem_prepare,
         .start = kmem_start,
         .set_window = kmem_set_window,
@@ -206,5 +206,5 @@ Probe *kmem_new(const ProbeHost *host) {
         return NULL;
     k->ledger = (SlabLedger){.userdata = k, .settled = on_settled};
     k->objects_max = MIN(k->program.memory_bytes / OBJECT_BYTES, 1 << 22);
-    return &TAKE(k)->program.probe;
+    return &TAKE(k)->program.collector;
 }

@@ -56,7 +56,7 @@ static Wait *find_half(OffCpu *o, uint64_t id) {
     if (wait && o->halves.count < o->program.memory_bytes / sizeof *wait &&
         map_put(&o->halves, id, wait) >= 0)
         return TAKE(wait);
-    probe_count(&o->program.probe, COUNTER_LOST_MEMORY, 1);
+    collector_count(&o->program.collector, COUNTER_LOST_MEMORY, 1);
     return NULL;
 }
 
@@ -68,7 +68,7 @@ static void add_wait(OffCpu *o, Wait *wait, uint64_t sleeping_ns, uint64_t runna
     sample->values[WAIT_SLEEPING] = sleeping_ns;
     sample->values[WAIT_RUNNABLE] = runnable_ns;
     sample->values[WAIT_RUNNING] = 0;
-    probe_add(&o->program.probe, sample, wait->lineage);
+    collector_add(&o->program.collector, sample, wait->lineage);
 }
 
 static void pair(OffCpu *o, uint64_t id) {
@@ -125,7 +125,7 @@ static void share_sampled(OffCpu *o) {
         share_place(o, &o->sampled[first], end - first);
     }
     o->sampled_count = 0;
-    probe_count(&o->program.probe, COUNTER_RATE_LOWERED, 1);
+    collector_count(&o->program.collector, COUNTER_RATE_LOWERED, 1);
 }
 
 /* The stack was taken from within the program, some frames above the scheduler. */
@@ -149,7 +149,7 @@ static void on_unwound(void *userdata, const Sample *sample, uint64_t lineage) {
         return;
     wait->has_stack = true;
     wait->sample = *sample;
-    wait->sample.stack = without_tracing(o->program.probe.profile, sample->stack);
+    wait->sample.stack = without_tracing(o->program.collector.profile, sample->stack);
     wait->lineage = lineage;
     pair(o, sample->values[0]);
 }
@@ -159,7 +159,7 @@ static void on_stack(void *userdata, RawSample *sample, const PerfRecord *record
     Cursor payload = cursor_make(record->sample.raw, record->sample.raw_size);
     sample->values[0] = cursor_u64(&payload);
     /* The table cannot be cleared while halves refer to it. */
-    if (probe_table_is_full(&o->program.probe))
+    if (collector_table_is_full(&o->program.collector))
         sample->stack.size = 0;
     program_unwind(&o->program, sample);
 }
@@ -177,7 +177,7 @@ static void add_report(OffCpu *o, const WaitReport *report) {
     }
     RawSample sample = program_bare_sample(&report->who, o->event, report->site.first_ns);
     sample.values[0] = id;
-    unwinder_add(o->program.probe.unwinding, &sample);
+    unwinder_add(o->program.collector.unwinding, &sample);
 }
 
 static int on_message(void *userdata, void *data, size_t size) {
@@ -186,7 +186,7 @@ static int on_message(void *userdata, void *data, size_t size) {
     return 0;
 }
 
-static int off_cpu_prepare(Probe *p, Problem *problem) {
+static int off_cpu_prepare(Collector *p, Problem *problem) {
     Program *program = (Program *)p;
     uint32_t threads = MIN(program->memory_bytes / 2 / sizeof(Waiter), 1 << 20);
     int r = program_load(program, object, sizeof object, threads, on_message, problem);
@@ -210,9 +210,9 @@ static int find_waiting_threads(Program *program, Problem *problem) {
     return r < 0 ? problem_set(problem, -EIO, "Cannot list the waiting threads: %m") : 0;
 }
 
-static int off_cpu_start(Probe *p, Problem *problem) {
+static int off_cpu_start(Collector *p, Problem *problem) {
     OffCpu *o = (OffCpu *)p;
-    int r = probe_open_unwinding(p, on_unwound, problem);
+    int r = collector_open_unwinding(p, on_unwound, problem);
     if (r >= 0)
         r = program_start(&o->program, o->event, on_stack, problem);
     return r < 0 ? r : find_waiting_threads(&o->program, problem);
@@ -228,7 +228,7 @@ static bool drop_abandoned(void *value, void *userdata) {
     return true;
 }
 
-static void off_cpu_tick(Probe *p, uint64_t now_ns) {
+static void off_cpu_tick(Collector *p, uint64_t now_ns) {
     OffCpu *o = (OffCpu *)p;
     program_poll(&o->program);
     if (now_ns < o->shared_ns + SHARE_EVERY_NS)
@@ -239,7 +239,7 @@ static void off_cpu_tick(Probe *p, uint64_t now_ns) {
 }
 
 /* Since the window's end the program has left its table alone. */
-static void off_cpu_stop(Probe *p) {
+static void off_cpu_stop(Collector *p) {
     OffCpu *o = (OffCpu *)p;
     program_poll(&o->program);
     int table = program_map_fd(&o->program, "table");
@@ -256,11 +256,11 @@ static void off_cpu_stop(Probe *p) {
     }
 }
 
-static void off_cpu_finish(Probe *p) {
+static void off_cpu_finish(Collector *p) {
     share_sampled((OffCpu *)p);
 }
 
-static void off_cpu_free(Probe *p) {
+static void off_cpu_free(Collector *p) {
     OffCpu *o = (OffCpu *)p;
     size_t position = 0;
     for (Wait *wait; (wait = map_next(&o->halves, &position));)
@@ -271,8 +271,8 @@ static void off_cpu_free(Probe *p) {
     free(o);
 }
 
-Probe *off_cpu_new(const ProbeHost *host) {
-    static const ProbeKind kind = {
+Collector *off_cpu_new(const CollectorHost *host) {
+    static const CollectorKind kind = {
         .prepare = off_cpu_prepare,
         .start = off_cpu_start,
         .set_window = program_set_window,
@@ -285,5 +285,5 @@ Probe *off_cpu_new(const ProbeHost *host) {
     if (!o || program_init(&o->program, &kind, host, "An off-CPU capture") < 0)
         return NULL;
     o->event = host->request->wall ? &event_type_wall : &event_type_off_cpu;
-    return &TAKE(o)->program.probe;
+    return &TAKE(o)->program.collector;
 }

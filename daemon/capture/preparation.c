@@ -8,7 +8,7 @@ struct Preparation {
     char *watched;
     TextList excluded;
     Selector targets;
-    Probe *probes[PROBES_MAX];
+    Collector *collectors[COLLECTORS_MAX];
     int result;
     Problem problem;
     Prepared *done;
@@ -17,17 +17,17 @@ struct Preparation {
 
 typedef struct Disposal {
     Job job;
-    Probe *probe;
+    Collector *collector;
 } Disposal;
 
-static void free_probe(Probe **probe) {
-    Probe *p = TAKE(*probe);
+static void free_collector(Collector **collector) {
+    Collector *p = TAKE(*collector);
     if (p)
         p->kind->free(p);
 }
 
 static void disposal_run(Job *job) {
-    free_probe(&((Disposal *)job)->probe);
+    free_collector(&((Disposal *)job)->collector);
 }
 
 static void disposal_done(Job *job, int result) {
@@ -39,16 +39,16 @@ static void disposal_release(Job *job) {
     free(job);
 }
 
-void probe_dispose(JobPool *pool, Probe *probe) {
-    if (!probe)
+void collector_dispose(JobPool *pool, Collector *collector) {
+    if (!collector)
         return;
-    probe_close(probe);
+    collector_close(collector);
     Disposal *d = malloc(sizeof *d);
     if (d)
         *d = (Disposal){{.run = disposal_run, .done = disposal_done, .release = disposal_release},
-                        probe};
+                        collector};
     if (!d || job_pool_submit(pool, &d->job) < 0) {
-        free_probe(&probe);
+        free_collector(&collector);
         free(d);
     }
 }
@@ -58,24 +58,24 @@ static void run(Job *job) {
     Scope scope = {p->watched, p->excluded};
     for (size_t i = 0; p->result >= 0 && i < p->targets.term_count; i++)
         p->result = target_check(&scope, &p->targets.terms[i], &p->problem);
-    for (size_t i = 0; p->result >= 0 && i < PROBES_MAX && p->probes[i]; i++)
-        p->result = p->probes[i]->kind->prepare(p->probes[i], &p->problem);
+    for (size_t i = 0; p->result >= 0 && i < COLLECTORS_MAX && p->collectors[i]; i++)
+        p->result = p->collectors[i]->kind->prepare(p->collectors[i], &p->problem);
 }
 
 static void finish(Job *job, int result) {
     Preparation *p = (Preparation *)job;
     static const Problem late = {"The kernel took too long to set up the capture. Try again"};
     if (p->done)
-        p->done(p->userdata, result < 0 ? result : p->result, p->probes,
+        p->done(p->userdata, result < 0 ? result : p->result, p->collectors,
                 result < 0 ? &late : &p->problem);
-    for (size_t i = 0; result >= 0 && i < PROBES_MAX; i++)
-        probe_dispose(p->pool, TAKE(p->probes[i]));
+    for (size_t i = 0; result >= 0 && i < COLLECTORS_MAX; i++)
+        collector_dispose(p->pool, TAKE(p->collectors[i]));
 }
 
 static void release(Job *job) {
     Preparation *p = (Preparation *)job;
-    for (size_t i = 0; i < PROBES_MAX; i++)
-        free_probe(&p->probes[i]);
+    for (size_t i = 0; i < COLLECTORS_MAX; i++)
+        free_collector(&p->collectors[i]);
     for (size_t i = 0; i < p->excluded.count; i++)
         free(p->excluded.items[i]);
     free(p->excluded.items);
@@ -108,26 +108,26 @@ static int copy_targets(Preparation *p, const CaptureRequest *request) {
     return r;
 }
 
-bool request_needs_probes(const CaptureRequest *request, const Config *config) {
+bool request_needs_collectors(const CaptureRequest *request, const Config *config) {
     return request->off_cpu || request->wall || request->period || request->keep_failed ||
            (request->event[0] && strcasecmp(request->event, config->event) != 0) ||
            (request->frequency_hz && request->frequency_hz != config->frequency_hz);
 }
 
-static int make_probes(Preparation *p, const ProbeHost *host) {
+static int make_collectors(Preparation *p, const CollectorHost *host) {
     const CaptureRequest *request = host->request;
-    if (!request_needs_probes(request, host->stages->config))
+    if (!request_needs_collectors(request, host->stages->config))
         return 0;
     if (request->off_cpu || request->wall)
-        p->probes[0] = off_cpu_new(host);
+        p->collectors[0] = off_cpu_new(host);
     else
-        p->probes[0] = (strcasecmp(request->event, KMEM_EVENT) ? sampler_new : kmem_new)(host);
+        p->collectors[0] = (strcasecmp(request->event, KMEM_EVENT) ? sampler_new : kmem_new)(host);
     if (request->wall)
-        p->probes[1] = sampler_new(host);
-    return p->probes[0] && (!request->wall || p->probes[1]) ? 0 : -ENOMEM;
+        p->collectors[1] = sampler_new(host);
+    return p->collectors[0] && (!request->wall || p->collectors[1]) ? 0 : -ENOMEM;
 }
 
-int preparation_start(JobPool *pool, const ProbeHost *host, Prepared *done, Preparation **ret) {
+int preparation_start(JobPool *pool, const CollectorHost *host, Prepared *done, Preparation **ret) {
     Preparation *p = malloc(sizeof *p);
     if (!p)
         return -ENOMEM;
@@ -141,7 +141,7 @@ int preparation_start(JobPool *pool, const ProbeHost *host, Prepared *done, Prep
     if (r >= 0)
         r = copy_targets(p, host->request);
     if (r >= 0)
-        r = make_probes(p, host);
+        r = make_collectors(p, host);
     if (r >= 0)
         r = job_pool_submit(pool, &p->job);
     if (r < 0) {

@@ -22,10 +22,11 @@ static void select_pids(Controls *controls, const Selector *s) {
     }
 }
 
-int program_init(Program *p, const ProbeKind *kind, const ProbeHost *host, const char *purpose) {
+int program_init(Program *p, const CollectorKind *kind, const CollectorHost *host,
+                 const char *purpose) {
     const Config *config = host->stages->config;
     *p = (Program){
-        .probe = {.kind = kind, .host = host},
+        .collector = {.kind = kind, .host = host},
         .purpose = purpose,
         .initial.start_ns = UINT64_MAX,
         .memory_bytes = config->capture_memory_bytes,
@@ -113,9 +114,9 @@ static int on_opened(void *userdata, unsigned cpu, int fd) {
 }
 
 static void set_budget(Program *p) {
-    uint64_t hz =
-        MIN(probe_config(&p->probe)->capture_frequency_hz, probe_affordable_hz(&p->probe));
-    p->controls->is_frugal = p->is_short_of_memory || probe_queue_exceeds(&p->probe, 8);
+    uint64_t hz = MIN(collector_config(&p->collector)->capture_frequency_hz,
+                      collector_affordable_hz(&p->collector));
+    p->controls->is_frugal = p->is_short_of_memory || collector_queue_exceeds(&p->collector, 8);
     p->controls->interval_ns = NS_PER_SEC / hz;
     p->controls->burst_ns = p->burst_stacks * NS_PER_SEC / hz;
 }
@@ -124,8 +125,8 @@ static void set_budget(Program *p) {
  * stream's LOST records are no loss. */
 int program_start(Program *p, const EventType *event,
                   void (*on_sample)(void *, RawSample *, const PerfRecord *), Problem *problem) {
-    Live *live = p->probe.host->stages->live;
-    StreamSettings settings = probe_stream_settings(&p->probe);
+    Live *live = p->collector.host->stages->live;
+    StreamSettings settings = collector_stream_settings(&p->collector);
     settings.type = PERF_TYPE_SOFTWARE;
     settings.config = PERF_COUNT_SW_BPF_OUTPUT;
     settings.period = 1;
@@ -133,7 +134,7 @@ int program_start(Program *p, const EventType *event,
     settings.event = event;
     settings.opened = on_opened;
     settings.sink.sample = on_sample;
-    int r = live_stream_open(live, &settings, &p->probe.stream, problem);
+    int r = live_stream_open(live, &settings, &p->collector.stream, problem);
     if (r < 0)
         return r;
     p->burst_stacks = settings.ring_bytes * live_stats(live).cpus /
@@ -143,24 +144,24 @@ int program_start(Program *p, const EventType *event,
     return 0;
 }
 
-void program_set_window(Probe *probe, uint64_t start_ns, uint64_t end_ns) {
-    Program *p = (Program *)probe;
+void program_set_window(Collector *collector, uint64_t start_ns, uint64_t end_ns) {
+    Program *p = (Program *)collector;
     p->controls->start_ns = start_ns;
     p->controls->end_ns = end_ns;
 }
 
 void program_unwind(Program *p, const RawSample *sample) {
-    probe_unwind(&p->probe, sample);
-    if (probe_queue_exceeds(&p->probe, 8))
+    collector_unwind(&p->collector, sample);
+    if (collector_queue_exceeds(&p->collector, 8))
         p->controls->is_frugal = true;
-    if (probe_queue_exceeds(&p->probe, 2))
+    if (collector_queue_exceeds(&p->collector, 2))
         p->controls->paid_ns = clock_now_ns() + p->controls->burst_ns + HELD_UP_PAUSE_NS;
 }
 
 void program_poll(Program *p) {
     ring_buffer__consume(p->messages);
     uint64_t lost = p->controls->lost;
-    probe_count(&p->probe, COUNTER_LOST_MEMORY, lost - p->lost_counted);
+    collector_count(&p->collector, COUNTER_LOST_MEMORY, lost - p->lost_counted);
     p->lost_counted = lost;
     set_budget(p);
 }

@@ -1,17 +1,17 @@
-/* A probe whose BPF program counts every event in the kernel, and sends the stacks of some. */
+/* A collector whose BPF program counts every event in the kernel, and sends the stacks of some. */
 #pragma once
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 
 #include "daemon/capture/bpf/shared.h"
-#include "daemon/capture/probe.h"
+#include "daemon/capture/collector.h"
 
 #define PROGRAM_LINKS_MAX 8
 
 /* The first member of each kind's own struct. */
 typedef struct Program {
-    Probe probe;
+    Collector collector;
     const char *purpose; /* for messages: "An off-CPU capture" */
     Controls initial;
     char *scope;
@@ -28,7 +28,8 @@ typedef struct Program {
 } Program;
 
 /* Copies from the host what loading needs. */
-int program_init(Program *p, const ProbeKind *kind, const ProbeHost *host, const char *purpose);
+int program_init(Program *p, const CollectorKind *kind, const CollectorHost *host,
+                 const char *purpose);
 
 /* These three may block. */
 
@@ -44,8 +45,8 @@ void program_done(Program *p);
 int program_start(Program *p, const EventType *event,
                   void (*on_sample)(void *, RawSample *, const PerfRecord *), Problem *problem);
 
-/* A ProbeKind's set_window. */
-void program_set_window(Probe *probe, uint64_t start_ns, uint64_t end_ns);
+/* A CollectorKind's set_window. */
+void program_set_window(Collector *collector, uint64_t start_ns, uint64_t end_ns);
 
 /* Unwinds one of its stacks. While binaries are being indexed, it takes fewer. */
 void program_unwind(Program *p, const RawSample *sample);

@@ -4,8 +4,8 @@
 #include "common/base/clock.h"
 #include "common/base/map.h"
 #include "common/profile/waits.h"
+#include "daemon/capture/collector.h"
 #include "daemon/capture/pacer.h"
-#include "daemon/capture/probe.h"
 #include "daemon/source/catalog.h"
 
 #define COUNTER_DEFAULT_HZ 999
@@ -33,7 +33,7 @@ typedef struct Tally {
 } Tally;
 
 typedef struct Sampler {
-    Probe probe;
+    Collector collector;
     char name[sizeof((CaptureRequest *)0)->event];
     EventChoice choice;
     EventType type;
@@ -55,7 +55,7 @@ static bool is_counted(const EventChoice *choice) {
 
 static void add_weighed(Sampler *s, Sample sample, uint64_t lineage, uint64_t events) {
     sample.values[0] = events;
-    probe_add(&s->probe, &sample, lineage);
+    collector_add(&s->collector, &sample, lineage);
 }
 
 static void close_tally(Sampler *s, Tally *t, uint64_t events) {
@@ -73,7 +73,7 @@ static void close_tallies(Sampler *s) {
         Tally *t = &s->tallies[cpu];
         if (!t->is_open)
             continue;
-        uint64_t count = live_stream_count(s->probe.stream, cpu);
+        uint64_t count = live_stream_count(s->collector.stream, cpu);
         uint64_t rest = count - MIN(count, t->closed + t->earlier);
         close_tally(s, t, MAX(rest / period, 1) * period);
     }
@@ -83,18 +83,18 @@ static void close_tallies(Sampler *s) {
  * and no sample would stand for its events. */
 static void apply_period(Sampler *s) {
     if (!is_counted(&s->choice)) {
-        live_stream_set_period(s->probe.stream, s->pacer.period);
+        live_stream_set_period(s->collector.stream, s->pacer.period);
         return;
     }
     for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
         if (s->tallies[cpu].has_sampled)
-            live_stream_set_cpu_period(s->probe.stream, cpu, s->pacer.period);
+            live_stream_set_cpu_period(s->collector.stream, cpu, s->pacer.period);
 }
 
 static void open_tally(Sampler *s, RawSample *sample, uint64_t count, bool is_wanted) {
     Tally *t = &s->tallies[sample->cpu % CPUS_MAX];
     if (!t->has_sampled && s->pacer.period > s->pacer.least_period) {
-        live_stream_set_cpu_period(s->probe.stream, sample->cpu, s->pacer.period);
+        live_stream_set_cpu_period(s->collector.stream, sample->cpu, s->pacer.period);
         pacer_restart(&s->pacer, clock_now_ns());
     }
     /* The count starts again when a CPU comes back online. */
@@ -122,7 +122,7 @@ static void on_unwound(void *userdata, const Sample *sample, uint64_t lineage) {
     Tally *t = &s->tallies[sample->cpu % CPUS_MAX];
     uint64_t serial = sample->values[SERIAL];
     if (!is_counted(&s->choice))
-        probe_add(&s->probe, sample, lineage);
+        collector_add(&s->collector, sample, lineage);
     else if (serial == t->serial)
         hold(t, sample, lineage);
     else
@@ -131,8 +131,8 @@ static void on_unwound(void *userdata, const Sample *sample, uint64_t lineage) {
 }
 
 static uint64_t allowed_hz(const Sampler *s) {
-    bool is_held_up = is_counted(&s->choice) && probe_queue_exceeds(&s->probe, 4);
-    return MIN(is_held_up ? HELD_UP_HZ : s->most_hz, probe_affordable_hz(&s->probe));
+    bool is_held_up = is_counted(&s->choice) && collector_queue_exceeds(&s->collector, 4);
+    return MIN(is_held_up ? HELD_UP_HZ : s->most_hz, collector_affordable_hz(&s->collector));
 }
 
 /* The pacer aims at half of the rate that it is given. */
@@ -146,7 +146,7 @@ static void pace(Sampler *s, uint64_t samples, uint64_t time_ns) {
         return;
     apply_period(s);
     if (s->pacer.period > before && most_hz != 2 * s->wanted_hz)
-        probe_count(&s->probe, COUNTER_RATE_LOWERED, 1);
+        collector_count(&s->collector, COUNTER_RATE_LOWERED, 1);
 }
 
 /* The kernel writes a sample for each period that one hit completes. That can be several after a
@@ -162,7 +162,7 @@ static void on_sample(void *userdata, RawSample *sample, const PerfRecord *recor
         pace(s, 1, sample->time_ns);
         return;
     }
-    bool is_wanted = probe_wants_process(&s->probe, sample->pid);
+    bool is_wanted = collector_wants_process(&s->collector, sample->pid);
     if (record->sample.counter_count > 0)
         open_tally(s, sample, record->sample.counters[0], is_wanted);
     if (s->is_wall) {
@@ -170,20 +170,20 @@ static void on_sample(void *userdata, RawSample *sample, const PerfRecord *recor
         sample->values[WAIT_RUNNING] = sample->values[0];
     }
     if (is_wanted)
-        probe_unwind(&s->probe, sample);
+        collector_unwind(&s->collector, sample);
     pace(s, 1, sample->time_ns);
 }
 
 static void on_record(void *userdata, const PerfRecord *record) {
     Sampler *s = userdata;
     if (record->type == PERF_RECORD_THROTTLE)
-        probe_count(&s->probe, COUNTER_THROTTLES, 1);
+        collector_count(&s->collector, COUNTER_THROTTLES, 1);
     if (record->type != PERF_RECORD_LOST && record->type != PERF_RECORD_LOST_SAMPLES)
         return;
     if (is_counted(&s->choice))
-        probe_count(&s->probe, COUNTER_RATE_LOWERED, 1);
+        collector_count(&s->collector, COUNTER_RATE_LOWERED, 1);
     else
-        probe_count(&s->probe, COUNTER_LOST_RING, record->lost.count);
+        collector_count(&s->collector, COUNTER_LOST_RING, record->lost.count);
     pace(s, record->lost.count, record->time_ns);
 }
 
@@ -196,7 +196,7 @@ static int hold_tracepoint(void *userdata, unsigned cpu, int fd) {
     return 0;
 }
 
-static int sampler_prepare(Probe *p, Problem *problem) {
+static int sampler_prepare(Collector *p, Problem *problem) {
     Sampler *s = (Sampler *)p;
     int r = catalog_find(s->name, &s->choice, problem);
     if (r >= 0 && s->choice.type != PERF_TYPE_SOFTWARE && s->choice.type != PERF_TYPE_TRACEPOINT &&
@@ -209,8 +209,8 @@ static int sampler_prepare(Probe *p, Problem *problem) {
 }
 
 static void plan_clock(Sampler *s, StreamSettings *settings) {
-    const CaptureRequest *request = s->probe.host->request;
-    const Config *config = probe_config(&s->probe);
+    const CaptureRequest *request = s->collector.host->request;
+    const Config *config = collector_config(&s->collector);
     uint64_t usual_hz = s->is_wall ? WALL_DEFAULT_HZ : config->frequency_hz;
     uint64_t hz =
         request->frequency_hz ? request->frequency_hz : MIN(usual_hz, config->capture_frequency_hz);
@@ -218,13 +218,13 @@ static void plan_clock(Sampler *s, StreamSettings *settings) {
     settings->period = MAX(request->period ? request->period : NS_PER_SEC / hz, least_ns);
     settings->ring_bytes = 0;
     if (request->period && request->period < least_ns)
-        probe_count(&s->probe, COUNTER_RATE_LOWERED, 1);
+        collector_count(&s->collector, COUNTER_RATE_LOWERED, 1);
     s->most_hz = UINT32_MAX;
 }
 
 static void plan_rate(Sampler *s, StreamSettings *settings) {
-    const CaptureRequest *request = s->probe.host->request;
-    s->most_hz = probe_config(&s->probe)->capture_frequency_hz;
+    const CaptureRequest *request = s->collector.host->request;
+    s->most_hz = collector_config(&s->collector)->capture_frequency_hz;
     settings->with_count = is_counted(&s->choice);
     if (event_choice_is_clock(&s->choice)) {
         plan_clock(s, settings);
@@ -240,13 +240,13 @@ static void plan_rate(Sampler *s, StreamSettings *settings) {
     s->pacer = (Pacer){settings->period, settings->period, clock_now_ns(), 0};
 }
 
-static int sampler_start(Probe *p, Problem *problem) {
+static int sampler_start(Collector *p, Problem *problem) {
     Sampler *s = (Sampler *)p;
-    int r = probe_open_unwinding(p, on_unwound, problem);
+    int r = collector_open_unwinding(p, on_unwound, problem);
     if (r < 0)
         return r;
     s->type = s->is_wall ? event_type_wall : event_choice_type(&s->choice);
-    StreamSettings settings = probe_stream_settings(p);
+    StreamSettings settings = collector_stream_settings(p);
     settings.event = &s->type;
     settings.sink.sample = on_sample;
     settings.sink.record = on_record;
@@ -254,17 +254,17 @@ static int sampler_start(Probe *p, Problem *problem) {
     if (s->choice.type == PERF_TYPE_TRACEPOINT)
         settings.opened = hold_tracepoint;
     plan_rate(s, &settings);
-    if (probe_config(p)->live_stack && !is_counted(&s->choice))
-        settings.live_stack_bytes = config_live_stack_bytes(probe_config(p));
+    if (collector_config(p)->live_stack && !is_counted(&s->choice))
+        settings.live_stack_bytes = config_live_stack_bytes(collector_config(p));
 
     Problem why;
     r = live_stream_open(p->host->stages->live, &settings, &p->stream, &why);
     return r < 0 ? problem_set(problem, -EIO, "Cannot sample %s. %s", s->name, why.text) : 0;
 }
 
-static void sampler_tick(Probe *p, uint64_t now_ns) {
+static void sampler_tick(Collector *p, uint64_t now_ns) {
     Sampler *s = (Sampler *)p;
-    if (probe_table_is_full(p)) {
+    if (collector_table_is_full(p)) {
         close_tallies(s);
         profile_clear(p->profile);
     }
@@ -275,19 +275,19 @@ static void sampler_tick(Probe *p, uint64_t now_ns) {
         apply_period(s);
 }
 
-static void sampler_stop(Probe *p) {
+static void sampler_stop(Collector *p) {
     close_tallies((Sampler *)p);
 }
 
-static void sampler_free(Probe *p) {
+static void sampler_free(Collector *p) {
     Sampler *s = (Sampler *)p;
     close_at(&s->tracepoint_fd);
     map_done(&s->weights);
     free(s);
 }
 
-Probe *sampler_new(const ProbeHost *host) {
-    static const ProbeKind kind = {
+Collector *sampler_new(const CollectorHost *host) {
+    static const CollectorKind kind = {
         .prepare = sampler_prepare,
         .start = sampler_start,
         .tick = sampler_tick,
@@ -299,9 +299,9 @@ Probe *sampler_new(const ProbeHost *host) {
         return NULL;
     const CaptureRequest *request = host->request;
     const char *name = request->event[0] ? request->event : host->stages->config->event;
-    s->probe = (Probe){.kind = &kind, .host = host};
+    s->collector = (Collector){.kind = &kind, .host = host};
     s->is_wall = request->wall;
     s->tracepoint_fd = -1;
     snprintf(s->name, sizeof s->name, "%s", s->is_wall ? event_type_cpu_clock.name : name);
-    return &s->probe;
+    return &s->collector;
 }

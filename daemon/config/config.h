@@ -54,7 +54,7 @@ typedef struct Config {
     uint64_t capture_cpu_percent;  /* CaptureCPU: of one CPU */
 
     /* [Access] */
-    char *group;        /* Group: may read history and tap the stream */
+    char *group;        /* Group: may read history and capture the always-on samples */
     char *events_group; /* EventsGroup: may open extra events, as root may; or NULL */
 
     /* [Labels], as TASK_LABELS; never NULL */

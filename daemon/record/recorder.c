@@ -78,7 +78,7 @@ static void on_sample(void *userdata, const Sample *sample, uint64_t lineage) {
         sd_event_source_set_enabled(r->check, SD_EVENT_ONESHOT);
     contention_note(r->contention, profile, sample->task);
     captures_add(m->captures, profile, sample, lineage);
-    store_set_horizon(m->store, unwinder_oldest_waiting_ns(m->unwinder));
+    store_set_horizon(m->store, unwinder_oldest_waiting_ns(m->stages.unwinder));
     store_add(m->store, sample);
 }
 
@@ -136,8 +136,8 @@ int recorder_open_event(Recorder *r, const Config *config, Problem *problem) {
         result = replace_stream(m, &settings, problem);
     if (result < 0)
         return result;
-    /* The old stream still had the lanes. Going without them only costs time. */
-    if (live_stream_has_missed_lanes(m->sampling))
+    /* The old stream still had the sample rings. Going without them only costs time. */
+    if (live_stream_has_missed_sample_rings(m->sampling))
         replace_stream(m, &settings, &(Problem){0});
     m->period_ns = NS_PER_SEC / config->frequency_hz;
     r->governor = (Governor){.configured_period = m->period_ns, .period = m->period_ns};
@@ -153,7 +153,8 @@ static Load measure_load(const Recorder *r, uint64_t now_ns) {
     uint64_t capture_count = captures.entitled_started - r->captures.entitled_ended;
     return (Load){
         .time_ns = now_ns,
-        .cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) + unwinder_stats(m->unwinder).hard_cpu_ns,
+        .cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) +
+                  unwinder_stats(m->stages.unwinder).hard_cpu_ns,
         .cpu_percent_max = config->cpu_percent + capture_count * config->capture_cpu_percent,
         .memory_bytes = own_resident_bytes(),
         .memory_bytes_max = config->memory_bytes + captures.active * config->capture_memory_bytes,
@@ -166,15 +167,15 @@ static void govern(Recorder *r, uint64_t now_ns) {
     r->captures = captures_stats(m->captures);
     if (now_ns - r->trimmed_ns >= TRIM_EVERY_NS || load.memory_bytes > load.memory_bytes_max) {
         r->trimmed_ns = now_ns;
-        unwinder_trim(m->unwinder);
+        unwinder_trim(m->stages.unwinder);
         malloc_trim(0);
         load.memory_bytes = own_resident_bytes();
     }
-    quota_grant_cpu(indexer_quota(m->indexer), governor_spare_cpu_ns(&r->governor, &load));
+    quota_grant_cpu(indexer_quota(m->stages.indexer), governor_spare_cpu_ns(&r->governor, &load));
     UnwinderSettings unwinder = settings_unwinder(&m->config);
     if (load.memory_bytes > load.memory_bytes_max)
         unwinder.queue_bytes = 0;
-    unwinder_configure(m->unwinder, &unwinder);
+    unwinder_configure(m->stages.unwinder, &unwinder);
 
     uint64_t period = governor_decide(&r->governor, &load);
     if (period == m->period_ns || live_stream_set_period(m->sampling, period) < 0)
@@ -201,9 +202,9 @@ static int on_check(sd_event_source *source, void *userdata) {
 static void commit(Recorder *r, StoreCommit request, bool is_clock_step) {
     request.now_ns = live_drain(r->manager->live);
     /* No span may reach across a step of the clock. */
-    store_set_horizon(r->manager->store, is_clock_step
-                                             ? UINT64_MAX
-                                             : unwinder_oldest_waiting_ns(r->manager->unwinder));
+    store_set_horizon(r->manager->store,
+                      is_clock_step ? UINT64_MAX
+                                    : unwinder_oldest_waiting_ns(r->manager->stages.unwinder));
     request.wall_offset_ns = r->wall_offset_ns;
     store_commit(r->manager->store, &request);
 }
@@ -302,7 +303,7 @@ int recorder_new(Manager *m, Recorder **ret, Problem *problem) {
     r->slept_ns = clock_slept_ns();
     UnwindSink sink = {
         .profile = store_profile(m->store), .userdata = r, .sample = on_sample, .lost = on_lost};
-    int result = unwinder_stream_new(m->unwinder, &sink, &m->history);
+    int result = unwinder_stream_new(m->stages.unwinder, &sink, &m->history);
     if (result >= 0)
         result = contention_new(on_contention, r, &r->contention);
     if (result >= 0)
@@ -326,7 +327,7 @@ static void flush_request_free(Recorder *r, FlushRequest *request) {
     while (*link != request)
         link = &(*link)->next;
     *link = request->next;
-    unwinder_cancel_flush(r->manager->unwinder, request);
+    unwinder_cancel_flush(r->manager->stages.unwinder, request);
     free(request);
 }
 
@@ -366,7 +367,8 @@ int recorder_flush(Recorder *r, FlushKind kind, StoreDone *done, void *userdata)
                                          .done = done,
                                          .userdata = userdata}};
     live_drain(r->manager->live);
-    int result = unwinder_flush(r->manager->unwinder, FLUSH_PATIENCE_NS, on_unwound, request);
+    int result =
+        unwinder_flush(r->manager->stages.unwinder, FLUSH_PATIENCE_NS, on_unwound, request);
     if (result >= 0)
         r->flushes = TAKE(request);
     return result;

@@ -11,7 +11,7 @@
 #include "daemon/host/host_recording.h"
 #include "daemon/replay/replay_kmem.h"
 #include "daemon/settings.h"
-#include "daemon/unwind/unwinder.h"
+#include "daemon/stages.h"
 
 #define BATCH_SAMPLES_MAX (32 * KIB)
 #define BATCH_NS (5 * NS_PER_SEC)
@@ -26,9 +26,7 @@ typedef struct Replay {
     const char *name; /* of the input */
     Recording *recording;
     sd_event *loop;
-    Indexer *indexer;
-    Tracker *tracker;
-    Unwinder *unwinder;
+    Stages stages;
     UnwindStream *stream;
     ReplayKmem kmem;
     Profile *profile;
@@ -50,9 +48,7 @@ static void replay_done(Replay *r) {
     replay_kmem_done(&r->kmem);
     if (r->stream)
         unwinder_stream_free(r->stream);
-    unwinder_free(TAKE(r->unwinder));
-    tracker_free(r->tracker);
-    indexer_free(r->indexer);
+    stages_done(&r->stages);
     sd_event_unref(r->loop);
     snapshot_writer_free(r->writer);
     atomic_file_done(&r->file);
@@ -108,7 +104,7 @@ static void on_lost(void *userdata) {
 }
 
 static void wait_for_samples(Replay *r, uint64_t bytes_left) {
-    while (r->error == 0 && unwinder_stats(r->unwinder).waiting_bytes > bytes_left)
+    while (r->error == 0 && unwinder_stats(r->stages.unwinder).waiting_bytes > bytes_left)
         note_error(r, sd_event_run(r->loop, UINT64_MAX));
 }
 
@@ -127,7 +123,7 @@ static void on_sample(void *userdata, RawSample *sample, const PerfRecord *recor
         r->batch.start_ns = r->batch.end_ns = sampling_start_ns(sample);
     unwinder_add(r->stream, sample);
     note_error(r, replay_kmem_add(&r->kmem, sample, record));
-    if (++r->sample_count % SAMPLES_PER_POLL == 0 && unwinder_stats(r->unwinder).waiting > 0)
+    if (++r->sample_count % SAMPLES_PER_POLL == 0 && unwinder_stats(r->stages.unwinder).waiting > 0)
         note_error(r, sd_event_run(r->loop, 0));
     wait_for_samples(r, sample->registers.arch == ARCH_UNKNOWN ? WAITING_BYTES_MAX : 0);
 }
@@ -157,19 +153,9 @@ static void on_record(void *userdata, const PerfRecord *record) {
             (record->type == PERF_RECORD_COMM && !(record->misc & PERF_RECORD_MISC_COMM_EXEC) &&
              record->pid == record->tid))
             wait_for_samples(r, 0);
-        tracker_add(r->tracker, record);
-        tracker_advance(r->tracker, record->time_ns);
+        stages_add_record(&r->stages, record);
+        tracker_advance(r->stages.tracker, record->time_ns);
     }
-}
-
-static void on_file_opened(void *userdata, BinaryFile *file) {
-    unwinder_file_opened(((Replay *)userdata)->unwinder, file);
-}
-
-static void on_progress(void *userdata) {
-    Replay *r = userdata;
-    if (r->unwinder)
-        unwinder_retry(r->unwinder);
 }
 
 /* Indexes are kept with the user's other caches, if there is a place for those. */
@@ -195,16 +181,13 @@ static IndexCache *open_cache(uint64_t bytes_max) {
 static int start_stages(Replay *r) {
     const Config *config = r->options->config;
     AUTO(index_cache_unref_at) IndexCache *cache = open_cache(config->index_cache_bytes);
-    IndexerSettings indexer = settings_indexer(config, cache);
-    indexer.debug_root = r->options->symfs ?: "/";
-    TrackerSettings tracker = {
+    StagesSettings stages = {
         .host = &host.host,
-        .userdata = r,
-        .file_opened = on_file_opened,
-        .progress = on_progress,
+        .indexer = settings_indexer(config, cache),
+        .unwinder = settings_unwinder(config),
     };
-    UnwinderSettings unwinder = settings_unwinder(config);
-    unwinder.queue_bytes = 2 * WAITING_BYTES_MAX;
+    stages.indexer.debug_root = r->options->symfs ?: "/";
+    stages.unwinder.queue_bytes = 2 * WAITING_BYTES_MAX;
 
     int result = profile_new(&r->profile);
     UnwindSink sink = {.profile = r->profile, .userdata = r, .sample = on_unwound, .lost = on_lost};
@@ -213,14 +196,10 @@ static int start_stages(Replay *r) {
     if (result >= 0)
         result = sd_event_new(&r->loop);
     if (result >= 0)
-        result = indexer_new(r->loop, &indexer, &r->indexer);
+        result = stages_init(&r->stages, r->loop, &stages);
     if (result >= 0)
-        result = tracker_new(r->loop, &tracker, &r->tracker);
-    if (result >= 0)
-        result = unwinder_new(r->loop, r->tracker, r->indexer, &unwinder, &r->unwinder);
-    if (result >= 0)
-        result = replay_kmem_init(&r->kmem, r->recording, r->unwinder, &sink);
-    return result < 0 ? result : unwinder_stream_new(r->unwinder, &sink, &r->stream);
+        result = replay_kmem_init(&r->kmem, r->recording, r->stages.unwinder, &sink);
+    return result < 0 ? result : unwinder_stream_new(r->stages.unwinder, &sink, &r->stream);
 }
 
 static int open_output(Replay *r) {

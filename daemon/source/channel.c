@@ -24,7 +24,7 @@ int channel_open(Channel *c, const EventPlan *plan, size_t ring_bytes, int cgrou
 }
 
 void channel_close(Channel *c) {
-    stack_tap_free(TAKE(c->tap));
+    attachment_free(TAKE(c->attachment));
     ring_unmap(&c->ring);
     close_at(&c->counter_fd);
     close_at(&c->fd);
@@ -39,27 +39,28 @@ int channel_enable(Channel *c, bool is_on) {
 }
 
 size_t channel_refresh(Channel *c) {
-    if (c->tap)
-        lane_refresh(&c->tap->lane);
+    if (c->attachment)
+        sample_ring_refresh(&c->attachment->sample_ring);
     return ring_refresh(&c->ring);
 }
 
-static bool is_from_tap(const Channel *c, const Ring *ring, TapOutput output) {
-    return c->tap && event_sample_id(ring) == c->tap->ids[output];
+static bool is_from_output(const Channel *c, const Ring *ring, BpfOutput output) {
+    return c->attachment && event_sample_id(ring) == c->attachment->ids[output];
 }
 
 /* Pieces stay in the ring until the record after them is there: their sample's last, or the report
  * of its loss. So a sample is put together in one go, and one assembly serves all rings. */
 bool channel_has_record_until(Channel *c, uint64_t time_ns) {
     Ring ahead = c->ring;
-    while (!ring_is_empty(&ahead) && is_from_tap(c, &ahead, TAP_PIECES))
+    while (!ring_is_empty(&ahead) && is_from_output(c, &ahead, OUTPUT_PIECES))
         ring_skip(&ahead);
     uint64_t ring_ns = ring_is_empty(&ahead) ? UINT64_MAX : event_record_time_ns(&ahead);
-    uint64_t lane_ns = c->tap ? lane_next_ns(&c->tap->lane) : UINT64_MAX;
-    if (MIN(ring_ns, lane_ns) == UINT64_MAX)
+    uint64_t sample_ring_ns =
+        c->attachment ? sample_ring_next_ns(&c->attachment->sample_ring) : UINT64_MAX;
+    if (MIN(ring_ns, sample_ring_ns) == UINT64_MAX)
         return false;
-    c->next_is_in_lane = lane_ns < ring_ns;
-    c->next_ns = MIN(ring_ns, lane_ns);
+    c->next_is_in_sample_ring = sample_ring_ns < ring_ns;
+    c->next_ns = MIN(ring_ns, sample_ring_ns);
     return c->next_ns <= time_ns;
 }
 
@@ -83,14 +84,14 @@ static void finish_live_copy(const Channel *c, ChannelReader *reader, PerfSample
                              RawSample *sample) {
     if (!c->plan->attr.freq)
         fields->period = c->plan->attr.sample_period;
-    sample->stack_capacity = c->tap->cookie.stack_cap_bytes;
+    sample->stack_capacity = c->attachment->cookie.stack_cap_bytes;
     reader->live_copies++;
 }
 
-static int read_tapped_sample(Channel *c, ChannelReader *reader, PerfRecord *record,
-                              RawSample *sample) {
+static int read_bpf_sample(Channel *c, ChannelReader *reader, PerfRecord *record,
+                           RawSample *sample) {
     PerfSample *fields = &record->sample;
-    int r = decode(c, reader, &c->plan->outputs[TAP_SAMPLES], record);
+    int r = decode(c, reader, &c->plan->outputs[OUTPUT_SAMPLES], record);
     if (r < 0)
         return r;
     raw_sample_from_perf(record, ARCH_NATIVE, sample);
@@ -100,8 +101,9 @@ static int read_tapped_sample(Channel *c, ChannelReader *reader, PerfRecord *rec
     return r;
 }
 
-static int read_lane(Channel *c, ChannelReader *reader, PerfRecord *record, RawSample *sample) {
-    int r = lane_read(&c->tap->lane, sample);
+static int read_sample_ring(Channel *c, ChannelReader *reader, PerfRecord *record,
+                            RawSample *sample) {
+    int r = sample_ring_read(&c->attachment->sample_ring, sample);
     if (r < 0)
         return r;
     sample->cpu = c->cpu;
@@ -116,8 +118,8 @@ static int read_lane(Channel *c, ChannelReader *reader, PerfRecord *record, RawS
 }
 
 static void read_pieces(Channel *c, ChannelReader *reader) {
-    for (PerfRecord piece; is_from_tap(c, &c->ring, TAP_PIECES); ring_consume(&c->ring))
-        if (decode(c, reader, &c->plan->outputs[TAP_PIECES], &piece) >= 0)
+    for (PerfRecord piece; is_from_output(c, &c->ring, OUTPUT_PIECES); ring_consume(&c->ring))
+        if (decode(c, reader, &c->plan->outputs[OUTPUT_PIECES], &piece) >= 0)
             assembly_add(&reader->assembly, piece.sample.raw, piece.sample.raw_size);
 }
 
@@ -130,12 +132,13 @@ static uint64_t take_new_losses(Channel *c, uint64_t total) {
 
 static int read_ring(Channel *c, ChannelReader *reader, PerfRecord *record, RawSample *sample) {
     read_pieces(c, reader);
-    return is_from_tap(c, &c->ring, TAP_SAMPLES) ? read_tapped_sample(c, reader, record, sample)
-                                                 : read_ordinary_record(c, reader, record, sample);
+    return is_from_output(c, &c->ring, OUTPUT_SAMPLES)
+               ? read_bpf_sample(c, reader, record, sample)
+               : read_ordinary_record(c, reader, record, sample);
 }
 
 void channel_read(Channel *c, ChannelReader *reader, PerfRecord *record, RawSample *sample) {
-    int r = (c->next_is_in_lane ? read_lane : read_ring)(c, reader, record, sample);
+    int r = (c->next_is_in_sample_ring ? read_sample_ring : read_ring)(c, reader, record, sample);
     if (r < 0)
         *record = (PerfRecord){.type = PERF_RECORD_LOST, .time_ns = c->next_ns, .lost.count = 1};
     else if (record->type == PERF_RECORD_LOST)
@@ -143,15 +146,15 @@ void channel_read(Channel *c, ChannelReader *reader, PerfRecord *record, RawSamp
 }
 
 void channel_consume(Channel *c) {
-    if (c->next_is_in_lane)
-        lane_consume(&c->tap->lane);
+    if (c->next_is_in_sample_ring)
+        sample_ring_consume(&c->attachment->sample_ring);
     else
         ring_consume(&c->ring);
 }
 
 uint64_t channel_take_losses(Channel *c) {
     uint64_t total = event_read(c->fd).lost;
-    for (TapOutput output = 0; c->tap && output < TAP_OUTPUT_COUNT; output++)
-        total += event_read(c->tap->fds[output]).lost;
+    for (BpfOutput output = 0; c->attachment && output < OUTPUT_COUNT; output++)
+        total += event_read(c->attachment->fds[output]).lost;
     return take_new_losses(c, total);
 }

@@ -1,4 +1,4 @@
-/* One event on one CPU, and the reading of its ring and lane in time order. */
+/* One event on one CPU, and the reading of its perf ring and sample ring in time order. */
 #pragma once
 
 #include "daemon/source/bpf/assembly.h"
@@ -10,9 +10,9 @@ typedef struct Channel {
     int fd;
     int counter_fd; /* or -1 */
     Ring ring;
-    StackTap *tap;    /* or NULL */
-    uint64_t next_ns; /* of its next record */
-    bool next_is_in_lane;
+    BpfAttachment *attachment; /* or NULL */
+    uint64_t next_ns;          /* of its next record */
+    bool next_is_in_sample_ring;
     uint64_t lost_by_records, lost_passed_on;
 } Channel;
 

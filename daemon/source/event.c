@@ -47,7 +47,8 @@ EventPlan event_plan_tracking(void) {
     plan.attr.mmap = plan.attr.mmap2 = 1;
     plan.attr.comm = plan.attr.comm_exec = plan.attr.task = 1;
     plan.attr.ksymbol = 1;
-    /* Records would name the IDs of cgroup v1, which collide with cgroup2's in a lane's samples. */
+    /* Records would name the IDs of cgroup v1, which collide with cgroup2's in a sample ring's
+     * samples. */
     plan.attr.cgroup = cgroup_is_in_samples();
     plan.attr.wakeup_watermark = 1;
     return plan;
@@ -117,7 +118,7 @@ EventPlan event_plan_sampling(const StreamSettings *s) {
     plan.ring_bytes = s->ring_bytes ? s->ring_bytes : sample_ring_bytes(s, rate_hz);
     /* Each wake-up starts with cold caches. Live stacks are small, so half a ring is ample room. */
     attr->wakeup_watermark = plan.ring_bytes / (s->live_stack_bytes ? 2 : 4);
-    stack_tap_plan(attr, plan.outputs);
+    attachment_output_attrs(attr, plan.outputs);
     return plan;
 }
 

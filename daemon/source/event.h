@@ -9,7 +9,7 @@ typedef struct EventPlan {
     struct perf_event_attr attr;
     size_t ring_bytes;
     bool relies_on_idle_filter; /* the BPF program drops the samples of the idle loop */
-    struct perf_event_attr outputs[TAP_OUTPUT_COUNT]; /* for the copy of live stacks */
+    struct perf_event_attr outputs[OUTPUT_COUNT]; /* for the copy of live stacks */
 } EventPlan;
 
 /* Counts nothing, and reports mappings, processes, cgroups and kernel symbols. */

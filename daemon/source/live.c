@@ -44,7 +44,7 @@ struct LiveStream {
     CpuSet deep_cpus, resized_cpus; /* the second have yet to be opened again */
     uint64_t earlier_period, period_changed_ns;
     bool stopped;
-    Problem fixed_copy_reason; /* empty if every feed has a tap */
+    Problem fixed_copy_reason; /* empty if every feed has a attachment */
 };
 
 struct Live {
@@ -64,7 +64,7 @@ struct Live {
 
     StackProgram *program; /* loaded for the first stream that wants it */
     Problem program_problem;
-    sd_event_source *doorbell;
+    sd_event_source *sample_ring_wakeup;
 
     sd_event_source *early_drain;
     uint64_t early_drain_ns; /* since the one before */
@@ -110,9 +110,9 @@ static void deliver(Live *l, Feed *f) {
             sink->record(sink->userdata, &record);
         return;
     }
-    if (s->plan.relies_on_idle_filter && !f->channel.tap && record.pid == 0)
+    if (s->plan.relies_on_idle_filter && !f->channel.attachment && record.pid == 0)
         return;
-    if (s->settings.may_grow_copy && f->channel.tap)
+    if (s->settings.may_grow_copy && f->channel.attachment)
         fit_copy(f, &sample);
     if (record.time_ns < s->period_changed_ns)
         record.sample.period = s->earlier_period;
@@ -246,14 +246,15 @@ static void feed_free(Feed *f) {
 }
 DEFINE_AUTO(Feed, feed_free)
 
-/* Without a tap the event's ordinary samples go through. */
-static void feed_tap(Feed *f, unsigned cpu) {
+/* Without an attachment the event's ordinary samples go through. */
+static void feed_attach(Feed *f, unsigned cpu) {
     LiveStream *s = f->stream;
     StackProgram *program = s->live->program;
     if (!s->settings.live_stack_bytes || !program)
         return;
     uint32_t cap = cpus_have(&s->deep_cpus, cpu) ? STACK_CAP_MAX : s->settings.live_stack_bytes;
-    int r = stack_tap_new(program, s->plan.outputs, f->channel.fd, cpu, cap, &f->channel.tap);
+    int r =
+        attachment_new(program, s->plan.outputs, f->channel.fd, cpu, cap, &f->channel.attachment);
     if (r < 0)
         problem_format(&s->fixed_copy_reason, "Cannot attach the BPF program on CPU %u: %s", cpu,
                        strerror(-r));
@@ -273,7 +274,7 @@ static int feed_open(LiveStream *s, unsigned cpu, Problem *problem) {
     int r = channel_open(&f->channel, &s->plan, ring_bytes, l->cgroup_fd, cpu, problem);
     if (r < 0)
         return r;
-    feed_tap(f, cpu);
+    feed_attach(f, cpu);
     if (s->settings.opened)
         r = s->settings.opened(s->settings.sink.userdata, cpu, f->channel.fd);
     if (r >= 0)
@@ -343,10 +344,10 @@ static unsigned count_sampled_cpus(const Live *l) {
     return count;
 }
 
-static int on_doorbell(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+static int on_sample_ring_full(sd_event_source *source, int fd, uint32_t events, void *userdata) {
     (void)source, (void)fd, (void)events;
     Live *l = userdata;
-    stack_program_answer_doorbell(l->program);
+    stack_program_clear_wakeup(l->program);
     l->wakeups++;
     live_drain(l);
     return 0;
@@ -359,9 +360,9 @@ static void load_program(Live *l) {
         return;
     }
     sd_event_add_defer(l->loop, &l->resize, on_resize, l);
-    /* Without it, samples only go on from a full lane into the ring. */
-    sd_event_add_io(l->loop, &l->doorbell, stack_program_doorbell_fd(l->program), EPOLLIN,
-                    on_doorbell, l);
+    /* Without it, samples only go on from a full sample ring into the perf ring. */
+    sd_event_add_io(l->loop, &l->sample_ring_wakeup, stack_program_wakeup_fd(l->program), EPOLLIN,
+                    on_sample_ring_full, l);
 }
 
 static void prepare_live_stacks(Live *l, LiveStream *s) {
@@ -435,19 +436,20 @@ const char *live_stream_fixed_copy_reason(const LiveStream *s) {
     return *s->fixed_copy_reason.text ? s->fixed_copy_reason.text : NULL;
 }
 
-unsigned live_stream_lanes(const LiveStream *s) {
+unsigned live_stream_sample_rings(const LiveStream *s) {
     unsigned count = 0;
     for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++) {
-        const StackTap *tap = s->feeds[cpu] ? s->feeds[cpu]->channel.tap : NULL;
-        count += tap && tap->lane.memory;
+        const BpfAttachment *attachment = s->feeds[cpu] ? s->feeds[cpu]->channel.attachment : NULL;
+        count += attachment && attachment->sample_ring.memory;
     }
     return count;
 }
 
-bool live_stream_has_missed_lanes(const LiveStream *s) {
+bool live_stream_has_missed_sample_rings(const LiveStream *s) {
     const Live *l = s->live;
-    return !live_stream_fixed_copy_reason(s) && live_stream_lanes(s) < count_sampled_cpus(l) &&
-           stack_program_has_free_lane(l->program);
+    return !live_stream_fixed_copy_reason(s) &&
+           live_stream_sample_rings(s) < count_sampled_cpus(l) &&
+           stack_program_has_free_sample_ring(l->program);
 }
 
 int live_read_interpreter(Live *l, uint32_t pid, const InterpreterProcess *how) {
@@ -554,7 +556,7 @@ void live_free(Live *l) {
         live_stream_close(l->streams);
     sd_event_source_disable_unref(l->prompt);
     sd_event_source_disable_unref(l->early_drain);
-    sd_event_source_disable_unref(l->doorbell);
+    sd_event_source_disable_unref(l->sample_ring_wakeup);
     sd_event_source_disable_unref(l->resize);
     stack_program_free(l->program);
     assembly_done(&l->reader.assembly);

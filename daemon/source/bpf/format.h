@@ -9,13 +9,15 @@ typedef struct ProgramConstants {
     __u64 pid_namespace; /* the inode of perfd's, or 0 if that is the initial one */
 } ProgramConstants;
 
-typedef enum TapOutput {
-    TAP_SAMPLES, /* the record that ends a sample, with the registers and the kernel's call chain */
-    TAP_PIECES,
-    TAP_OUTPUT_COUNT,
-} TapOutput;
+typedef enum BpfOutput {
+    OUTPUT_SAMPLES, /* the record that ends a sample, with the registers and the kernel's call chain
+                     */
+    OUTPUT_PIECES,
+    OUTPUT_COUNT,
+} BpfOutput;
 
-/* A sampling event's cookie. `output` is the first of its outputs, and also tells its lane. */
+/* A sampling event's cookie. `output` is the first of its outputs, and also tells its sample ring.
+ */
 typedef union EventCookie {
     struct {
         __u32 stack_cap_bytes;
@@ -48,40 +50,41 @@ typedef struct PieceHeader {
     __u32 index; /* within the sample */
 } PieceHeader;
 
-/* Lanes: rings of our own, for the samples that need nothing of a perf record. */
+/* Sample rings: rings of our own, for the samples that need nothing of a perf record. */
 
-#define LANE_BYTES (352 * 1024UL)
-#define LANE_RECORD_MAX (32 * 1024UL)
-#define LANE_BLOCKS_MAX (LANE_RECORD_MAX / STACK_BLOCK_BYTES + 1)
-#define LANE_ALIGNMENT 64
+#define SAMPLE_RING_BYTES (352 * 1024UL)
+#define SAMPLE_RING_RECORD_MAX (32 * 1024UL)
+#define SAMPLE_RING_BLOCKS_MAX (SAMPLE_RING_RECORD_MAX / STACK_BLOCK_BYTES + 1)
+#define SAMPLE_RING_ALIGNMENT 64
 #if defined(__x86_64__) || defined(__TARGET_ARCH_x86)
-#define LANE_REGISTERS 21
+#define SAMPLE_RING_REGISTERS 21
 #else
-#define LANE_REGISTERS 34
+#define SAMPLE_RING_REGISTERS 34
 #endif
 
 /* The interpreter's bytes follow, then the stack's. */
-typedef struct LaneRecord {
+typedef struct SampleRingRecord {
     __u32 size; /* up to the next record */
     __u32 pid, tid;
     __u32 interpreter_size, stack_size;
     __u32 absent_blocks; /* a bit each, the lowest address first */
     __u64 time_ns, period, cgroup_id, stack_address;
-    __u64 registers[LANE_REGISTERS]; /* as ptrace has them */
-} LaneRecord;
+    __u64 registers[SAMPLE_RING_REGISTERS]; /* as ptrace has them */
+} SampleRingRecord;
 
-static inline __u64 lane_record_bytes(__u64 interpreter_size, __u64 stack_size) {
-    return (sizeof(LaneRecord) + interpreter_size + stack_size + LANE_ALIGNMENT - 1) &
-           -(__u64)LANE_ALIGNMENT;
+static inline __u64 sample_ring_record_bytes(__u64 interpreter_size, __u64 stack_size) {
+    return (sizeof(SampleRingRecord) + interpreter_size + stack_size + SAMPLE_RING_ALIGNMENT - 1) &
+           -(__u64)SAMPLE_RING_ALIGNMENT;
 }
 
-/* `head` and `tail` count bytes for ever. A record never wraps: it runs on past LANE_BYTES. The
- * verifier cannot see that every read ends within the record, so there is room for one more. */
-typedef struct LaneMemory {
-    _Alignas(LANE_ALIGNMENT) __u64 head;
-    _Alignas(LANE_ALIGNMENT) __u64 tail;
-    _Alignas(LANE_ALIGNMENT) __u8 data[LANE_BYTES + LANE_RECORD_MAX + STACK_BLOCK_BYTES];
-} LaneMemory;
+/* `head` and `tail` count bytes for ever. A record never wraps: it runs on past SAMPLE_RING_BYTES.
+ * The verifier cannot see that every read ends within the record, so there is room for one more. */
+typedef struct SampleRingMemory {
+    _Alignas(SAMPLE_RING_ALIGNMENT) __u64 head;
+    _Alignas(SAMPLE_RING_ALIGNMENT) __u64 tail;
+    _Alignas(SAMPLE_RING_ALIGNMENT)
+        __u8 data[SAMPLE_RING_BYTES + SAMPLE_RING_RECORD_MAX + STACK_BLOCK_BYTES];
+} SampleRingMemory;
 
 /* Interpreters. Their bytes in a sample are a list of items, innermost frame first. */
 

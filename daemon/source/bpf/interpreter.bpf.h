@@ -6,7 +6,6 @@
 
 #define ITEM_BYTES_MAX (APPEND_MAX - sizeof(Item))
 #define DESCRIBED_SETS 1024
-#define PID_NAMESPACE_LEVELS 8
 
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
@@ -30,22 +29,6 @@ struct {
 static __always_inline __u64 mix(__u64 hash, __u64 value) {
     hash = (hash ^ value) * 0x9e3779b97f4a7c15;
     return hash ^ hash >> 29;
-}
-
-/* The number that perfd knows the thread by, or 0. */
-static __always_inline __u32 visible_tid(struct task_struct *task, __u64 namespace) {
-    if (!namespace)
-        return task->pid;
-    struct pid *pid = BPF_CORE_READ(task, thread_pid);
-    unsigned depth = BPF_CORE_READ(pid, level);
-    const char *numbers = (const char *)pid + bpf_core_field_offset(struct pid, numbers);
-    for (unsigned level = 1; level < PID_NAMESPACE_LEVELS && level <= depth; level++) {
-        const struct upid *number =
-            (const void *)(numbers + level * bpf_core_type_size(struct upid));
-        if (BPF_CORE_READ(number, ns, ns.inum) == namespace)
-            return BPF_CORE_READ(number, nr);
-    }
-    return 0;
 }
 
 /* Adds an item, with its `size` bytes from the process's memory at `address`. */

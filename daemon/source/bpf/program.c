@@ -13,22 +13,22 @@
 #include "common/base/pid_namespace.h"
 #include "daemon/source/bpf/safety.h"
 
-#define TAPS_PER_CPU 32
-#define LANES_MAX 256 /* unlike rings, they count against the unit's MemoryMax */
+#define ATTACHMENTS_PER_CPU 32
+#define SAMPLE_RINGS_MAX 256 /* unlike rings, they count against the unit's MemoryMax */
 
 static const uint8_t object_bytes[] __attribute__((aligned(8))) = {
 #include "daemon/source/bpf/sample.bpf.h"
 };
 
 struct StackProgram {
-    int fd, outputs_fd, processes_fd, doorbell_fd;
-    struct ring_buffer *doorbell;
-    LaneMemory *lanes;
-    unsigned lane_count;
+    int fd, outputs_fd, processes_fd, wakeup_fd;
+    struct ring_buffer *wakeup;
+    SampleRingMemory *sample_rings;
+    unsigned sample_ring_count;
     uint64_t bytes;
     uint16_t last_serial;
-    size_t tap_capacity;
-    bool tap_is_taken[];
+    size_t attachment_capacity;
+    bool attachment_is_taken[];
 };
 
 static int PRINTF_LIKE(2, 0)
@@ -58,10 +58,10 @@ static int configure(struct bpf_object *object, const StackProgram *p) {
     int r = bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata"), &constants,
                                        sizeof constants);
     if (r >= 0)
-        r = set_entries(object, "lanes", p->lane_count);
+        r = set_entries(object, "sample_rings", p->sample_ring_count);
     if (r >= 0)
-        r = set_entries(object, "doorbell", getpagesize());
-    return r < 0 ? r : set_entries(object, "outputs", p->tap_capacity * TAP_OUTPUT_COUNT);
+        r = set_entries(object, "wakeup", getpagesize());
+    return r < 0 ? r : set_entries(object, "outputs", p->attachment_capacity * OUTPUT_COUNT);
 }
 
 static int keep_fd(int fd, int *ret) {
@@ -74,18 +74,19 @@ static int ignore_record(void *userdata, void *data, size_t size) {
     return 0;
 }
 
-static int map_lanes(struct bpf_object *object, StackProgram *p) {
-    int r = keep_fd(bpf_object__find_map_fd_by_name(object, "doorbell"), &p->doorbell_fd);
+static int map_sample_rings(struct bpf_object *object, StackProgram *p) {
+    int r = keep_fd(bpf_object__find_map_fd_by_name(object, "wakeup"), &p->wakeup_fd);
     if (r < 0)
         return r;
-    p->doorbell = ring_buffer__new(p->doorbell_fd, ignore_record, NULL, NULL);
-    if (!p->doorbell)
+    p->wakeup = ring_buffer__new(p->wakeup_fd, ignore_record, NULL, NULL);
+    if (!p->wakeup)
         return -errno;
-    void *lanes = mmap(NULL, p->lane_count * sizeof *p->lanes, PROT_READ | PROT_WRITE, MAP_SHARED,
-                       bpf_object__find_map_fd_by_name(object, "lanes"), 0);
-    if (lanes == MAP_FAILED)
+    void *sample_rings =
+        mmap(NULL, p->sample_ring_count * sizeof *p->sample_rings, PROT_READ | PROT_WRITE,
+             MAP_SHARED, bpf_object__find_map_fd_by_name(object, "sample_rings"), 0);
+    if (sample_rings == MAP_FAILED)
         return -errno;
-    p->lanes = lanes;
+    p->sample_rings = sample_rings;
     return 0;
 }
 
@@ -100,7 +101,7 @@ static int load(struct bpf_object *object, StackProgram *p) {
     if (r >= 0)
         r = keep_fd(bpf_object__find_map_fd_by_name(object, "processes"), &p->processes_fd);
     if (r >= 0)
-        r = map_lanes(object, p);
+        r = map_sample_rings(object, p);
     if (r < 0)
         return r;
     p->bytes = locked_bytes(p->fd);
@@ -122,23 +123,24 @@ static int explain(int error, Problem *problem) {
         strerror(-error));
 }
 
-int stack_program_load(unsigned lanes, StackProgram **ret, Problem *problem) {
+int stack_program_load(unsigned sample_rings, StackProgram **ret, Problem *problem) {
     struct utsname system;
     uname(&system);
     int r = safety_check_kernel(system.release, system.version, problem);
     if (r < 0)
         return r;
 
-    size_t taps = MIN(sysconf(_SC_NPROCESSORS_CONF) * TAPS_PER_CPU, UINT16_MAX / TAP_OUTPUT_COUNT);
-    StackProgram *p = calloc(1, sizeof *p + taps * sizeof(bool));
+    size_t attachments =
+        MIN(sysconf(_SC_NPROCESSORS_CONF) * ATTACHMENTS_PER_CPU, UINT16_MAX / OUTPUT_COUNT);
+    StackProgram *p = calloc(1, sizeof *p + attachments * sizeof(bool));
     if (!p)
         return problem_set(problem, -ENOMEM, "Out of memory");
     *p = (StackProgram){.fd = -1,
                         .outputs_fd = -1,
                         .processes_fd = -1,
-                        .doorbell_fd = -1,
-                        .lane_count = MAX(MIN(lanes, LANES_MAX), 1),
-                        .tap_capacity = taps};
+                        .wakeup_fd = -1,
+                        .sample_ring_count = MAX(MIN(sample_rings, SAMPLE_RINGS_MAX), 1),
+                        .attachment_capacity = attachments};
 
     libbpf_set_print(on_libbpf_message);
     LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "perfd");
@@ -161,10 +163,10 @@ void stack_program_free(StackProgram *p) {
     close_at(&p->fd);
     close_at(&p->outputs_fd);
     close_at(&p->processes_fd);
-    ring_buffer__free(p->doorbell);
-    close_at(&p->doorbell_fd);
-    if (p->lanes)
-        munmap(p->lanes, p->lane_count * sizeof *p->lanes);
+    ring_buffer__free(p->wakeup);
+    close_at(&p->wakeup_fd);
+    if (p->sample_rings)
+        munmap(p->sample_rings, p->sample_ring_count * sizeof *p->sample_rings);
     free(p);
 }
 
@@ -172,8 +174,8 @@ uint64_t stack_program_bytes(const StackProgram *p) {
     return p->bytes;
 }
 
-bool stack_program_has_free_lane(const StackProgram *p) {
-    return memchr(p->tap_is_taken, false, MIN(p->lane_count, p->tap_capacity));
+bool stack_program_has_free_sample_ring(const StackProgram *p) {
+    return memchr(p->attachment_is_taken, false, MIN(p->sample_ring_count, p->attachment_capacity));
 }
 
 int stack_program_read_interpreter(StackProgram *p, uint32_t pid, const InterpreterProcess *how) {
@@ -181,19 +183,19 @@ int stack_program_read_interpreter(StackProgram *p, uint32_t pid, const Interpre
                : bpf_map_delete_elem(p->processes_fd, &pid);
 }
 
-int stack_program_doorbell_fd(const StackProgram *p) {
-    return p->doorbell_fd;
+int stack_program_wakeup_fd(const StackProgram *p) {
+    return p->wakeup_fd;
 }
 
-void stack_program_answer_doorbell(StackProgram *p) {
-    ring_buffer__consume(p->doorbell);
+void stack_program_clear_wakeup(StackProgram *p) {
+    ring_buffer__consume(p->wakeup);
 }
 
-void stack_tap_plan(const struct perf_event_attr *event,
-                    struct perf_event_attr ret[TAP_OUTPUT_COUNT]) {
+void attachment_output_attrs(const struct perf_event_attr *event,
+                             struct perf_event_attr ret[OUTPUT_COUNT]) {
     uint64_t place =
         PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_CPU;
-    ret[TAP_SAMPLES] = ret[TAP_PIECES] = (struct perf_event_attr){
+    ret[OUTPUT_SAMPLES] = ret[OUTPUT_PIECES] = (struct perf_event_attr){
         .size = sizeof(struct perf_event_attr),
         .type = PERF_TYPE_SOFTWARE,
         .config = PERF_COUNT_SW_BPF_OUTPUT,
@@ -204,7 +206,7 @@ void stack_tap_plan(const struct perf_event_attr *event,
         .use_clockid = 1,
         .clockid = event->clockid,
     };
-    struct perf_event_attr *samples = &ret[TAP_SAMPLES];
+    struct perf_event_attr *samples = &ret[OUTPUT_SAMPLES];
     samples->sample_type |=
         event->sample_type & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_CGROUP);
     samples->sample_regs_user = event->sample_regs_user;
@@ -212,7 +214,7 @@ void stack_tap_plan(const struct perf_event_attr *event,
 }
 
 /* An output counts nothing by itself, so it needs no cgroup: the sampling event has it. */
-static int open_output(StackTap *t, TapOutput which, const struct perf_event_attr *attr,
+static int open_output(BpfAttachment *t, BpfOutput which, const struct perf_event_attr *attr,
                        int event_fd, unsigned cpu) {
     int fd = t->fds[which] = syscall(SYS_perf_event_open, attr, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC);
     if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, event_fd) < 0 ||
@@ -222,45 +224,46 @@ static int open_output(StackTap *t, TapOutput which, const struct perf_event_att
     return bpf_map_update_elem(t->program->outputs_fd, &key, &fd, BPF_ANY);
 }
 
-int stack_tap_new(StackProgram *p, const struct perf_event_attr plan[TAP_OUTPUT_COUNT],
-                  int event_fd, unsigned cpu, uint32_t stack_cap_bytes, StackTap **ret) {
-    bool *place = memchr(p->tap_is_taken, false, p->tap_capacity);
-    StackTap *t = place ? malloc(sizeof *t) : NULL;
+int attachment_new(StackProgram *p, const struct perf_event_attr plan[OUTPUT_COUNT], int event_fd,
+                   unsigned cpu, uint32_t stack_cap_bytes, BpfAttachment **ret) {
+    bool *place = memchr(p->attachment_is_taken, false, p->attachment_capacity);
+    BpfAttachment *t = place ? malloc(sizeof *t) : NULL;
     if (!t)
         return place ? -ENOMEM : -EBUSY;
     *place = true;
-    size_t index = place - p->tap_is_taken;
-    *t = (StackTap){
+    size_t index = place - p->attachment_is_taken;
+    *t = (BpfAttachment){
         .program = p,
         .cookie = {.stack_cap_bytes = stack_cap_bytes,
-                   .output = index * TAP_OUTPUT_COUNT,
+                   .output = index * OUTPUT_COUNT,
                    .serial = ++p->last_serial},
         .link_fd = -1,
         .fds = {-1, -1},
-        .lane = lane_make(index < p->lane_count ? &p->lanes[index] : NULL),
+        .sample_ring =
+            sample_ring_make(index < p->sample_ring_count ? &p->sample_rings[index] : NULL),
     };
     int r = 0;
-    for (TapOutput which = 0; which < TAP_OUTPUT_COUNT && r >= 0; which++)
+    for (BpfOutput which = 0; which < OUTPUT_COUNT && r >= 0; which++)
         r = open_output(t, which, &plan[which], event_fd, cpu);
     LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = t->cookie.word);
     if (r >= 0)
         r = t->link_fd = bpf_link_create(p->fd, event_fd, BPF_PERF_EVENT, &options);
     if (r < 0) {
-        stack_tap_free(t);
+        attachment_free(t);
         return r;
     }
     *ret = t;
     return 0;
 }
 
-void stack_tap_free(StackTap *t) {
+void attachment_free(BpfAttachment *t) {
     if (!t)
         return;
     close_at(&t->link_fd);
-    for (TapOutput which = 0; which < TAP_OUTPUT_COUNT; which++) {
+    for (BpfOutput which = 0; which < OUTPUT_COUNT; which++) {
         bpf_map_delete_elem(t->program->outputs_fd, &(uint32_t){t->cookie.output + which});
         close_at(&t->fds[which]);
     }
-    t->program->tap_is_taken[t->cookie.output / TAP_OUTPUT_COUNT] = false;
+    t->program->attachment_is_taken[t->cookie.output / OUTPUT_COUNT] = false;
     free(t);
 }

@@ -1,8 +1,8 @@
 /* Runs at each sample, and sends the live part of the thread's stack in place of the kernel's
  * fixed-size copy, with the frames of an interpreter if it runs one. It unwinds nothing. */
 #include "daemon/source/bpf/extent.bpf.h"
-#include "daemon/source/bpf/lane.bpf.h"
 #include "daemon/source/bpf/python.bpf.h"
+#include "daemon/source/bpf/sample_ring.bpf.h"
 
 #define ABSENT_BLOCKS_MAX 64 /* each costs a fault */
 
@@ -102,12 +102,12 @@ int perfd_sample(struct bpf_perf_event_data *context) {
 
     __u64 start = thread.sp - RED_ZONE_BYTES;
     o->header.stack_address = start;
-    LaneCopy whole = {.start = start,
-                      .end = top - start > cap ? start + cap : top,
-                      .pid = visible_tid(task->group_leader, constants.pid_namespace),
-                      .tid = visible_tid(task, constants.pid_namespace)};
+    SampleRingCopy whole = {.start = start,
+                            .end = top - start > cap ? start + cap : top,
+                            .pid = visible_tid(task->group_leader, constants.pid_namespace),
+                            .tid = visible_tid(task, constants.pid_namespace)};
     read_interpreter(context, o, task, whole.pid, &thread);
-    if (lane_send(context, o, &whole))
+    if (sample_ring_send(context, o, &whole))
         return DROP_ORDINARY_SAMPLE;
 
     Copy copy = {.context = context, .output = o, .next = start, .end = whole.end};

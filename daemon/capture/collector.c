@@ -1,4 +1,4 @@
-#include "daemon/capture/probe.h"
+#include "daemon/capture/collector.h"
 
 #include "common/base/clock.h"
 
@@ -8,7 +8,7 @@
 /* Reading, selecting and sending a sample cost about as much again as unwinding it. */
 #define COST_FACTOR 2
 
-void probe_close(Probe *p) {
+void collector_close(Collector *p) {
     /* Its kind may still hold one of the events. */
     if (p->stream)
         live_stream_stop(p->stream);
@@ -19,17 +19,18 @@ void probe_close(Probe *p) {
 }
 
 static void on_lost(void *userdata) {
-    probe_count(userdata, COUNTER_LOST_MEMORY, 1);
+    collector_count(userdata, COUNTER_LOST_MEMORY, 1);
 }
 
 static void on_cut(void *userdata, const Sample *sample, const RawSample *raw,
                    const SampleContext *context) {
-    const Probe *p = userdata;
+    const Collector *p = userdata;
     p->host->cut(p->host->userdata, p->profile, sample, raw, context);
 }
 
-int probe_open_unwinding(Probe *p, void (*unwound)(void *, const Sample *, uint64_t lineage),
-                         Problem *problem) {
+int collector_open_unwinding(Collector *p,
+                             void (*unwound)(void *, const Sample *, uint64_t lineage),
+                             Problem *problem) {
     int r = profile_new(&p->profile);
     UnwindSink sink = {.profile = p->profile,
                        .userdata = p,
@@ -42,8 +43,8 @@ int probe_open_unwinding(Probe *p, void (*unwound)(void *, const Sample *, uint6
     return r < 0 ? problem_set(problem, r, "perfd is out of memory") : 0;
 }
 
-StreamSettings probe_stream_settings(Probe *p) {
-    const Config *config = probe_config(p);
+StreamSettings collector_stream_settings(Collector *p) {
+    const Config *config = collector_config(p);
     unsigned cpus = MAX(live_stats(p->host->stages->live).cpus, 1);
     size_t ring_bytes = RING_BYTES_MAX;
     while (ring_bytes > RING_BYTES_MIN && ring_bytes * cpus > config->capture_memory_bytes)
@@ -56,7 +57,7 @@ StreamSettings probe_stream_settings(Probe *p) {
     };
 }
 
-void probe_unwind(Probe *p, const RawSample *sample) {
+void collector_unwind(Collector *p, const RawSample *sample) {
     if (++p->unwound % TIMED_EVERY != 0) {
         unwinder_add(p->unwinding, sample);
         return;
@@ -69,20 +70,20 @@ void probe_unwind(Probe *p, const RawSample *sample) {
     p->cost_ns = (15 * p->cost_ns + cost_ns) / 16;
 }
 
-uint64_t probe_affordable_hz(const Probe *p) {
-    return MAX(probe_config(p)->capture_cpu_percent * NS_PER_SEC / 100 / MAX(p->cost_ns, 1), 1);
+uint64_t collector_affordable_hz(const Collector *p) {
+    return MAX(collector_config(p)->capture_cpu_percent * NS_PER_SEC / 100 / MAX(p->cost_ns, 1), 1);
 }
 
-bool probe_queue_exceeds(const Probe *p, unsigned parts) {
+bool collector_queue_exceeds(const Collector *p, unsigned parts) {
     return unwinder_stats(p->host->stages->unwinder).waiting_bytes >
-           probe_config(p)->queue_bytes / parts;
+           collector_config(p)->queue_bytes / parts;
 }
 
-bool probe_table_is_full(const Probe *p) {
-    return profile_bytes(p->profile) > probe_config(p)->capture_memory_bytes / 4;
+bool collector_table_is_full(const Collector *p) {
+    return profile_bytes(p->profile) > collector_config(p)->capture_memory_bytes / 4;
 }
 
-bool probe_wants_process(const Probe *p, uint32_t pid) {
+bool collector_wants_process(const Collector *p, uint32_t pid) {
     const Selector *s = &p->host->request->selector;
     for (size_t i = 0; i < s->term_count; i++)
         if (s->terms[i].key == SELECT_PID && strtoul(s->terms[i].value, NULL, 10) == pid)

@@ -1,31 +1,31 @@
-#include "daemon/source/bpf/lane.h"
+#include "daemon/source/bpf/sample_ring.h"
 
-Lane lane_make(LaneMemory *memory) {
+SampleRing sample_ring_make(SampleRingMemory *memory) {
     if (!memory)
-        return (Lane){0};
+        return (SampleRing){0};
     memory->tail = memory->head;
-    return (Lane){.memory = memory, .tail = memory->tail, .head = memory->tail};
+    return (SampleRing){.memory = memory, .tail = memory->tail, .head = memory->tail};
 }
 
-void lane_refresh(Lane *l) {
+void sample_ring_refresh(SampleRing *l) {
     if (l->memory)
         l->head = __atomic_load_n(&l->memory->head, __ATOMIC_ACQUIRE);
 }
 
-static LaneRecord *next_record(const Lane *l) {
-    return (LaneRecord *)(l->memory->data + l->tail % LANE_BYTES);
+static SampleRingRecord *next_record(const SampleRing *l) {
+    return (SampleRingRecord *)(l->memory->data + l->tail % SAMPLE_RING_BYTES);
 }
 
-static bool is_sound(const Lane *l, const LaneRecord *record) {
-    return record->size <= MIN(LANE_RECORD_MAX, l->head - l->tail) &&
-           record->size >= lane_record_bytes(record->interpreter_size, record->stack_size);
+static bool is_sound(const SampleRing *l, const SampleRingRecord *record) {
+    return record->size <= MIN(SAMPLE_RING_RECORD_MAX, l->head - l->tail) &&
+           record->size >= sample_ring_record_bytes(record->interpreter_size, record->stack_size);
 }
 
-uint64_t lane_next_ns(const Lane *l) {
+uint64_t sample_ring_next_ns(const SampleRing *l) {
     return l->tail == l->head ? UINT64_MAX : next_record(l)->time_ns;
 }
 
-static void mark_absent_blocks(const LaneRecord *record, uint8_t *stack) {
+static void mark_absent_blocks(const SampleRingRecord *record, uint8_t *stack) {
     uint64_t start = record->stack_address, end = start + record->stack_size, address = start;
     for (uint32_t absent = record->absent_blocks; absent && address < end; absent >>= 1) {
         uint64_t size = block_bytes(address, end);
@@ -35,8 +35,8 @@ static void mark_absent_blocks(const LaneRecord *record, uint8_t *stack) {
     }
 }
 
-int lane_read(const Lane *l, RawSample *ret) {
-    LaneRecord *record = next_record(l);
+int sample_ring_read(const SampleRing *l, RawSample *ret) {
+    SampleRingRecord *record = next_record(l);
     if (!is_sound(l, record))
         return -EBADMSG;
     uint8_t *interpreter = (uint8_t *)(record + 1), *stack = interpreter + record->interpreter_size;
@@ -55,8 +55,8 @@ int lane_read(const Lane *l, RawSample *ret) {
     return 0;
 }
 
-void lane_consume(Lane *l) {
-    const LaneRecord *record = next_record(l);
+void sample_ring_consume(SampleRing *l) {
+    const SampleRingRecord *record = next_record(l);
     l->tail = is_sound(l, record) ? l->tail + record->size : l->head;
     __atomic_store_n(&l->memory->tail, l->tail, __ATOMIC_RELEASE);
 }
