@@ -8,6 +8,7 @@
 #include "common/base/units.h"
 #include "worker/cfi/libunwind.h"
 #include "worker/compile.h"
+#include "worker/containers.h"
 #include "worker/lines/lines.h"
 #include "worker/sandbox.h"
 
@@ -59,7 +60,9 @@ static int serve(Problem *problem) {
             return problem_set(problem, -EPROTO, WORKER_IS_OTHER_VERSION);
         if (request.task == WORKER_COMPILE && m.fd_count >= 2)
             return compile(&m, problem);
-        if (request.task == WORKER_LINES && m.fd_count >= 3)
+        if (request.task == WORKER_CONTAINER && m.fd_count >= 2)
+            return containers_decode(m.fds[1], m.fds + 2, m.fd_count - 2, m.fds[0]);
+if (request.task == WORKER_LINES && m.fd_count >= 3)
             return lines_resolve(m.fds[1], m.fds[2], m.fd_count > 3 ? m.fds[3] : -1, m.fds[0],
                                  problem);
         if (request.task != WORKER_STEP)

@@ -56,6 +56,14 @@ static void remove_at(Map *m, size_t hole) {
     m->count--;
 }
 
+void *map_ensure(Map *m, uint64_t key, size_t size) {
+    void *known = map_get(m, key);
+    if (known)
+        return known;
+    AUTO_FREE void *value = calloc(1, size);
+    return value && map_put(m, key, value) >= 0 ? TAKE(value) : NULL;
+}
+
 void *map_remove(Map *m, uint64_t key) {
     void *value = map_get(m, key);
     if (value)

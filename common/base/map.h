@@ -19,6 +19,9 @@ void map_done(Map *m);
 
 void *map_get(const Map *m, uint64_t key);
 
+/* The key's value, or else `size` zeroed bytes from malloc that become it. NULL without memory. */
+void *map_ensure(Map *m, uint64_t key, size_t size);
+
 /* Adds or replaces. Replacing cannot fail. */
 int map_put(Map *m, uint64_t key, void *value);
 

@@ -16,6 +16,7 @@ typedef enum WorkerTask {
     WORKER_COMPILE, /* descriptors: the output, the binary, and maybe its debug file */
     WORKER_STEP,    /* see common/index/libunwind_message.h */
     WORKER_LINES,   /* see worker_lines.h */
+    WORKER_CONTAINER, /* see container_names.h */
 } WorkerTask;
 
 /* How every request starts. */

@@ -4,6 +4,7 @@
 
 #include "common/base/buffer.h"
 #include "common/perf/record.h"
+#include "common/protocol/container_names.h"
 
 typedef struct Host Host;
 
@@ -46,9 +47,6 @@ typedef struct KernelExtent {
     char name[128];
 } KernelExtent;
 
-typedef struct ContainerNames {
-    char name[256], pod[256], namespace[64];
-} ContainerNames;
 
 typedef void HostExtentFound(void *userdata, const KernelExtent *extent);
 typedef void HostMappingFound(void *userdata, const PerfMmap *mmap);
@@ -56,7 +54,7 @@ typedef void HostTaskFound(void *userdata, uint32_t id, const char *name);
 
 /* A host leaves NULL what it cannot answer. */
 struct Host {
-    /* The processes are running now, so questions about them are urgent. */
+    /* The processes are running now, so what is not looked up soon may be gone. */
     bool is_live;
 
     /* Opens the very file that was mapped, unless it still has the stamp `known` (may be NULL). */
@@ -85,7 +83,10 @@ struct Host {
     /* Opens a process's memory, to be read at its addresses. */
     int (*open_memory)(Host *h, uint32_t pid);
 
-    int (*list_processes)(Host *h, HostTaskFound *found, void *userdata);
+    /* The effective UID of a process or thread. Never blocks: it is called on the event loop. */
+    int (*find_user)(Host *h, uint32_t tid, uint32_t *ret_uid);
+
+int (*list_processes)(Host *h, HostTaskFound *found, void *userdata);
     int (*read_facts)(Host *h, uint32_t pid, ProcessFacts *ret);
     int (*read_threads)(Host *h, uint32_t pid, HostTaskFound *found, void *userdata);
     int (*read_mappings)(Host *h, uint32_t pid, HostMappingFound *found, void *userdata);
@@ -96,3 +97,6 @@ struct Host {
     /* What a container's runtime and the kubelet call it. */
     int (*read_container)(Host *h, const char *id, const char *cgroup, ContainerNames *ret);
 };
+
+/* Whether the kernel's name for a mapping stands for memory without a file. */
+bool path_is_anonymous_memory(const char *path);

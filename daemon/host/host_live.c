@@ -50,6 +50,18 @@ static uint64_t read_birth_wall_ns(Host *h, uint32_t pid) {
     return clock_wall_ns() - clock_read_ns(CLOCK_BOOTTIME) + since_boot_ns;
 }
 
+/* Unlike the files in it, the directory is the user's even if the process is not dumpable. */
+static int find_user(Host *h, uint32_t tid, uint32_t *ret_uid) {
+    (void)h;
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%u", tid);
+    struct stat st;
+    if (stat(path, &st) < 0)
+        return -errno;
+    *ret_uid = st.st_uid;
+    return 0;
+}
+
 static int list_processes(Host *h, HostTaskFound *found, void *userdata) {
     char *roots[] = {((LiveHost *)h)->cgroup_directory, NULL};
     if (!*roots[0])
@@ -140,7 +152,8 @@ Host *host_live(const char *cgroup_directory) {
                  .open_jit_map = live_open_jit_map,
                  .read_birth_wall_ns = read_birth_wall_ns,
                  .open_memory = open_memory,
-                 .list_processes = list_processes,
+                 .find_user = find_user,
+.list_processes = list_processes,
                  .read_facts = live_read_facts,
                  .read_threads = read_threads,
                  .read_mappings = live_read_mappings,

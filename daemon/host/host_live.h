@@ -15,5 +15,6 @@ int live_read_mappings(Host *h, uint32_t pid, HostMappingFound *found, void *use
 int live_read_kernel_extents(Host *h, HostExtentFound *found, void *userdata);
 const char *live_find_build_id(Host *h, const char *path);
 
-/* From the files of the runtimes and the kubelet below `root`. */
+/* From the files of the runtimes and the kubelet below `root`. A user's own files count only for a
+ * cgroup in that user's slice. */
 int container_names_read(const char *root, const char *id, const char *cgroup, ContainerNames *ret);

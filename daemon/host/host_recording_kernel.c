@@ -7,7 +7,7 @@
 #include "common/base/text.h"
 #include "daemon/host/host_recording.h"
 #include "daemon/host/kernel_files.h"
-#include "daemon/track/kallsyms.h"
+#include "daemon/host/kallsyms.h"
 
 #define MODULE_NAME_MAX 64
 

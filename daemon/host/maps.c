@@ -7,7 +7,6 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "daemon/host/procfs.h"
-#include "daemon/track/binaries.h"
 
 #define COMPARED_BYTES 1024
 #define SEGMENT_GAP_MAX (4 * MIB)
@@ -24,6 +23,16 @@ typedef struct MapsReader {
     Neighbour file;      /* the last mapping of a file */
     Neighbour anonymous; /* executable, and not yet passed on; its size is 0 if there is none */
 } MapsReader;
+
+bool path_is_anonymous_memory(const char *path) {
+    static const char *const prefixes[] = {
+        "//anon", "[anon", "[heap]", "[stack", "/dev/zero", "/anon_hugepage", "/SYSV",
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+        if (text_after(path, prefixes[i]))
+            return true;
+    return !*path;
+}
 
 static void remember(Neighbour *n, const PerfMmap *mmap) {
     buffer_clear(&n->path);

@@ -32,7 +32,7 @@ typedef void IndexerDone(void *userdata, Index *index, const char *problem);
 
 /* Takes both descriptors, even on failure, and closes them as soon as it can. `root_fd` is the root
  * directory in which `path` names the binary, for its debug files, or -1. `owner` is from
- * quota_owner. `*ret` lasts until `done` is called. -ENOBUFS if too many requests are open. */
+ * owner_of. `*ret` lasts until `done` is called. -ENOBUFS if too many requests are open. */
 int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t owner,
                    IndexerDone *done, void *userdata, IndexRequest **ret);
 

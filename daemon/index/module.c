@@ -63,7 +63,7 @@ void modules_add(Modules *all, BinaryFile *file) {
     if (!m)
         return;
     *m = (Module){.file = file, .modules = all, .next = all->first, .link = &all->first};
-    m->owner = quota_owner(file->uid, file->stamp.device);
+    m->owner = owner_of(file->uid, file->stamp.device);
     if (m->next)
         m->next->link = &m->next;
     all->first = m;

@@ -5,10 +5,6 @@
 
 #include "common/base/map.h"
 
-/* A user's subordinate IDs, for rootless containers, come in blocks of this many. */
-#define SUBORDINATE_IDS 65536
-#define FILE_SYSTEM_OWNERS (1ULL << 63)
-
 typedef struct Account {
     uint64_t debt_ns, room;
 } Account;
@@ -20,11 +16,6 @@ struct Quota {
     Map accounts;
 };
 
-uint64_t quota_owner(uint32_t uid, uint64_t device) {
-    if (uid == 0)
-        return FILE_SYSTEM_OWNERS | device;
-    return uid < SUBORDINATE_IDS ? uid : uid - uid % SUBORDINATE_IDS;
-}
 
 int quota_new(uint64_t credit_ns, uint64_t room, Quota **ret) {
     Quota *q = malloc(sizeof *q);

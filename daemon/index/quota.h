@@ -7,10 +7,6 @@
 
 typedef struct Quota Quota;
 
-/* Who answers for a file: its user, or for a file of root its file system, since each container
- * has its own. Never 0. */
-uint64_t quota_owner(uint32_t uid, uint64_t device);
-
 /* An owner's workers may use `credit_ns` of CPU time ahead of what is granted. All indexes together
  * may take `room`. */
 int quota_new(uint64_t credit_ns, uint64_t room, Quota **ret);

@@ -7,7 +7,6 @@
 #include "common/base/text.h"
 
 #define RECHECK_AFTER_NS (2 * NS_PER_SEC) /* sooner, only a sample is worth a look at the file */
-#define RETRY_AFTER_NS (30 * NS_PER_SEC)
 #define UNUSED_FILES_MAX 4096 /* each keeps an index mapped */
 
 typedef struct OpenJob {
@@ -59,16 +58,6 @@ Mapping mapping_copy(const Mapping *m) {
 void mapping_done(Mapping *m) {
     binary_unref(TAKE(m->binary));
     binary_file_unref(TAKE(m->file));
-}
-
-bool path_is_anonymous_memory(const char *path) {
-    static const char *const prefixes[] = {
-        "//anon", "[anon", "[heap]", "[stack", "/dev/zero", "/anon_hugepage", "/SYSV",
-    };
-    for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
-        if (text_after(path, prefixes[i]))
-            return true;
-    return !*path;
 }
 
 static uint64_t identity_key(const PerfMmap *m) {
@@ -188,7 +177,7 @@ static void open_release(Job *job) {
         free(j);
 }
 
-static uint64_t device_key(const Binary *binary) {
+static uint64_t device_of(const Binary *binary) {
     return (uint64_t)binary->identity.major << 32 | binary->identity.minor;
 }
 
@@ -201,10 +190,11 @@ static bool drop_hung_job(void *value, void *userdata) {
     return true;
 }
 
-/* One file system that hangs must not take every thread. */
-static bool is_hanging(Binaries *b, const Binary *binary) {
+/* One file system that hangs must not take all of an owner's threads. It is avoided for that owner
+ * alone, since a process can make the way to a healthy file hang. */
+static bool is_hanging(Binaries *b, uint64_t owner, const Binary *binary) {
     map_drop_if(&b->hung_by_device, drop_hung_job, b);
-    return map_get(&b->hung_by_device, device_key(binary));
+    return map_get(&b->hung_by_device, hash_pair(owner, device_of(binary)));
 }
 
 static void open_done(Job *job, int result) {
@@ -216,42 +206,47 @@ static void open_done(Job *job, int result) {
         r = add_version(j->binaries, binary, &j->opened, j->looked_ns);
     if (r < 0) {
         binary->error = r;
-        binary->failed_ns = clock_now_ns();
-        binary->failed_pids[binary->failures++ % BINARY_FAILURES_MAX] = j->mapped.pid;
+        binary->failed_pids[binary->backoff.failures % BINARY_FAILURES_MAX] = j->mapped.pid;
+        backoff_fail(&binary->backoff);
+    } else {
+        binary->backoff = (Backoff){0};
     }
-    if (result == -ETIMEDOUT && !is_hanging(j->binaries, binary) &&
-        map_put(&j->binaries->hung_by_device, device_key(binary), j) >= 0)
+    if (result == -ETIMEDOUT && !is_hanging(j->binaries, job->owner, binary) &&
+        map_put(&j->binaries->hung_by_device, hash_pair(job->owner, device_of(binary)), j) >= 0)
         j->references++;
     binary_unref(binary);
     lookups_answered(j->binaries->lookups, result);
 }
 
 /* A file that one process could not give may still be reached through another. */
-static bool is_hopeless(const Binaries *b, const Mapping *m, uint32_t tid) {
-    const Binary *binary = m->binary;
+static bool may_open(const Binaries *b, const Mapping *m, uint32_t tid) {
+    const Backoff *backoff = &m->binary->backoff;
     if (!b->lookups->host->open_file)
-        return true;
-    if (!binary->failures || !b->lookups->host->is_live)
-        return binary->failures > 0;
-    uint64_t now_ns = clock_now_ns();
-    if (now_ns - binary->failed_ns > RETRY_AFTER_NS || m->mapped_ns > binary->failed_ns)
         return false;
+    if (!backoff->failures || !b->lookups->host->is_live)
+        return !backoff->failures;
+    uint64_t now_ns = clock_now_ns();
+    if (backoff_is_over(backoff, now_ns) || m->mapped_ns > backoff->failed_ns)
+        return true;
     for (size_t i = 0; i < BINARY_FAILURES_MAX; i++)
-        if (binary->failed_pids[i] == tid)
-            return true;
-    return binary->failures > 2 * BINARY_FAILURES_MAX && now_ns - binary->failed_ns < NS_PER_SEC;
+        if (m->binary->failed_pids[i] == tid)
+            return false;
+    return backoff->failures <= 2 * BINARY_FAILURES_MAX || now_ns - backoff->failed_ns >= NS_PER_SEC;
 }
 
 static void start_opening(Binaries *b, const Mapping *m, uint32_t tid, uint32_t parent_pid) {
     Binary *binary = m->binary;
-    if (binary->opening || is_hopeless(b, m, tid) || is_hanging(b, binary))
+    if (binary->opening || !may_open(b, m, tid))
+        return;
+    uint64_t owner = lookups_owner(b->lookups, tid, parent_pid, device_of(binary));
+    if (is_hanging(b, owner, binary))
         return;
     size_t path_size = strlen(binary->path) + 1;
     OpenJob *j = malloc(sizeof *j + path_size);
     if (!j)
         return;
     *j = (OpenJob){
-        .job = {.run = open_run, .done = open_done, .release = open_release},
+        .job = {.run = open_run, .done = open_done, .release = open_release, .owner = owner},
         .references = 1,
         .binaries = b,
         .binary = binary,

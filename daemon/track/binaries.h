@@ -30,7 +30,7 @@ typedef struct BinaryVersion {
     uint64_t from_ns, until_ns;
 } BinaryVersion;
 
-/* What records call a file. */
+/* A file as MMAP records identify it, by device and inode. Its contents are BinaryFiles. */
 typedef struct Binary {
     unsigned references;
     uint32_t id; /* keys caches; not used twice */
@@ -38,9 +38,9 @@ typedef struct Binary {
     char *path;                                  /* a label */
     BinaryVersion versions[BINARY_VERSIONS_MAX]; /* the latest first */
     Job *opening;
-    uint64_t failed_ns, used_ns;
-    uint32_t failed_pids[BINARY_FAILURES_MAX];
-    unsigned failures;
+    Backoff backoff;
+    uint32_t failed_pids[BINARY_FAILURES_MAX]; /* the latest that it could not be opened through */
+    uint64_t used_ns;
     int error;
 } Binary;
 
@@ -55,7 +55,7 @@ typedef struct Binaries {
     const Lookups *lookups;
     void (*file_opened)(void *userdata, BinaryFile *file);
     Map by_identity, by_stamp;
-    Map hung_by_device; /* jobs that are past their deadline, and still running */
+    Map hung_by_device; /* by owner and device: jobs that are past their deadline, and still run */
     uint32_t last_id;
 } Binaries;
 
@@ -86,4 +86,3 @@ void mapping_done(Mapping *m);
 BinaryFile *binary_file_ref(BinaryFile *f);
 void binary_file_unref(BinaryFile *f);
 
-bool path_is_anonymous_memory(const char *path);

@@ -3,9 +3,6 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 
-/* A runtime may write a container's names a moment after it has started it. */
-#define ATTEMPTS_MAX 4
-#define RETRY_AFTER_NS NS_PER_SEC
 #define CGROUPS_MAX 65536
 
 typedef struct CgroupJob {
@@ -87,6 +84,10 @@ static void set_path(Cgroup *cgroup, const char *path) {
     cgroup->version++;
 }
 
+static bool lacks_names(const Cgroup *cgroup) {
+    return !cgroup->path || (*cgroup->container_id && !cgroup->container);
+}
+
 static void read_run(Job *job) {
     CgroupJob *j = (CgroupJob *)job;
     if (!j->path.size && j->host->read_cgroup(j->host, j->id, j->tid, &j->path) < 0)
@@ -107,7 +108,9 @@ static void read_done(Job *job, int result) {
         *cgroup->container = j->names;
         cgroup->version++;
     }
-    cgroup_unref(cgroup);
+    if (lacks_names(cgroup))
+        backoff_fail(&cgroup->backoff);
+cgroup_unref(cgroup);
     lookups_answered(j->lookups, result);
 }
 
@@ -117,16 +120,14 @@ static void read_release(Job *job) {
 }
 
 static void ask_host(Cgroups *c, Cgroup *cgroup, uint32_t tid, uint64_t time_ns) {
-    bool lacks_names = !cgroup->path || (*cgroup->container_id && !cgroup->container);
-    if (!lacks_names || cgroup->reading || cgroup->attempts >= ATTEMPTS_MAX ||
-        !c->lookups->host->read_cgroup ||
-        (cgroup->attempts && time_ns < cgroup->asked_ns + RETRY_AFTER_NS))
+    if (!lacks_names(cgroup) || cgroup->reading || !c->lookups->host->read_cgroup ||
+        !backoff_is_over(&cgroup->backoff, time_ns))
         return;
     CgroupJob *j = malloc(sizeof *j);
     if (!j)
         return;
     *j = (CgroupJob){
-        .job = {.run = read_run, .done = read_done, .release = read_release},
+        .job = {.run = read_run, .done = read_done, .release = read_release, .owner = lookups_owner(c->lookups, tid, 0, 0)},
         .lookups = c->lookups,
         .cgroup = cgroup,
         .host = c->lookups->host,
@@ -137,13 +138,12 @@ static void ask_host(Cgroups *c, Cgroup *cgroup, uint32_t tid, uint64_t time_ns)
         buffer_puts(&j->path, cgroup->path);
     if (job_pool_submit(c->lookups->pool, &j->job) < 0) {
         read_release(&j->job);
+        backoff_fail(&cgroup->backoff);
         return;
     }
     job_pool_hurry(c->lookups->pool, &j->job);
     cgroup->references++;
     cgroup->reading = &j->job;
-    cgroup->attempts++;
-    cgroup->asked_ns = time_ns;
 }
 
 static bool drop_cgroup(void *value, void *userdata) {
@@ -164,18 +164,13 @@ static void make_room(Cgroups *c) {
 }
 
 static Cgroup *find_or_add(Cgroups *c, uint64_t id, uint64_t time_ns) {
-    Cgroup *cgroup = map_get(&c->by_id, id);
-    if (!cgroup) {
-        if (c->by_id.count >= CGROUPS_MAX)
-            make_room(c);
-        cgroup = calloc(1, sizeof *cgroup);
-        if (!cgroup || map_put(&c->by_id, id, cgroup) < 0) {
-            free(cgroup);
-            return NULL;
-        }
-        cgroup->references = 1;
-        cgroup->id = id;
-    }
+    if (c->by_id.count >= CGROUPS_MAX)
+        make_room(c);
+    Cgroup *cgroup = map_ensure(&c->by_id, id, sizeof *cgroup);
+    if (!cgroup)
+        return NULL;
+    cgroup->references = MAX(cgroup->references, 1); /* the map's */
+    cgroup->id = id;
     cgroup->used_ns = time_ns;
     return cgroup;
 }

@@ -4,7 +4,6 @@
 #include "common/base/map.h"
 #include "daemon/track/lookups.h"
 
-#define CONTAINER_ID_LENGTH 64
 
 typedef struct Cgroup {
     unsigned references;
@@ -15,8 +14,8 @@ typedef struct Cgroup {
     char container_id[CONTAINER_ID_LENGTH + 1];
     ContainerNames *container; /* NULL while unknown */
     Job *reading;
-    unsigned attempts;
-    uint64_t asked_ns, used_ns;
+    Backoff backoff; /* a runtime may write a container's names after it has started it */
+    uint64_t used_ns;
 } Cgroup;
 
 typedef struct Cgroups {

@@ -4,7 +4,7 @@
 #include "common/base/hash.h"
 #include "common/base/text.h"
 #include "daemon/host/kernel_files.h"
-#include "daemon/track/kallsyms.h"
+#include "daemon/host/kallsyms.h"
 
 /* No record tells of a module, nor, outside the watched cgroup, of a BPF program. So the lists are
  * read again, at these intervals, for a sample in a listed extent or in none. */
@@ -22,10 +22,11 @@ struct KernelSymbols {
     const Lookups *lookups;
     Kallsyms table;
     Extents extents;
-    uint64_t mapped_start, mapped_end; /* a recording's word on the kernel's text */
+    uint64_t mapped_start, mapped_end; /* the kernel's text, according to a recording */
     uint64_t modules_hash, checked_ns;
     uint32_t version;
-    bool asked, reading;
+    Backoff backoff; /* until there is a table */
+    bool has_table, reading;
 };
 
 typedef struct KernelJob {
@@ -80,8 +81,11 @@ static void read_done(Job *job, int result) {
         k->table = j->table;
         j->table = (Kallsyms){0};
         k->modules_hash = j->modules_hash;
+        k->has_table = true;
         k->version++;
     }
+    if (!k->has_table)
+        backoff_fail(&k->backoff);
     if (result >= 0 && j->host->read_kernel_extents && !extents_equal(&k->extents, &j->extents)) {
         free(k->extents.items);
         k->extents = j->extents;
@@ -99,7 +103,6 @@ static void read_release(Job *job) {
 }
 
 static void ask_host(KernelSymbols *k) {
-    k->asked = true;
     KernelJob *j = k->lookups->host->open_kernel_symbols ? malloc(sizeof *j) : NULL;
     if (!j)
         return;
@@ -179,7 +182,9 @@ static const KernelExtent *find_extent(const KernelSymbols *k, uint64_t address)
 
 bool kernel_symbols_are_ready(KernelSymbols *k, const uint64_t *addresses, size_t count,
                               uint64_t time_ns) {
-    if (count > 0 && !k->asked)
+    /* A recording would give the same answer again. */
+    if (count > 0 && !k->has_table && !k->reading &&
+        (k->lookups->host->is_live ? backoff_is_over(&k->backoff, time_ns) : !k->backoff.failures))
         ask_host(k);
     for (size_t i = 0; i < count; i++) {
         if (is_core_text(k, addresses[i]))

@@ -18,7 +18,7 @@ struct ProcessLoad {
     Mappings *base;     /* to be filled, or NULL for facts alone */
     Mappings *fallback; /* what to keep if there is no answer */
     Answer answer;
-    ProcessLoad *next;
+    LIST_ENTRY(ProcessLoad) link;
 };
 
 typedef struct LoadJob {
@@ -67,8 +67,7 @@ static void load_done(Job *job, int result) {
         j->answer = (Answer){0};
     }
     load->job = NULL;
-    load->next = j->loader->answered;
-    j->loader->answered = load;
+    LIST_INSERT_HEAD(&j->loader->answered, load, link);
     lookups_answered(j->loader->lookups, result);
 }
 
@@ -112,7 +111,7 @@ int loader_start(Loader *l, Process *p, LoadKind kind, uint64_t time_ns) {
     LoadJob *j = malloc(sizeof *j);
     if (j)
         *j = (LoadJob){
-            .job = {.run = load_run, .done = load_done, .release = load_release},
+            .job = {.run = load_run, .done = load_done, .release = load_release, .owner = lookups_owner(l->lookups, p->pid, 0, 0)},
             .loader = l,
             .load = load,
             .host = host,
@@ -137,6 +136,12 @@ int loader_start(Loader *l, Process *p, LoadKind kind, uint64_t time_ns) {
     load->job = &j->job;
     p->load = TAKE(load);
     return 0;
+}
+
+void loader_retry(Loader *l, Process *p, uint64_t time_ns) {
+    if (p->backoff.failures && !p->load && backoff_is_over(&p->backoff, time_ns) &&
+        loader_start(l, p, p->lacks_mappings ? LOAD_ALL_OR_KEEP : LOAD_FACTS, time_ns) < 0)
+        backoff_fail(&p->backoff);
 }
 
 void loader_hurry(Loader *l, const Process *p) {
@@ -223,6 +228,16 @@ static void apply_new_name(const Loader *l, Process *p, const ProcessFacts *fact
         thread_rename(thread, facts->name);
 }
 
+static void note_outcome(Process *p, const ProcessLoad *load) {
+    const Answer *a = &load->answer;
+    if (load->base)
+        p->lacks_mappings = !a->mappings.size && !a->facts.is_kernel_thread;
+    if (!a->has_facts || p->lacks_mappings)
+        backoff_fail(&p->backoff);
+    else
+        p->backoff = (Backoff){0};
+}
+
 static void apply(const Loader *l, ProcessLoad *load) {
     Process *p = load->process;
     const Answer *a = &load->answer;
@@ -242,20 +257,20 @@ static void apply(const Loader *l, ProcessLoad *load) {
 }
 
 void loader_advance(Loader *l, uint64_t time_ns) {
-    for (ProcessLoad **link = &l->answered, *load; (load = *link);) {
-        if (load->answer.finished_ns > time_ns) {
-            link = &load->next;
+    for (ProcessLoad *load = LIST_FIRST(&l->answered), *next; load; load = next) {
+        next = LIST_NEXT(load, link);
+        if (load->answer.finished_ns > time_ns)
             continue;
-        }
-        *link = load->next;
+        LIST_REMOVE(load, link);
+        note_outcome(load->process, load);
         apply(l, load);
         load_free(load);
     }
 }
 
 void loader_done(Loader *l) {
-    for (ProcessLoad *load; (load = l->answered);) {
-        l->answered = load->next;
+    for (ProcessLoad *load = LIST_FIRST(&l->answered), *next; load; load = next) {
+        next = LIST_NEXT(load, link);
         load_free(load);
     }
 }

@@ -11,7 +11,7 @@ typedef struct Loader {
     Tasks *tasks;
     Binaries *binaries;
     bool command_lines;
-    ProcessLoad *answered;
+    LIST_HEAD(, ProcessLoad) answered;
 } Loader;
 
 typedef enum LoadKind {
@@ -24,6 +24,9 @@ void loader_done(Loader *l);
 
 /* Does nothing where the host cannot be asked. Fails only if it could not be asked now. */
 int loader_start(Loader *l, Process *p, LoadKind kind, uint64_t time_ns);
+
+/* Repeats the process's last load if that failed, and its back-off is over. */
+void loader_retry(Loader *l, Process *p, uint64_t time_ns);
 
 /* Samples are waiting for it. */
 void loader_hurry(Loader *l, const Process *p);

@@ -1,6 +1,8 @@
 /* Processes and threads, and a sample's view of them. */
 #pragma once
 
+#include <sys/queue.h>
+
 #include "common/profile/profile.h"
 #include "daemon/track/cgroups.h"
 #include "daemon/track/mappings.h"
@@ -28,7 +30,7 @@ struct Process {
     bool keeps_jit_frames;
     bool is_in_exec;     /* its registers may still be the previous program's */
     uint64_t started_ns; /* when it was seen to fork or exec, or 0 */
-    uint64_t lineage;
+    uint64_t lineage; /* a bit for each followed process that it descends from: see tracker_follow */
     Mappings *mappings;
     Attachment *attachments;
 
@@ -36,6 +38,8 @@ struct Process {
     bool has_vdso;
     unsigned thread_count;
     struct ProcessLoad *load;
+    Backoff backoff;     /* of loads */
+    bool lacks_mappings; /* the last attempt to read them failed */
     uint64_t facts_ns, mappings_ns; /* when the host was last asked for them, or 0 */
     uint64_t seen_ns, replaced_ns;
     uint64_t first_stack; /* an address in its first thread's stack, or 0 */
@@ -50,7 +54,7 @@ struct Thread {
     char name[TASK_NAME_SIZE];
     Process *process;
     uint64_t exited_ns;
-    Thread *next_exited;
+    STAILQ_ENTRY(Thread) exited_link;
     bool stack_was_cut; /* the unwind stage's */
 
     struct {

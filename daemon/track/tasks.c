@@ -48,13 +48,12 @@ void tasks_exit(Tasks *t, uint32_t tid, uint64_t time_ns) {
         return;
     thread->exited_ns = MAX(time_ns, 1);
     thread->references++;
-    *(t->first_exited ? &t->last_exited->next_exited : &t->first_exited) = thread;
-    t->last_exited = thread;
+    STAILQ_INSERT_TAIL(&t->exited, thread, exited_link);
 }
 
 void tasks_reap(Tasks *t, uint64_t before_ns) {
-    for (Thread *thread; (thread = t->first_exited) && thread->exited_ns <= before_ns;) {
-        t->first_exited = thread->next_exited;
+    for (Thread *thread; (thread = STAILQ_FIRST(&t->exited)) && thread->exited_ns <= before_ns;) {
+        STAILQ_REMOVE_HEAD(&t->exited, exited_link);
         if (tasks_thread(t, thread->tid) == thread)
             release_thread(t, map_remove(&t->threads, thread->tid));
         thread_unref(thread);

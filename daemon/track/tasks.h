@@ -5,7 +5,7 @@
 
 typedef struct Tasks {
     Map processes, threads;
-    Thread *first_exited, *last_exited;
+    STAILQ_HEAD(, Thread) exited; /* the oldest first */
     uint64_t last_serial;
 } Tasks;
 

@@ -12,10 +12,9 @@
 #define RELOAD_EVERY_NS (5 * NS_PER_SEC)
 /* Unseen for this long, a process may have left the watched cgroup and come back changed. */
 #define SCOPED_RELOAD_AFTER_NS (30 * NS_PER_SEC)
-/* exec puts the first stack anywhere in so many bytes, and it seldom grows by as many as these. */
-#define STACK_RANDOM_BYTES (16384ULL * MIB)
-#define STACK_GROWTH_BYTES (8 * MIB)
-/* A daemon has dropped its privileges by then. */
+#define STACK_RANDOM_BYTES (16384ULL * MIB) /* the range in which exec places the main stack */
+#define STACK_GROWTH_BYTES (8 * MIB) /* how far that stack usually may grow */
+/* A new process is read a second time at this age, when a daemon has dropped its privileges. */
 #define FACTS_SETTLE_NS NS_PER_SEC
 /* New programs are asked about at once, before they are gone, up to this rate and burst. */
 #define EAGER_FACTS_INTERVAL_NS (20 * NS_PER_MS)
@@ -51,7 +50,8 @@ int tracker_new(sd_event *loop, const TrackerSettings *settings, Tracker **ret) 
         .lookups = {.host = settings->host,
                     .progress = settings->progress,
                     .userdata = settings->userdata},
-        .binaries = {.lookups = &t->lookups, .file_opened = settings->file_opened},
+        .tasks = {.exited = STAILQ_HEAD_INITIALIZER(t->tasks.exited)},
+.binaries = {.lookups = &t->lookups, .file_opened = settings->file_opened},
         .cgroups = {.lookups = &t->lookups},
         .loader = {.lookups = &t->lookups,
                    .tasks = &t->tasks,
@@ -107,7 +107,8 @@ static bool knows_mappings(const Tracker *t, const Process *p) {
     return (p->started_ns || p->mappings_ns) && p->epoch == t->epoch;
 }
 
-/* Makes sure that the process's mappings are current, or on their way, or void. */
+/* Starts reading the process's mappings if records may have been missed. Where that cannot be done
+ * now, the stale ones are dropped. */
 static void refresh(Tracker *t, Process *p, uint64_t time_ns) {
     if (!t->lookups.host->read_mappings)
         return;
@@ -341,9 +342,9 @@ void tracker_review_exec(const Tracker *t, const RawSample *sample, SampleContex
         context->is_in_exec = context->process->is_in_exec = false;
 }
 
-/* What a process does outside the watched cgroup brings no records, but an exec leaves traces: a
- * thread that nobody saw start, or the first stack in another place. Stacks far below that one are
- * those of coroutines. */
+/* A process that executes a program while outside the watched cgroup leaves no record. Two signs
+ * give it away: a thread whose start was not seen, or a main stack that has moved. A stack far
+ * below the main one is a coroutine's, and is no such sign. */
 static void notice_absence(Tracker *t, Process *p, const RawSample *sample) {
     const Registers *r = &sample->registers;
     if (r->arch == ARCH_UNKNOWN || p->is_in_exec ||
@@ -369,7 +370,9 @@ int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret) {
     Thread *thread = p ? find_thread(t, p, sample->tid) : NULL;
     if (!thread)
         return -ENOMEM;
-    if (!thread->exited_ns && wants_facts(p, sample->time_ns))
+    if (!thread->exited_ns)
+        loader_retry(&t->loader, p, sample->time_ns);
+if (!thread->exited_ns && wants_facts(p, sample->time_ns))
         loader_start(&t->loader, p, LOAD_FACTS, sample->time_ns);
 
     thread->references++;
@@ -420,7 +423,7 @@ int tracker_find_file(Tracker *t, const SampleContext *context, Mapping *mapping
 
 void tracker_reload_maps(Tracker *t, const SampleContext *context) {
     Process *p = context->process;
-    if (!p->replaced_ns && !context->thread->exited_ns &&
+    if (!p->replaced_ns && !context->thread->exited_ns && !p->lacks_mappings &&
         p->seen_ns >= p->mappings_ns + RELOAD_EVERY_NS)
         loader_start(&t->loader, p, LOAD_ALL_OR_KEEP, p->seen_ns);
 }

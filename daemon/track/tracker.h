@@ -51,7 +51,7 @@ bool tracker_context_is_excluded(const Tracker *t, const SampleContext *context)
  * host looks for it. */
 int tracker_find_file(Tracker *t, const SampleContext *context, Mapping *mapping);
 
-/* The process ran code outside its known mappings, so they are read again. */
+/* Reads the process's mappings again, at most every 5 s: it ran code outside the known ones. */
 void tracker_reload_maps(Tracker *t, const SampleContext *context);
 
 KernelSymbols *tracker_kernel(Tracker *t);

@@ -6,6 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/jobs.h"
 #include "daemon/index/quota.h"
+#include "daemon/track/lookups.h"
 
 enum {
     GREEDY = 1,
@@ -14,12 +15,12 @@ enum {
 
 static void owners_are_users_and_the_file_systems_of_root(void **state) {
     (void)state;
-    assert_int_equal(quota_owner(1000, 7), quota_owner(1000, 8));
-    assert_int_equal(quota_owner(100000, 7), quota_owner(100033, 7));
-    assert_int_not_equal(quota_owner(1000, 7), quota_owner(1001, 7));
-    assert_int_not_equal(quota_owner(0, 7), quota_owner(0, 8));
-    assert_int_not_equal(quota_owner(0, 7), quota_owner(7, 7));
-    assert_int_not_equal(quota_owner(0, 0), 0);
+    assert_int_equal(owner_of(1000, 7), owner_of(1000, 8));
+    assert_int_equal(owner_of(100000, 7), owner_of(100033, 7));
+    assert_int_not_equal(owner_of(1000, 7), owner_of(1001, 7));
+    assert_int_not_equal(owner_of(0, 7), owner_of(0, 8));
+    assert_int_not_equal(owner_of(0, 7), owner_of(7, 7));
+    assert_int_not_equal(owner_of(0, 0), 0);
 }
 
 static void all_workers_together_keep_to_what_is_granted(void **state) {

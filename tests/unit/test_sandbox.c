@@ -104,7 +104,8 @@ static void wait_until_confined(pid_t pid) {
           pid);
 }
 
-static void the_real_worker_has_no_privileges(void **state) {
+/* It has been sent no request, so this holds whatever its task will be. */
+static void the_real_worker_is_confined_before_it_reads_a_request(void **state) {
     (void)state;
     Worker worker = {0};
     assert_ok(worker_start(&limits, &worker, NULL));
@@ -112,7 +113,13 @@ static void the_real_worker_has_no_privileges(void **state) {
     const char *format = "grep -P '^(%s)$' /proc/%d/status | wc -l";
     assert_string_equal(shell(format, "(Uid|Gid):(\\t[1-9]\\d*){4}", worker.pid), "2");
     assert_string_equal(shell(format, "Cap(Prm|Eff|Amb):\\t0+|NoNewPrivs:\\t1", worker.pid), "4");
-    worker_stop(&worker);
+    assert_string_equal(shell(format, "Seccomp:\\t2", worker.pid), "1");
+    assert_string_equal(shell("grep -cP '^Max (file size +67108864|cpu time +31|core file size +0) ' /proc/%d/limits", worker.pid), "3");
+    /* It is not dumpable, so only root can list its descriptors. */
+    assert_string_equal(shell("stat -c %%u /proc/%d/mem", worker.pid), "0");
+    if (geteuid() == 0)
+        assert_string_equal(shell("ls /proc/%d/fd | xargs", worker.pid), "0 1 2");
+worker_stop(&worker);
 }
 
 static void the_worker_dies_with_its_caller(void **state) {
@@ -142,7 +149,7 @@ static void the_worker_dies_with_its_caller(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_reaches_nothing_outside),
-        cmocka_unit_test(the_real_worker_has_no_privileges),
+        cmocka_unit_test(the_real_worker_is_confined_before_it_reads_a_request),
         cmocka_unit_test(the_worker_dies_with_its_caller),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -17,14 +17,29 @@ typedef struct Fake {
     uint64_t file_size, unchanged_since_ns;
     const char *kernel_symbols;
     sem_t may_answer;
+    _Atomic unsigned hung;
+    _Atomic bool is_failing;
 
     sd_event *loop;
     Tracker *tracker;
     unsigned answers, files_opened;
 } Fake;
 
-static int read_facts(Host *h, uint32_t pid, ProcessFacts *ret) {
+static int find_user(Host *h, uint32_t tid, uint32_t *ret_uid) {
     (void)h;
+    *ret_uid = tid;
+    return 0;
+}
+
+static int read_cgroup(Host *h, uint64_t id, uint32_t tid, Buffer *out) {
+    (void)id, (void)tid;
+    buffer_puts(out, "/web.service");
+    return ((Fake *)h)->is_failing ? -EIO : 0;
+}
+
+static int read_facts(Host *h, uint32_t pid, ProcessFacts *ret) {
+    if (((Fake *)h)->is_failing)
+        return -EIO;
     *ret = (ProcessFacts){.parent_pid = 1, .uid = 1000, .inner_pid = pid, .name = "found"};
     return 0;
 }
@@ -48,8 +63,12 @@ static int read_mappings(Host *h, uint32_t pid, HostMappingFound *found, void *u
 
 static int open_file(Host *h, const MappedFile *file, const FileStamp *known, OpenedFile *ret) {
     Fake *f = (Fake *)h;
-    if (strcmp(file->mmap.path, "/hung") == 0)
+    if (f->is_failing)
+        return -EIO;
+    if (strcmp(file->mmap.path, "/hung") == 0) {
+        f->hung++;
         sem_wait(&f->may_answer);
+    }
     *ret = (OpenedFile){.fd = -1,
                         .root_fd = -1,
                         .stamp = {.inode = file->mmap.inode, .size = f->file_size},
@@ -60,7 +79,9 @@ static int open_file(Host *h, const MappedFile *file, const FileStamp *known, Op
 }
 
 static int open_kernel_symbols(Host *h) {
-    const char *text = ((Fake *)h)->kernel_symbols;
+    if (((Fake *)h)->is_failing)
+        return -EIO;
+const char *text = ((Fake *)h)->kernel_symbols;
     int fd = memfd_create("symbols", 0);
     file_write_all(fd, text, strlen(text));
     lseek(fd, 0, SEEK_SET);
@@ -80,6 +101,8 @@ static int set_up(void **state) {
     static Fake f; /* a job may outlive the test */
     f = (Fake){.host = {.is_live = true,
                         .open_file = open_file,
+.find_user = find_user,
+.read_cgroup = read_cgroup,
                         .open_kernel_symbols = open_kernel_symbols,
                         .read_facts = read_facts,
                         .read_threads = read_threads,
@@ -238,6 +261,73 @@ static void a_file_that_hangs_does_not_hold_up_the_others(void **state) {
     assert_non_null(file_at(f, &context, TEXT));
 }
 
+static void one_user_s_hung_files_hold_half_of_the_threads(void **state) {
+    Fake *f = *state;
+    const unsigned files = 40, share = 16;
+    exec(f, PID, "greedy");
+    for (uint64_t i = 0; i < files; i++)
+        add(f, (PerfRecord){.type = PERF_RECORD_MMAP2,
+                            .pid = PID,
+                            .mmap = {.start = TEXT + i * 0x1000, .size = 0x1000, .minor = i, .inode = 100 + i, .path = "/hung"}});
+    while (f->hung < share)
+        turn(f);
+    exec(f, PID + 1, "other");
+    map(f, PID + 1, TEXT, "/healthy");
+    while (f->files_opened == 0)
+        turn(f);
+    assert_int_equal(f->hung, share);
+
+    for (unsigned i = 0; i < files; i++)
+        sem_post(&f->may_answer);
+    while (f->files_opened < files + 1)
+        turn(f);
+}
+
+/* Waits for the lookups that a sample at this time starts. */
+static SampleContext sample_and_wait(Fake *f, uint64_t time_ns) {
+    SampleContext context;
+    RawSample raw = {.time_ns = time_ns, .pid = PID, .tid = PID, .cgroup_id = 7};
+    assert_ok(tracker_context(f->tracker, &raw, &context));
+    while (!tracker_context_is_ready(f->tracker, &context) ||
+           !kernel_symbols_are_ready(tracker_kernel(f->tracker), &(uint64_t){0xffff1234}, 1, time_ns))
+        turn(f);
+    return context;
+}
+
+static void failed_lookups_are_repeated_ever_more_rarely(void **state) {
+    Fake *f = *state;
+    const unsigned kinds = 3; /* the process, its cgroup, the kernel's symbols */
+    f->kernel_symbols = "ffff1000 T _text\nffff1200 t schedule\nffff2000 T _etext\n";
+    f->is_failing = true;
+    for (unsigned attempt = 1; attempt <= 6; attempt++) {
+        uint64_t failed_after_ns = clock_now_ns();
+        CONTEXT failed = sample_and_wait(f, failed_after_ns + (NS_PER_SEC << attempt) / 4);
+        assert_int_equal(f->answers, attempt * kinds);
+        CONTEXT too_early = sample_and_wait(f, failed_after_ns + (NS_PER_SEC << attempt) / 2 - 1);
+        assert_int_equal(f->answers, attempt * kinds);
+    }
+    f->is_failing = false;
+    CONTEXT context = sample_and_wait(f, clock_now_ns() + 32 * NS_PER_SEC);
+    assert_string_equal(path_at(f, &context, TEXT), "/from-proc");
+    assert_int_equal(context.process->uid, 1000);
+    assert_string_equal(context.cgroup->unit, "web.service");
+    KernelSymbol found;
+    kernel_symbols_find(tracker_kernel(f->tracker), 0xffff1234, &found);
+    assert_string_equal(found.name, "schedule");
+}
+
+static void a_file_that_could_not_be_opened_is_tried_again(void **state) {
+    Fake *f = *state;
+    f->is_failing = true;
+    exec(f, PID, "program");
+    map(f, PID, TEXT, "/program");
+    CONTEXT context = sample(f, PID);
+    assert_null(file_at(f, &context, TEXT));
+    f->is_failing = false;
+    mappings_find(context.mappings, TEXT)->binary->backoff.failed_ns -= NS_PER_SEC;
+    assert_non_null(file_at(f, &context, TEXT));
+}
+
 static void lineage_reaches_orphans_and_not_a_reused_pid(void **state) {
     Fake *f = *state;
     exec(f, 1, "init");
@@ -324,7 +414,10 @@ int main(void) {
         TEST(lost_records_void_the_known_mappings),
         TEST(a_file_is_believed_only_while_it_is_unchanged),
         TEST(a_file_that_hangs_does_not_hold_up_the_others),
-        TEST(lineage_reaches_orphans_and_not_a_reused_pid),
+        TEST(one_user_s_hung_files_hold_half_of_the_threads),
+        TEST(failed_lookups_are_repeated_ever_more_rarely),
+        TEST(a_file_that_could_not_be_opened_is_tried_again),
+TEST(lineage_reaches_orphans_and_not_a_reused_pid),
         TEST(processes_are_forgotten_after_they_exit),
         TEST(kernel_addresses_become_offsets_and_never_borrow_a_name),
         cmocka_unit_test(mappings_cut_each_other_as_mmap_does),

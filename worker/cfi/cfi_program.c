@@ -5,7 +5,7 @@
 #define REMEMBERED_MAX 32
 #define OPERAND_MASK 0x3f
 
-/* Beyond SavedHow. */
+/* More values of SavedHow, which no compact rule can hold. */
 enum {
     SAVED_BY_EXPRESSION = SAVED_LOST + 1,
     SAVED_IS_CFA,

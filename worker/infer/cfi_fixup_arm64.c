@@ -41,7 +41,7 @@ static bool has_no_frame(const UnwindRule *rule) {
            rule->cfa_offset == 0;
 }
 
-/* Whoever describes an epilogue describes every instruction. */
+/* An FDE that describes an epilogue is taken to be right at every instruction. */
 static bool describes_an_epilogue(const Builder *b, const Span *span) {
     for (uint32_t row = span->first_row + 1; row < span->first_row + span->row_count; row++)
         if (has_no_frame(builder_rule(b, row)) && !has_no_frame(builder_rule(b, row - 1)))
@@ -155,7 +155,7 @@ static bool omits_plt_push(const UnwindRule *rule) {
            rule->return_offset == PLT_PUSH_BYTES / 2;
 }
 
-/* longjmp and setcontext call their argument the frame, though it is no stack pointer. */
+/* The FDEs of longjmp and setcontext base the CFA on their argument, which is no stack pointer. */
 static bool is_in_argument(const UnwindRule *rule) {
     return rule->kind == RULE_PLAIN && rule->cfa_register == X0;
 }
@@ -164,7 +164,7 @@ static UnwindRule without_argument(UnwindRule rule) {
     return is_in_argument(&rule) ? unknown : rule;
 }
 
-/* Changes all the rules of a span, if one of them shows the need. */
+/* Rewrites all the rules of a span if any one of them has the fault. */
 static bool revise(Builder *b, const Span *span, bool (*shows_need)(const UnwindRule *rule),
                    UnwindRule (*change)(UnwindRule rule)) {
     uint32_t row = span->first_row, end = row + span->row_count;

@@ -20,7 +20,8 @@ typedef struct Walk {
     uint64_t start, limit, end;
     Table points;
     Edges jumps;
-    Edges returns; /* from calls, which may never return: so these wait, and yield in a conflict */
+    Edges
+        returns; /* after calls, which may never return: followed last, and dropped in a conflict */
     bool failed;
     bool must_stay; /* any way out is a failure */
 
@@ -117,7 +118,7 @@ static void jump(Walk *w, uint64_t target, const FrameState *s) {
     if (target) {
         w->has_stray_jump |= !has_no_frame(w, s);
     } else if (!w->has_switch || has_no_frame(w, &w->switch_state)) {
-        /* One without a frame may be a tail call, so it yields to one with a frame. */
+        /* An indirect jump without a frame may be a tail call, so one with a frame is preferred. */
         w->has_switch = true;
         w->switch_state = *s;
     } else if (!has_no_frame(w, s)) {
@@ -274,7 +275,7 @@ static void walk(Walk *w, FlowContext *context, EntryPoint entry, uint64_t limit
 /* Code that is only jumped to, such as an interpreter's handlers, has no return address on top of
  * the stack, and must not pass for a function. */
 static bool is_believable(const Walk *w, Evidence evidence) {
-    /* Nor must the call of abort that ends one function, followed by the whole of the next. */
+    /* Also reject a call of abort that ends one function, followed by the whole of the next. */
     if (w->failed ||
         (evidence > EVIDENCE_CALLED && w->has_call_without_frame && w->context->arch != ARCH_I386))
         return false;

@@ -7,28 +7,29 @@
 #define GAP_BYTES_MAX (16 * MIB)
 #define INSTRUCTIONS_MAX 6000000 /* about a second's work */
 #define ALIGNMENT 16
-/* Such as a vDSO, whose signal trampoline is as small as padding. */
+/* In a binary this small, such as a vDSO, even a range the size of padding may be a trampoline. */
 #define TINY_BINARY_BYTES (32 * KIB)
 #define BUILT_IN_BYTES_MIN (512 * KIB)
 
 #define NO_RETURN_ROUNDS 4
 #define CLONE_TAIL_BYTES 10 /* on x86-64 */
 
+/* A range of code that no unwind rule covers. */
 typedef struct Gap {
     uint64_t start, end;
     uint32_t rule_before; /* its number in the builder, or 0 */
 } Gap;
 
-typedef struct Survey {
+typedef struct Inference {
     Builder *builder;
     Table gaps; /* of Gap */
     EntryPoint *entries;
     size_t entry_count, entry_capacity;
     Buffer code;
     FlowContext flow;
-} Survey;
+} Inference;
 
-static void add_gap(Survey *s, uint64_t start, uint64_t end, uint32_t rule_before) {
+static void add_gap(Inference *s, uint64_t start, uint64_t end, uint32_t rule_before) {
     uint64_t size = end - start;
     /* Reading the padding after every function would be most of the work. */
     bool is_padding = rule_before && s->builder->extent > TINY_BINARY_BYTES &&
@@ -40,7 +41,7 @@ static void add_gap(Survey *s, uint64_t start, uint64_t end, uint32_t rule_befor
 }
 
 /* `*next` is the first span that has not been passed, since ranges mostly come in order. */
-static void find_gaps_in(Survey *s, uint64_t address, uint64_t size, size_t *next) {
+static void find_gaps_in(Inference *s, uint64_t address, uint64_t size, size_t *next) {
     const Builder *b = s->builder;
     uint32_t start;
     if (!builder_position(b, address, &size, &start))
@@ -60,7 +61,7 @@ static void find_gaps_in(Survey *s, uint64_t address, uint64_t size, size_t *nex
         add_gap(s, address + (position - start), address + size, 0);
 }
 
-static void find_gaps(Survey *s) {
+static void find_gaps(Inference *s) {
     const ElfFile *binary = s->builder->binary;
     GElf_Shdr header;
     const char *name;
@@ -84,7 +85,7 @@ static bool is_built_in_code(const Builder *b, uint64_t size) {
     return false;
 }
 
-static void set_built_in_code_aside(Survey *s) {
+static void set_built_in_code_aside(Inference *s) {
     for (uint32_t i = 0; i < s->gaps.count; i++) {
         Gap *gap = table_row(&s->gaps, i);
         if (is_built_in_code(s->builder, gap->end - gap->start)) {
@@ -95,7 +96,7 @@ static void set_built_in_code_aside(Survey *s) {
     }
 }
 
-static void add_entry(Survey *s, uint64_t address, Evidence evidence) {
+static void add_entry(Inference *s, uint64_t address, Evidence evidence) {
     if (!elf_file_code_segment(s->builder->binary, address))
         return;
     if (ARRAY_RESERVE(s->entries, s->entry_capacity, s->entry_count + 1) < 0)
@@ -104,7 +105,7 @@ static void add_entry(Survey *s, uint64_t address, Evidence evidence) {
         s->entries[s->entry_count++] = (EntryPoint){address, evidence, false};
 }
 
-static void add_entries_of_array(Survey *s, uint64_t tag, uint64_t size_tag) {
+static void add_entries_of_array(Inference *s, uint64_t tag, uint64_t size_tag) {
     const ElfFile *binary = s->builder->binary;
     Cursor all = elf_file_at(binary, elf_file_dynamic(binary, tag)).bytes;
     Cursor array = cursor_slice(&all, elf_file_dynamic(binary, size_tag));
@@ -126,7 +127,7 @@ static bool never_returns(const char *name) {
     return false;
 }
 
-static void add_declared_entries(Survey *s) {
+static void add_declared_entries(Inference *s) {
     const Builder *b = s->builder;
     const ElfFile *binary = b->binary;
     /* Old linkers give a library the start of its text as an entry point. */
@@ -147,7 +148,7 @@ static void add_declared_entries(Survey *s) {
     }
 }
 
-static bool load_gap(Survey *s, const Gap *gap) {
+static bool load_gap(Inference *s, const Gap *gap) {
     if (s->flow.budget <= 0 || gap->start == gap->end ||
         !elf_file_read_code(s->builder->binary, gap->start, gap->end - gap->start, &s->code))
         return false;
@@ -157,7 +158,7 @@ static bool load_gap(Survey *s, const Gap *gap) {
 
 /* Notes what a gap's code calls or points at, and where its functions can start: only where the
  * instruction before does not plainly run on. */
-static void sweep(Survey *s, const Gap *gap, Table *starts, Table *targets) {
+static void sweep(Inference *s, const Gap *gap, Table *starts, Table *targets) {
     bool can_start = true;
     Instruction i;
     for (uint64_t address = gap->start; address < gap->end && s->flow.budget-- > 0;) {
@@ -182,7 +183,7 @@ static int compare_addresses(const void *left, const void *right) {
     return (*a > *b) - (*a < *b);
 }
 
-static void add_found_entries(Survey *s) {
+static void add_found_entries(Inference *s) {
     AUTO(table_done) Table starts = TABLE_OF(uint64_t);
     AUTO(table_done) Table targets = TABLE_KEYED(EntryPoint, evidence);
     for (uint32_t i = 0; i < s->gaps.count; i++)
@@ -204,7 +205,7 @@ static int compare_entries(const void *left, const void *right) {
     return compare_addresses(&a->address, &b->address) ?: (int)a->evidence - (int)b->evidence;
 }
 
-static void settle_entries(Survey *s) {
+static void settle_entries(Inference *s) {
     size_t count = 0;
     if (s->entry_count)
         qsort(s->entries, s->entry_count, sizeof *s->entries, compare_entries);
@@ -224,7 +225,7 @@ static void add_function(Builder *b, uint64_t start, const FlowResult *function)
 
 /* glibc ends clone's FDE just before the system call, since no rule is right for both parent and
  * child. Returns where the rest of the gap starts. */
-static uint64_t add_clone_tail(Survey *s, const Gap *gap) {
+static uint64_t add_clone_tail(Inference *s, const Gap *gap) {
     Arch arch = s->flow.arch;
     Cursor code = s->flow.code.bytes;
     const UnwindRule *before = table_row(&s->builder->rules, gap->rule_before);
@@ -244,14 +245,14 @@ static uint64_t add_clone_tail(Survey *s, const Gap *gap) {
     return is_good ? tail.end : gap->start;
 }
 
-static uint64_t next_entry_or_end(const Survey *s, const Gap *gap, uint64_t address) {
+static uint64_t next_entry_or_end(const Inference *s, const Gap *gap, uint64_t address) {
     const EntryPoint *next = flow_next_entry(&s->flow, address);
     return next ? MIN(next->address, gap->end) : gap->end;
 }
 
 /* Without names, only its code tells that a function such as exit does not return, which may in
  * turn be because of what it calls. Returns whether it found any more. */
-static bool find_functions_that_stay(Survey *s, const Gap *gap) {
+static bool find_noreturn_functions(Inference *s, const Gap *gap) {
     const EntryPoint *first = flow_next_entry(&s->flow, gap->start);
     if (!first || first->address >= gap->end || !load_gap(s, gap))
         return false;
@@ -265,7 +266,7 @@ static bool find_functions_that_stay(Survey *s, const Gap *gap) {
     return found;
 }
 
-static void fill_gap(Survey *s, const Gap *gap) {
+static void fill_gap(Inference *s, const Gap *gap) {
     trampolines_add(s->builder, gap->start, gap->end - gap->start);
     for (uint64_t address = add_clone_tail(s, gap); address < gap->end && s->flow.budget > 0;) {
         const EntryPoint *known = flow_next_entry(&s->flow, address);
@@ -287,9 +288,9 @@ static void fill_gap(Survey *s, const Gap *gap) {
 }
 
 void infer_cfi(Builder *b) {
-    Survey s = {.builder = b,
-                .gaps = TABLE_OF(Gap),
-                .flow = {.arch = b->binary->arch, .budget = INSTRUCTIONS_MAX}};
+    Inference s = {.builder = b,
+                   .gaps = TABLE_OF(Gap),
+                   .flow = {.arch = b->binary->arch, .budget = INSTRUCTIONS_MAX}};
     find_gaps(&s);
     set_built_in_code_aside(&s);
     add_declared_entries(&s);
@@ -298,9 +299,9 @@ void infer_cfi(Builder *b) {
     for (unsigned round = 0, found = true; found && round < NO_RETURN_ROUNDS; round++) {
         found = false;
         for (uint32_t i = 0; i < s.gaps.count; i++)
-            found |= find_functions_that_stay(&s, table_row(&s.gaps, i));
+            found |= find_noreturn_functions(&s, table_row(&s.gaps, i));
     }
-    /* The survey must not have used up the budget of the start-up code. */
+    /* A new budget, so that start-up code gets rules even if the search above used up its own. */
     s.flow.budget = INSTRUCTIONS_MAX;
     for (uint32_t i = 0; i < s.gaps.count && !b->failed; i++)
         if (load_gap(&s, table_row(&s.gaps, i)))

@@ -11,7 +11,7 @@
 /* A switch saves and loads a set of registers, and does little else. */
 #define SWITCH_BYTES_MIN 48
 #define SWITCH_BYTES_MAX 512
-/* Larger binaries are compilers' work, and to read all their small functions would be slow. */
+/* Larger binaries are not searched: they rarely switch contexts by hand, and it would be slow. */
 #define SWITCH_CODE_BYTES_MAX (4 * MIB)
 
 static void cut(Builder *b, uint64_t start, uint64_t end) {

@@ -4,7 +4,7 @@
 #include "worker/elf/symbols.h"
 #include "worker/infer/flow.h"
 
-/* Larger binaries are compilers' work, and to read all their small functions would be slow. */
+/* Larger binaries are not checked: they rarely hold such assembly, and it would be slow. */
 #define CODE_BYTES_MAX (4 * MIB)
 #define INSTRUCTIONS_MAX 1000000
 #define PROLOGUE_INSTRUCTIONS 4

@@ -1,4 +1,4 @@
-#include "daemon/track/kallsyms.h"
+#include "daemon/host/kallsyms.h"
 
 #include "common/base/sorted.h"
 #include "common/base/text.h"
