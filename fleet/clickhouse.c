@@ -49,7 +49,7 @@ static int post_with_data(Http *http, const char *statement, HttpRequest request
 }
 
 int clickhouse_insert(Http *http, const char *statement, const Buffer *rows, Problem *problem) {
-    /* By default a Distributed table says yes before the shards have the rows. */
+    /* By default a Distributed table acknowledges an insert before the shards have the rows. */
     HttpRequest request = {.content_type = "application/octet-stream", .body = rows};
     return post_with_data(http, statement, request, "insert_distributed_sync=1", NULL, problem);
 }

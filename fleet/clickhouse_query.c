@@ -10,13 +10,13 @@
 #define DEFAULT_WINDOW_NS NS_PER_HOUR
 #define LABEL_LINES "arrayStringConcat(arrayMap(label -> concat(label, '\\n'), labels))"
 
-/* What a hash of the database stands for here. */
+/* Maps one of the database's hashes to an ID in the local profile. */
 typedef struct Known {
     uint64_t hash;
     uint32_t id;
 } Known;
 
-/* What sums are kept apart by, besides their stack. */
+/* The GROUP BY key of a sum, apart from its stack. */
 typedef struct Group {
     uint64_t hash;
     uint64_t time_ns;
@@ -167,7 +167,7 @@ static int get_group(Asking *a, Cursor *c) {
     return group.event > UINT16_MAX ? -E2BIG : 0;
 }
 
-/* A sample stands for at most 2^32 - 1, which a large fleet passes. */
+/* A sample's count has 32 bits, which a large fleet's sum can exceed. */
 static int add_sum(Asking *a, Sample sample, uint64_t count, uint64_t weight) {
     int r = count >> 48 ? -E2BIG : 0;
     while (r >= 0 && count > 0) {
@@ -220,7 +220,7 @@ static int ask_for_sums(Asking *a) {
     return r < 0 ? r : read_rows(a, get_sum);
 }
 
-/* What the sums' hashes stand for. One slice of each is enough, which is few in all. */
+/* Fetches the texts behind the groups' hashes, reading only one time slice for each group. */
 static int ask_for_groups(Asking *a) {
     AUTO(table_done) Table times = TABLE_KEYED(Known, id);
     for (uint32_t i = 0; i < a->groups.count; i++) {
@@ -242,14 +242,6 @@ static int ask_for_groups(Asking *a) {
     return r < 0 ? r : read_rows(a, get_group);
 }
 
-static int find_known(Table *table, uint64_t hash, uint32_t standard, Known **ret) {
-    uint32_t row;
-    int r = table_intern(table, &(Known){hash, standard}, &row);
-    if (r >= 0)
-        *ret = table_row(table, row);
-    return r;
-}
-
 static int get_function(Asking *a, Cursor *c) {
     uint64_t hash = cursor_u64(c);
     ProfileFunction function = {.kind = get_enum(c, FRAME_KIND_COUNT)};
@@ -262,7 +254,7 @@ static int get_function(Asking *a, Cursor *c) {
     Known *known;
     if (profile_intern_object(a->profile, &object, &function.object) < 0 ||
         profile_intern_function(a->profile, &function, &frame.function) < 0 ||
-        find_known(&a->functions, hash, 0, &known) < 0)
+        !(known = table_ensure(&a->functions, &(Known){.hash = hash})))
         return -ENOMEM;
     return profile_intern_frame(a->profile, &frame, &known->id);
 }
@@ -295,10 +287,11 @@ static int get_stack(Asking *a, Cursor *c, bool has_functions) {
         id = STACK_CALL_CHAIN;
     Known *known;
     for (; depth > 0 && !c->failed; depth--)
-        if (find_known(&a->functions, cursor_u64(c), 0, &known) < 0 ||
+        if (!(known = table_ensure(&a->functions, &(Known){.hash = cursor_u64(c)})) ||
             (has_functions && profile_intern_node(a->profile, id, known->id, &id) < 0))
             return -ENOMEM;
-    if (find_known(&a->stacks, hash, 0, &known) < 0)
+    known = table_ensure(&a->stacks, &(Known){.hash = hash});
+    if (!known)
         return -ENOMEM;
     known->id = id;
     return 0;

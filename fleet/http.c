@@ -165,7 +165,7 @@ static int explain_failure(const Http *h, CURLcode code, Problem *problem) {
 }
 
 /* Servers answer plain HTTP on a port for TLS, or for ClickHouse's own protocol, with a 400 that is
- * no verdict on the data. So does ClickHouse a request that is meant for Pyroscope. */
+ * not a rejection of the data. ClickHouse answers a request meant for Pyroscope the same way. */
 static bool is_wrong_port(const char *reply) {
     static const char *const signs[] = {
         "is for clickhouse-client",   "HTTPS port", "HTTPS server", "SSL-enabled", "requires TLS",
@@ -180,7 +180,7 @@ static int explain_status(Http *h, Problem *problem) {
     long status = h->status;
     const char *type = NULL;
     curl_easy_getinfo(h->curl, CURLINFO_CONTENT_TYPE, &type);
-    /* A web page's 200, such as a login form's, must not pass for a receipt. */
+    /* A web page's 200, such as a login form's, does not mean that the data was stored. */
     if (status / 100 == 2 && type && text_after(type, "text/html"))
         return problem_set(problem, -EPROTO, "%s answered with a web page. Is the URL right?",
                            h->shown_url);
@@ -218,7 +218,7 @@ static int try_once(Http *h, Problem *problem) {
     return explain_status(h, problem);
 }
 
-/* Doubles, with a random part so that a fleet does not come back in step. */
+/* Exponential backoff, with jitter so that a fleet's hosts do not all retry at once. */
 static uint64_t choose_delay_ns(const Http *h, uint64_t attempt) {
     uint64_t dice = 0, delay_ns = MIN(FIRST_DELAY_NS << MIN(attempt, 8), DELAY_MAX_NS / 2);
     if (getrandom(&dice, sizeof dice, 0) > 0)

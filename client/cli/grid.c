@@ -9,7 +9,7 @@
 #include "common/base/text.h"
 
 #define GAP 2
-#define NARROWEST 12 /* that a column is cut to */
+#define NARROWEST 12 /* a column's least width after truncation */
 /* Off a terminal nothing is cut, but a longer cell moves only its own row. */
 #define ALIGNED_MAX 60
 

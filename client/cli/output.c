@@ -80,7 +80,7 @@ void progress_show(const char *format, ...) {
         return;
     uint64_t now_ns = clock_now_ns();
     if (!progress.next_ns) {
-        /* What is over at once needs no progress. */
+        /* Work that ends quickly shows no progress line. */
         progress.is_disabled = !isatty(STDERR_FILENO);
         progress.next_ns = now_ns + PROGRESS_INTERVAL_NS;
     }

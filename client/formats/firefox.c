@@ -250,10 +250,10 @@ static void print_samples(Printer *p, const Thread *t, const View *v, const Sum 
 /* A TID comes again after an exec, for another event or from another host, but must be unique. */
 static int print_identity(Printer *p, const View *v, TaskId id) {
     const ProfileTask *task = profile_task(p->profile, id);
-    uint32_t row;
-    if (table_intern(&p->ids, (uint32_t[]){task->tid, 0}, &row) < 0)
+    uint32_t *seen = table_ensure(&p->ids, (uint32_t[]){task->tid, 0});
+    if (!seen)
         return -ENOMEM;
-    uint32_t repeats = ((uint32_t *)table_row(&p->ids, row))[1]++;
+    uint32_t repeats = seen[1]++;
     fprintf(p->out, repeats ? "{\"tid\":\"%d.%u\"" : "{\"tid\":%d", (int)task->tid, repeats);
     fprintf(p->out, ",\"pid\":\"%d\",\"isMainThread\":%s", (int)task->pid,
             task->pid == task->tid && !repeats ? "true" : "false");

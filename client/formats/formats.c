@@ -20,7 +20,7 @@ static const Format formats[] = {
      DETAIL_EVERYTHING, FORMAT_BINARY | FORMAT_BY_ADDRESS, 1},
 };
 
-/* What --samples makes of two of them. */
+/* With --samples, these replace the formats of the same name. */
 static const Format sample_formats[] = {
     {"text", format_text_samples, {0}, DETAIL_EVERYTHING, FORMAT_IN_PIECES, 1},
     {"json", format_json_samples, {0}, DETAIL_EVERYTHING, FORMAT_IN_PIECES, 1},

@@ -13,7 +13,7 @@ static int descend(Table *nodes, SymbolId symbol, uint32_t *node) {
     return table_intern(nodes, &(PageNode){.parent = *node, .symbol = symbol}, node);
 }
 
-/* The node that a stack last became, and for which process. */
+/* Caches the tree node of a stack, for the process that it was last seen in. */
 typedef struct Placed {
     uint32_t process, node;
 } Placed;
@@ -147,7 +147,7 @@ static int merge_rare_paths(PageTree *tree, Report *report, uint32_t limit) {
         page_node(&tree->nodes, node->parent)->share += node->share;
     }
 
-    /* Innermost frames alone can be too many; then the limit gives way, not the call paths. */
+    /* Innermost frames alone can be too many; then the limit is exceeded to keep the call paths. */
     int r = 0;
     for (tree->merged_share = SHARE_MIN / 2; r == 0;) {
         tree->merged_share *= 2;

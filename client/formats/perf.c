@@ -16,7 +16,7 @@
 #define UNMAPPED_ADDRESS PAGE
 #define UNMAPPED_KERNEL_ADDRESS (KERNEL_START - PAGE)
 
-/* An offset past this is no offset in a file. */
+/* The largest value that is taken for a file offset. */
 #define OBJECT_BYTES_MAX ((uint64_t)1 << 36)
 #define SAMPLES_PER_ROUND 4096
 
@@ -191,12 +191,9 @@ static int place_objects(Export *x) {
 }
 
 static int name_thread(Export *x, const PerfRecord *sample, uint32_t tid, StringId name) {
-    uint32_t row;
-
-    int r = table_intern(&x->names, &(ThreadName){.pid = sample->pid, .tid = tid}, &row);
-    if (r < 0)
-        return r;
-    ThreadName *known = table_row(&x->names, row);
+    ThreadName *known = table_ensure(&x->names, &(ThreadName){.pid = sample->pid, .tid = tid});
+    if (!known)
+        return -ENOMEM;
     if (known->name == name || name == 0)
         return 0;
     known->name = name;

@@ -77,7 +77,7 @@ typedef struct Outflow {
     uint64_t all, largest; /* to itself and all callees, and to the largest callee */
 } Outflow;
 
-/* Of each symbol. A symbol that is twice on a stack counts twice, in both members. */
+/* One for each symbol. A symbol that is twice on a stack counts twice, in both members. */
 static int measure_outflows(const View *v, Outflow *flows) {
     const Profile *profile = v->result->profile;
     AUTO(table_done) Table calls = TABLE_KEYED(Call, value);
@@ -101,10 +101,9 @@ static int measure_outflows(const View *v, Outflow *flows) {
                      view_symbol(v, node->frame), 0};
         if (call.caller == call.callee)
             continue;
-        uint32_t index;
-        if (table_intern(&calls, &call, &index) < 0)
+        Call *known = table_ensure(&calls, &call);
+        if (!known)
             return -ENOMEM;
-        Call *known = table_row(&calls, index);
         known->value += below[id];
         flows[call.caller].all += below[id];
         flows[call.caller].largest = MAX(flows[call.caller].largest, known->value);

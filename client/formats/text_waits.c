@@ -59,10 +59,9 @@ static int sum_places(const Report *report, Table *places) {
         if (sum->event != v->event || sum->values[WAIT_SLEEPING] + sum->values[WAIT_RUNNABLE] == 0)
             continue;
         Place key = find_place(report, sum);
-        uint32_t id;
-        if (table_intern(places, &key, &id) < 0)
+        Place *place = table_ensure(places, &key);
+        if (!place)
             return -ENOMEM;
-        Place *place = table_row(places, id);
         place->value += sum->values[v->column];
         place->count += sum->count;
         place->sleeping_ns += sum->values[WAIT_SLEEPING];

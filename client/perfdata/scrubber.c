@@ -56,8 +56,7 @@ static void note_sample(Scrubber *s, const PerfRecord *record) {
 }
 
 static int add_range(Scrubber *s, AddressRange range) {
-    uint32_t id;
-    return table_intern(&s->ranges, &range, &id);
+    return table_intern(&s->ranges, &range, &(uint32_t){0});
 }
 
 static int compare_ranges(const void *a, const void *b) {

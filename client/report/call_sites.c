@@ -36,11 +36,11 @@ int call_sites_build(const View *v, Table *ret) {
         CallSite key = {.frame = UINT64_MAX};
         if (sum->stack >= STACK_ROOTS)
             key.frame = profile_node(v->result->profile, sum->stack)->frame;
-        uint32_t id;
-        if (table_intern(&sites, &key, &id) < 0)
+        CallSite *site = table_ensure(&sites, &key);
+        if (!site)
             return -ENOMEM;
         for (size_t column = 0; column < KMEM_COLUMN_COUNT; column++)
-            ((CallSite *)table_row(&sites, id))->values[column] += sum->values[column];
+            site->values[column] += sum->values[column];
     }
     unsigned column = v->column;
     if (sites.count)

@@ -83,7 +83,7 @@ static int look_up_all(Lines *l) {
         const ProfileFrame *frame = profile_frame(p, id);
         const ProfileFunction *function = profile_function(p, frame->function);
         const ProfileObject *object = profile_object(p, function->object);
-        /* A frame with a file has been through here; without segments, its address is unknown. */
+        /* Skips frames that have a source file already, and objects whose segments are unknown. */
         if (function->kind == FRAME_NATIVE && !function->file && object->segment_count)
             wanted[count++] = (Wanted){function->object, id, object_address(object, frame->offset)};
     }

@@ -29,7 +29,7 @@ static int find_base(Builder *b, const Sum *sum, uint32_t *ret) {
                            SYMBOL_PROCESS, ret);
 }
 
-/* The node that a stack last became, and below which base. */
+/* Caches the tree node of a stack, for the base node that it was last put under. */
 typedef struct Placed {
     uint32_t base, node;
 } Placed;

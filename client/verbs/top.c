@@ -11,7 +11,7 @@
 #define FIRST_INTERVAL_NS (400 * NS_PER_MS)
 #define KEY_POLL_US 40000
 
-/* A capture's table only grows, so `top` takes one after another. */
+/* A capture's stack table only grows, so `top` runs a series of short captures. */
 #define CAPTURE_NS NS_PER_MIN
 
 /* Sums past this many start afresh, so that a `top` that was left summing up stays small. */

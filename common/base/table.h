@@ -49,6 +49,12 @@ static inline void *table_row(const Table *t, uint32_t id) {
     return t->rows + (size_t)id * t->row_size;
 }
 
+/* table_intern for callers that want the row and not its number. NULL without memory. */
+static inline void *table_ensure(Table *t, const void *row) {
+    uint32_t id;
+    return table_intern(t, row, &id) < 0 ? NULL : table_row(t, id);
+}
+
 static inline size_t table_bytes(const Table *t) {
     return (size_t)t->count * t->row_size + t->slot_count * sizeof(*t->slots);
 }

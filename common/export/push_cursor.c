@@ -12,14 +12,6 @@
 #define FILE_BYTES_MAX (32 * MIB)
 #define SPARE_LINES 256
 
-static int find_mark(PushCursor *c, uint64_t key, PushMark **ret) {
-    uint32_t id;
-    int r = table_intern(&c->marks, &(PushMark){.key = key}, &id);
-    if (r >= 0)
-        *ret = table_row(&c->marks, id);
-    return r;
-}
-
 /* Without the blanks that an editor may leave at its end. */
 static char *take_line(char **rest) {
     char *line = strsep(rest, "\n");
@@ -42,11 +34,12 @@ static int parse_line(PushCursor *c, char *line) {
         c->totals = (PushTotals){numbers[0], numbers[1], numbers[2]};
         return 0;
     }
-    PushMark *mark = NULL;
-    int r = text_equal(word, "mark") ? find_mark(c, numbers[0], &mark) : -EBADMSG;
-    if (r >= 0)
+    if (!text_equal(word, "mark"))
+        return -EBADMSG;
+    PushMark *mark = table_ensure(&c->marks, &(PushMark){.key = numbers[0]});
+    if (mark)
         mark->value = numbers[1];
-    return r;
+    return mark ? 0 : -ENOMEM;
 }
 
 /* Returns the size of the whole lines. -EXDEV: it is another kind of store's. */
@@ -117,9 +110,9 @@ uint64_t push_cursor_key(const char *name) {
 }
 
 static int use_mark(PushCursor *c, uint64_t key, PushMark **ret) {
-    int r = find_mark(c, key, ret);
-    if (r < 0)
-        return log_errno(r, "Cannot keep the cursor");
+    *ret = table_ensure(&c->marks, &(PushMark){.key = key});
+    if (!*ret)
+        return log_errno(-ENOMEM, "Cannot keep the cursor");
     (*ret)->is_seen = true;
     return 0;
 }
