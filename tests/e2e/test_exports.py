@@ -42,7 +42,8 @@ def top(text):
 
 def test_pprof_has_the_cpu_time_of_each_function(export, pprof):
     text = pprof(export(scenes.incident, "x.pb.gz"), "-top", "-unit=ms")
-    assert "Type: cpu\nTime: Dec 25, 2025 at 3:00am (UTC)\nDuration: 20s" in text
+    times = ("Dec 25, 2025 at 3:00am (UTC)", "2025-12-25 03:00:00 UTC")  # by Go's version
+    assert any(f"Type: cpu\nTime: {time}\nDuration: 20s" in text for time in times)
     assert "Total samples = 40000ms" in text and "7 samples were lost" in text
     functions = top(text)
     assert functions["main"] == (0, 37000) and functions["parse"] == (0, 10000)
@@ -78,8 +79,8 @@ def test_pprof_has_mappings_lines_and_inlined_frames(export, pprof, tmp_path):
              frame("inner_[i]", file="app.h", line=31, **place), frame("", object="/lib/libx.so")]
     source = write(tmp_path / "a.perfd.zst", chunk(0, 1, samples(stack, [0])))
     text = pprof(export(source, "x.pb.gz"), "-raw")
-    assert re.search(r"0x1023 M=1 inner app.h:31 .*\n +outer app.h:20 .*\n"
-                     r" +app::run\S* app.cc:7 s=0\(_ZN3app3runEv\)", text)
+    assert re.search(r"0x1023 M=1 inner app.h:31(:0)? .*\n +outer app.h:20(:0)? .*\n"
+                     r" +app::run\S* app.cc:7(:0)? s=0\(_ZN3app3runEv\)", text)
     assert re.search(r"^1: \S+ /opt/app ab12 \[FN\]\[FL\]\[LN\]\[IN\]$", text, re.MULTILINE)
     assert "M=2 libx.so+0x0" in text
 
