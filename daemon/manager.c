@@ -13,9 +13,31 @@
 #include "daemon/record/recorder.h"
 #include "daemon/settings.h"
 #include "daemon/source/hotplug.h"
+#include "daemon/stages.h"
 #include "daemon/trigger/triggers.h"
 
 #define CLIENT_PATIENCE_NS (5 * NS_PER_SEC)
+
+typedef struct Manager {
+    ManagerOptions options;
+    Config config;
+    Origin origin;
+    char *state_directory; /* absolute */
+    CpuSet excluded_cpus;
+    bool is_stopping;
+    uint64_t started_ns;
+
+    sd_event *loop;
+    sd_event_source *hotplug;
+    Live *live;
+    Stages stages;
+    Store *store;
+    Recorder *recorder;
+    Captures *captures;
+    Triggers *triggers;
+    Api api;
+    Control *control;
+} Manager;
 
 static void on_tracking_record(void *userdata, const PerfRecord *record) {
     Manager *m = userdata;
@@ -113,7 +135,8 @@ static int on_stop(sd_event_source *source, const struct signalfd_siginfo *info,
         return 0;
     m->is_stopping = true;
     sd_notify(false, "STOPPING=1");
-    live_stream_stop(m->sampling);
+    recorder_stop(m->recorder);
+    triggers_stop(m->triggers);
     captures_shutdown(m->captures);
     int r = recorder_flush(m->recorder, FLUSH_ROTATE, on_last_flush, m);
     if (r < 0)
@@ -179,6 +202,65 @@ static int start_stages(Manager *m) {
     return captures_new(m->loop, &captures, &m->captures);
 }
 
+static int start_recording(Manager *m, Problem *problem) {
+    RecorderSettings recorder = {
+        .config = &m->config,
+        .excluded_cpus = &m->excluded_cpus,
+        .state_directory = m->state_directory,
+        .live = m->live,
+        .index_quota = indexer_quota(m->stages.indexer),
+        .unwinder = m->stages.unwinder,
+        .store = m->store,
+        .captures = m->captures,
+    };
+    int r = recorder_new(m->loop, &recorder, &m->recorder, problem);
+    if (r < 0)
+        return r;
+    FiringSettings firing = {&m->config,  &m->origin,  m->state_directory,
+                             m->captures, m->recorder, m->store};
+    r = triggers_new(m->loop, &firing, &m->triggers);
+    return r < 0 ? problem_set(problem, r, "Cannot set up the triggers: %s", strerror(-r)) : 0;
+}
+
+static StatusSources status_sources(const Manager *m) {
+    return (StatusSources){
+        .started_ns = m->started_ns,
+        .state_directory = m->state_directory,
+        .config = &m->config,
+        .origin = &m->origin,
+        .live = m->live,
+        .tracker = m->stages.tracker,
+        .interpreters = m->stages.interpreters,
+        .unwinder = m->stages.unwinder,
+        .store = m->store,
+        .recorder = m->recorder,
+        .captures = m->captures,
+        .triggers = m->triggers,
+        .control = m->control,
+    };
+}
+
+static int start_api(Manager *m, Problem *problem) {
+    ControlSettings control = {
+        .socket_path = m->options.socket_path,
+        .access = settings_access(&m->config),
+        .methods = api_methods,
+        .userdata = &m->api,
+    };
+    int r = control_new(m->loop, &control, &m->control, problem);
+    m->api = (Api){
+        .state_directory = m->state_directory,
+        .origin = &m->origin,
+        .live = m->live,
+        .store = m->store,
+        .recorder = m->recorder,
+        .captures = m->captures,
+        .triggers = m->triggers,
+        .status = status_sources(m),
+    };
+    return r;
+}
+
 static int start(Manager *m, Problem *problem) {
     int r = config_load(&m->options.config, &m->config, problem);
     if (r >= 0)
@@ -199,17 +281,8 @@ static int start(Manager *m, Problem *problem) {
     r = start_stages(m);
     if (r < 0)
         return problem_set(problem, r, "Cannot set up unwinding: %s", strerror(-r));
-
-    ControlSettings control = {
-        .socket_path = m->options.socket_path,
-        .access = settings_access(&m->config),
-        .methods = manager_methods,
-        .userdata = m,
-    };
-    r = recorder_new(m, &m->recorder, problem);
-    if (r >= 0 && (r = triggers_new(m, &m->triggers)) < 0)
-        problem_format(problem, "Cannot set up the triggers: %s", strerror(-r));
-    return r < 0 ? r : control_new(m->loop, &control, &m->control, problem);
+    r = start_recording(m, problem);
+    return r < 0 ? r : start_api(m, problem);
 }
 
 static void manager_done(Manager *m) {

@@ -9,7 +9,7 @@
 #define THREAD_STACK_BYTES (512 * KIB)
 
 typedef struct JobList {
-    Job *first, *last;
+    TAILQ_HEAD(JobQueue, Job) jobs;
     size_t count;
 } JobList;
 
@@ -29,24 +29,19 @@ struct JobPool {
     bool closed;
 };
 
+static Job *list_first(const JobList *list) {
+    return TAILQ_FIRST(&list->jobs);
+}
+
 static void list_append(JobList *list, Job *job) {
-    job->next = NULL;
-    *(list->last ? &list->last->next : &list->first) = job;
-    list->last = job;
+    TAILQ_INSERT_TAIL(&list->jobs, job, link);
+    job->list = list;
     list->count++;
 }
 
-static bool list_remove(JobList *list, Job *job) {
-    for (Job *before = NULL, *j = list->first; j; before = j, j = j->next) {
-        if (j != job)
-            continue;
-        *(before ? &before->next : &list->first) = job->next;
-        if (list->last == job)
-            list->last = before;
-        list->count--;
-        return true;
-    }
-    return false;
+static void list_remove(Job *job) {
+    TAILQ_REMOVE(&job->list->jobs, job, link);
+    TAKE(job->list)->count--;
 }
 
 static void unlock_and_leave(JobPool *p) {
@@ -60,12 +55,12 @@ static void unlock_and_leave(JobPool *p) {
 
 static size_t count_owned(const JobList *list, uint64_t owner) {
     size_t count = 0;
-    for (const Job *job = list->first; owner && job; job = job->next)
+    for (const Job *job = list_first(list); owner && job; job = TAILQ_NEXT(job, link))
         count += job->owner == owner;
     return count;
 }
 
-/* Even if all that is running ends well, there will be no thread for it. */
+/* Whether hung jobs hold so many threads that this job could not start even in an idle pool. */
 static bool is_shut_out(const JobPool *p, const Job *job) {
     return p->hung.count + count_owned(&p->hung, job->owner) >= p->settings.threads_max;
 }
@@ -77,10 +72,11 @@ static bool has_thread_for(const JobPool *p, const Job *job) {
 
 /* The job to start now, or NULL. */
 static Job *next_job(const JobPool *p, uint64_t now_ns) {
-    if (p->running.last && now_ns - p->running.last->started_ns < p->settings.patience_ns)
+    const Job *latest = TAILQ_LAST(&p->running.jobs, JobQueue);
+    if (latest && now_ns - latest->started_ns < p->settings.patience_ns)
         return NULL;
     Job *out_of_turn = NULL;
-    for (Job *job = p->queued.first; job; job = job->next) {
+    for (Job *job = list_first(&p->queued); job; job = TAILQ_NEXT(job, link)) {
         if (!has_thread_for(p, job))
             continue;
         if (!job->owner || job->owner != p->last_owner)
@@ -94,14 +90,14 @@ static void finish(JobPool *p, Job *job) {
     if (job->abandoned) {
         while (p->notifying == job)
             pthread_cond_wait(&p->work, &p->lock);
-        list_remove(&p->hung, job);
+        list_remove(job);
         job->release(job);
         return;
     }
-    list_remove(&p->running, job);
+    list_remove(job);
     list_append(&p->finished, job);
     /* A run of quick jobs is reported once. The timer reports it if the next job hangs. */
-    if (!p->queued.first || p->settings.patience_ns > 100 * NS_PER_MS)
+    if (!list_first(&p->queued) || p->settings.patience_ns > 100 * NS_PER_MS)
         eventfd_write(p->event_fd, 1);
 }
 
@@ -117,7 +113,7 @@ static void *run_thread(void *userdata) {
             continue;
         }
         p->last_owner = job->owner;
-        list_remove(&p->queued, job);
+        list_remove(job);
         list_append(&p->running, job);
         job->progress_ns = job->started_ns = now_ns;
         pthread_mutex_unlock(&p->lock);
@@ -151,7 +147,7 @@ static void schedule(JobPool *p) {
     bool start = next_job(p, clock_now_ns());
     if (start && p->threads == p->running.count + p->hung.count)
         start_thread(p);
-    bool busy = p->queued.first || p->running.first || p->finished.first;
+    bool busy = list_first(&p->queued) || list_first(&p->running) || list_first(&p->finished);
     pthread_mutex_unlock(&p->lock);
     if (start)
         pthread_cond_signal(&p->work);
@@ -167,8 +163,9 @@ static void schedule(JobPool *p) {
 static void complete_all(JobPool *p, JobList *list, int result) {
     for (;;) {
         pthread_mutex_lock(&p->lock);
-        Job *job = list->first;
-        list_remove(list, job);
+        Job *job = list_first(list);
+        if (job)
+            list_remove(job);
         pthread_mutex_unlock(&p->lock);
         if (!job)
             return;
@@ -178,16 +175,16 @@ static void complete_all(JobPool *p, JobList *list, int result) {
 }
 
 static Job *find_stalled(const JobPool *p, uint64_t age_ns) {
-    Job *job = p->running.first;
+    Job *job = list_first(&p->running);
     while (job && job->progress_ns + age_ns > clock_now_ns())
-        job = job->next;
+        job = TAILQ_NEXT(job, link);
     return job;
 }
 
 static void abandon_older_than(JobPool *p, uint64_t age_ns, int result) {
     pthread_mutex_lock(&p->lock);
     for (Job *job; (job = find_stalled(p, age_ns));) {
-        list_remove(&p->running, job);
+        list_remove(job);
         job->abandoned = true;
         list_append(&p->hung, job);
         p->notifying = job;
@@ -211,12 +208,14 @@ static int on_finished(sd_event_source *source, int fd, uint32_t events, void *u
 }
 
 static void time_out_shut_out_jobs(JobPool *p) {
-    JobList hopeless = {0};
+    JobList hopeless = {.jobs = TAILQ_HEAD_INITIALIZER(hopeless.jobs)};
     pthread_mutex_lock(&p->lock);
-    for (Job *job = p->queued.first, *next; job && p->hung.first; job = next) {
-        next = job->next;
-        if (is_shut_out(p, job) && list_remove(&p->queued, job))
+    for (Job *job = list_first(&p->queued), *next; job && list_first(&p->hung); job = next) {
+        next = TAILQ_NEXT(job, link);
+        if (is_shut_out(p, job)) {
+            list_remove(job);
             list_append(&hopeless, job);
+        }
     }
     pthread_mutex_unlock(&p->lock);
     complete_all(p, &hopeless, -ETIMEDOUT);
@@ -239,6 +238,10 @@ int job_pool_new(sd_event *loop, const JobPoolSettings *settings, JobPool **ret)
         return -ENOMEM;
     *p = (JobPool){
         .settings = *settings,
+        .queued.jobs = TAILQ_HEAD_INITIALIZER(p->queued.jobs),
+        .running.jobs = TAILQ_HEAD_INITIALIZER(p->running.jobs),
+        .hung.jobs = TAILQ_HEAD_INITIALIZER(p->hung.jobs),
+        .finished.jobs = TAILQ_HEAD_INITIALIZER(p->finished.jobs),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .work = PTHREAD_COND_INITIALIZER,
         .event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
@@ -278,7 +281,7 @@ int job_pool_submit(JobPool *p, Job *job) {
     pthread_mutex_lock(&p->lock);
     bool full = p->queued.count + count_owned(&p->queued, job->owner) >= p->settings.queue_max ||
                 is_shut_out(p, job);
-    bool first = !p->queued.first;
+    bool first = !list_first(&p->queued);
     if (!full) {
         job->abandoned = false;
         job->started_ns = 0;
@@ -294,10 +297,9 @@ int job_pool_submit(JobPool *p, Job *job) {
 
 void job_pool_hurry(JobPool *p, Job *job) {
     pthread_mutex_lock(&p->lock);
-    if (!job->started_ns && job != p->queued.first && list_remove(&p->queued, job)) {
-        job->next = p->queued.first;
-        p->queued.first = job;
-        p->queued.count++;
+    if (job->list == &p->queued) {
+        TAILQ_REMOVE(&p->queued.jobs, job, link);
+        TAILQ_INSERT_HEAD(&p->queued.jobs, job, link);
     }
     pthread_mutex_unlock(&p->lock);
 }

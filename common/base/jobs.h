@@ -1,6 +1,7 @@
 /* Threads for work that can block, such as anything that touches another user's file. */
 #pragma once
 
+#include <sys/queue.h>
 #include <systemd/sd-event.h>
 
 #include "common/base/memory.h"
@@ -17,15 +18,16 @@ struct Job {
     void (*done)(Job *job, int result);
     /* Frees the job, on any thread, once both of the others are over. */
     void (*release)(Job *job);
-    /* On whose behalf it runs, or 0. Owners take turns, and one gets another thread, or another
-     * place in the queue, only while it holds fewer than are free. */
+    /* On whose behalf it runs, or 0. Owners take turns. An owner gets another thread, or another
+     * place in the queue, only while it holds fewer than are still free. */
     uint64_t owner;
 
     /* Its deadline counts from here. `run` may renew it while its work is getting on. */
     _Atomic uint64_t progress_ns;
 
     /* The pool's. */
-    Job *next;
+    TAILQ_ENTRY(Job) link;
+    struct JobList *list; /* that it is in, or NULL */
     uint64_t started_ns;
     bool abandoned;
 };

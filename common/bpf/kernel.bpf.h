@@ -1,4 +1,4 @@
-/* The members of the kernel's structures that the program reads. libbpf finds their offsets. */
+/* The members of the kernel's structures that BPF programs read. libbpf finds their offsets. */
 #pragma once
 
 #include <linux/bpf.h>
@@ -11,7 +11,7 @@
 
 #if defined(__TARGET_ARCH_x86)
 struct pt_regs {
-    unsigned long sp, r14;
+    unsigned long ip, sp, r14;
 };
 
 struct thread_struct {
@@ -20,7 +20,7 @@ struct thread_struct {
 #elif defined(__TARGET_ARCH_arm64)
 struct pt_regs {
     __u64 regs[31];
-    __u64 sp, pstate;
+    __u64 sp, pc, pstate;
 };
 
 struct thread_struct {
@@ -31,7 +31,29 @@ struct thread_struct {
 #endif
 
 struct mm_struct {
-    unsigned long start_stack, stack_vm;
+    unsigned long start_stack, stack_vm, mmap_base, start_code, end_code;
+};
+
+struct kernfs_node {
+    __u64 id;
+};
+
+struct cgroup_subsys_state {
+    struct cgroup *cgroup;
+    struct cgroup_subsys_state *parent;
+};
+
+struct cgroup {
+    struct cgroup_subsys_state self;
+    struct kernfs_node *kn;
+};
+
+struct css_set {
+    struct cgroup *dfl_cgrp;
+};
+
+struct sched_entity {
+    __u64 sum_exec_runtime;
 };
 
 struct ns_common {
@@ -54,7 +76,9 @@ struct pid {
 
 struct task_struct {
     void *stack;
-    unsigned flags;
+    unsigned __state, flags;
+    struct sched_entity se;
+    struct css_set *cgroups;
     struct mm_struct *mm;
     unsigned in_execve : 1;
     int pid, tgid;
@@ -62,6 +86,15 @@ struct task_struct {
     struct pid *thread_pid;
     unsigned long sas_ss_sp, sas_ss_size;
     struct thread_struct thread;
+};
+
+/* The member has been both an int and a byte. */
+struct task_struct___running {
+    int on_cpu;
+};
+
+struct bpf_iter__task {
+    struct task_struct *task;
 };
 
 struct bpf_perf_event_data {

@@ -6,7 +6,6 @@
 #include "common/protocol/interface.h"
 #include "common/protocol/varlink.h"
 #include "daemon/capture/capture.h"
-#include "daemon/manager.h"
 
 /* Small enough that writing one keeps the event loop for about a millisecond. */
 #define STREAMED_REPLY_BYTES (128 * KIB)
@@ -121,7 +120,8 @@ static void on_writable(void *userdata) {
         stream(c);
 }
 
-static int start(Manager *m, Call *call, json_object *parameters, Problem *problem) {
+static int start(Captures *captures, const Origin *origin, Call *call, json_object *parameters,
+                 Problem *problem) {
     AUTO(capture_request_done) CaptureRequest request = {0};
     int r = capture_request_from_json(parameters, &request, problem);
     if (r < 0)
@@ -129,7 +129,7 @@ static int start(Manager *m, Call *call, json_object *parameters, Problem *probl
     AUTO_FREE CaptureCall *c = malloc(sizeof *c);
     if (!c)
         return problem_set(problem, -ENOMEM, "perfd is out of memory");
-    *c = (CaptureCall){.call = call, .origin = &m->origin};
+    *c = (CaptureCall){.call = call, .origin = origin};
 
     const Peer *peer = call_peer(call);
     CaptureOwner owner = {
@@ -140,16 +140,17 @@ static int start(Manager *m, Call *call, json_object *parameters, Problem *probl
         .failed = on_failed,
         .progress = on_progress,
     };
-    r = capture_start(m->captures, &request, &owner, &c->capture, problem);
+    r = capture_start(captures, &request, &owner, &c->capture, problem);
     if (r < 0)
         return r;
     call_watch(call, &(CallWatch){TAKE(c), capture_call_free, on_writable});
     return 0;
 }
 
-void capture_call_run(Call *call, json_object *parameters, void *userdata) {
+void capture_call_run(Captures *captures, const Origin *origin, Call *call,
+                      json_object *parameters) {
     Problem problem;
-    int r = start(userdata, call, parameters, &problem);
+    int r = start(captures, origin, call, parameters, &problem);
     if (r < 0)
         call_fail(call, r, "%s", problem.text);
 }

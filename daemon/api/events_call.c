@@ -1,8 +1,6 @@
 #include "daemon/api/events_call.h"
 
 #include "common/profile/kmem.h"
-#include "daemon/capture/captures.h"
-#include "daemon/manager.h"
 #include "daemon/source/catalog.h"
 
 typedef struct EventsCall {
@@ -51,13 +49,11 @@ static void on_cancelled(void *userdata) {
     ((EventsCall *)userdata)->call = NULL;
 }
 
-void events_call_run(Call *call, json_object *parameters, void *userdata) {
-    const Manager *m = userdata;
-    (void)parameters;
+void events_call_run(JobPool *jobs, Call *call) {
     AUTO_FREE EventsCall *e = malloc(sizeof *e);
     if (e)
         *e = (EventsCall){{.run = list, .done = on_listed, .release = release}, .call = call};
-    int r = e ? job_pool_submit(captures_jobs(m->captures), &e->job) : -ENOMEM;
+    int r = e ? job_pool_submit(jobs, &e->job) : -ENOMEM;
     if (r < 0)
         call_fail(call, r, "Cannot list the events: %s", strerror(-r));
     else

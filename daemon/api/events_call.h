@@ -1,7 +1,8 @@
 /* io.perfd.ListEvents. */
 #pragma once
 
+#include "common/base/jobs.h"
 #include "daemon/control/control.h"
 
-/* A Method's `run`, with the Manager as userdata. */
-void events_call_run(Call *call, json_object *parameters, void *userdata);
+/* Reading tracefs can block, so it is done on one of `jobs`. */
+void events_call_run(JobPool *jobs, Call *call);

@@ -7,7 +7,6 @@
 #include "daemon/api/events_call.h"
 #include "daemon/api/status.h"
 #include "daemon/capture/capture.h"
-#include "daemon/manager.h"
 #include "daemon/record/recorder.h"
 #include "daemon/trigger/triggers.h"
 
@@ -16,21 +15,21 @@
 #define MEMBER_FLUSH_NS (5 * NS_PER_SEC)
 
 static void run_status(Call *call, json_object *parameters, void *userdata) {
-    Manager *m = userdata;
+    Api *api = userdata;
     (void)parameters;
-    live_drain(m->live);
-    AUTO_JSON json_object *status = status_build(m);
+    live_drain(api->live);
+    AUTO_JSON json_object *status = status_build(&api->status);
     call_reply(call, status);
 }
 
 typedef struct FlushCall {
-    Manager *manager;
+    Api *api;
     Call *call;
 } FlushCall;
 
 static void on_flushed(void *userdata, int result, const char *path) {
     AUTO_FREE FlushCall *f = userdata;
-    const char *directory = f->manager->state_directory;
+    const char *directory = f->api->state_directory;
     if (result < 0) {
         call_fail(f->call, -EIO, "Cannot write the latest samples to %s: %s. See perfctl status",
                   directory, strerror(-result));
@@ -44,40 +43,40 @@ static void on_flushed(void *userdata, int result, const char *path) {
 
 static void on_flush_cancelled(void *userdata) {
     AUTO_FREE FlushCall *f = userdata;
-    recorder_cancel_flush(f->manager->recorder, f);
+    recorder_cancel_flush(f->api->recorder, f);
 }
 
 /* Each request adds to what history takes on disk, so a member's are rationed. */
-static int check_ration(Manager *m, FlushKind kind, Problem *problem) {
-    if (kind == FLUSH_ROTATE_EARLY && store_rotations_ahead(m->store) >= MEMBER_ROTATIONS)
+static int check_ration(Api *api, FlushKind kind, Problem *problem) {
+    if (kind == FLUSH_ROTATE_EARLY && store_rotations_ahead(api->store) >= MEMBER_ROTATIONS)
         return problem_set(problem, -EBUSY,
                            "Members have used the next %d rotations already, and more would cost "
                            "history. Use perfctl report -o FILE.perfd.zst, or run as root",
                            MEMBER_ROTATIONS);
-    if (!allowance_take(&m->member_flushes, clock_now_ns(), MEMBER_FLUSH_NS, MEMBER_FLUSH_BURST))
+    if (!allowance_take(&api->member_flushes, clock_now_ns(), MEMBER_FLUSH_NS, MEMBER_FLUSH_BURST))
         return problem_set(
             problem, -EBUSY,
             "Members have asked for too many flushes; perfd writes every 5 s anyway");
     return 0;
 }
 
-static void run_request(Manager *m, Call *call, FlushKind kind, bool is_vacuum) {
+static void run_request(Api *api, Call *call, FlushKind kind, bool is_vacuum) {
     Problem problem;
-    if (call_peer(call)->right != RIGHT_ALL && check_ration(m, kind, &problem) < 0) {
+    if (call_peer(call)->right != RIGHT_ALL && check_ration(api, kind, &problem) < 0) {
         call_fail(call, -EBUSY, "%s", problem.text);
         return;
     }
     FlushCall *f = malloc(sizeof *f);
     int r = -ENOMEM;
     if (f) {
-        *f = (FlushCall){m, call};
+        *f = (FlushCall){api, call};
         call_watch(call, &(CallWatch){.userdata = f, .cancelled = on_flush_cancelled});
-        r = is_vacuum ? store_tidy(m->store, true, on_flushed, f)
-                      : recorder_flush(m->recorder, kind, on_flushed, f);
+        r = is_vacuum ? store_tidy(api->store, true, on_flushed, f)
+                      : recorder_flush(api->recorder, kind, on_flushed, f);
     }
     if (r < 0) {
         free(f);
-        call_fail(call, r, "Cannot write to %s: %s", m->state_directory, strerror(-r));
+        call_fail(call, r, "Cannot write to %s: %s", api->state_directory, strerror(-r));
     }
 }
 
@@ -98,15 +97,31 @@ static void run_vacuum(Call *call, json_object *parameters, void *userdata) {
 }
 
 static void run_stop(Call *call, json_object *parameters, void *userdata) {
-    Manager *m = userdata;
+    Api *api = userdata;
     const Peer *peer = call_peer(call);
     uint64_t id = json_get_uint(parameters, "id");
-    int r = captures_stop_by_id(m->captures, id, peer->uid, peer->right == RIGHT_ALL);
+    int r = captures_stop_by_id(api->captures, id, peer->uid, peer->right == RIGHT_ALL);
     if (r < 0)
         call_fail(call, r, "Capture %" PRIu64 " is %s", id,
                   r == -EACCES ? "another user's" : "not running");
     else
         call_reply(call, NULL);
+}
+
+static void run_capture(Call *call, json_object *parameters, void *userdata) {
+    const Api *api = userdata;
+    capture_call_run(api->captures, api->origin, call, parameters);
+}
+
+static void run_list_events(Call *call, json_object *parameters, void *userdata) {
+    const Api *api = userdata;
+    (void)parameters;
+    events_call_run(captures_jobs(api->captures), call);
+}
+
+static void run_trigger(Call *call, json_object *parameters, void *userdata) {
+    const Api *api = userdata;
+    triggers_run_call(api->triggers, call, json_get_string(parameters, "name"));
 }
 
 static const Parameter capture_parameters[] = {
@@ -131,14 +146,14 @@ static const Parameter stop_parameters[] = {{"id", json_type_int, true}, {0}};
 static const Parameter trigger_parameters[] = {{"name", json_type_string, true}, {0}};
 
 /* A capture that opens extra events also needs RIGHT_EVENTS. */
-const Method manager_methods[] = {
-    {"io.perfd.Capture", RIGHT_READ, capture_call_run, capture_parameters},
+const Method api_methods[] = {
+    {"io.perfd.Capture", RIGHT_READ, run_capture, capture_parameters},
     {"io.perfd.Stop", RIGHT_READ, run_stop, stop_parameters},
     {"io.perfd.Status", RIGHT_READ, run_status, NULL},
     {"io.perfd.Flush", RIGHT_READ, run_flush, NULL},
     {"io.perfd.Rotate", RIGHT_READ, run_rotate, NULL},
     {"io.perfd.Vacuum", RIGHT_ALL, run_vacuum, NULL},
-    {"io.perfd.ListEvents", RIGHT_READ, events_call_run, NULL},
-    {"io.perfd.Trigger", RIGHT_EVENTS, triggers_run_call, trigger_parameters},
+    {"io.perfd.ListEvents", RIGHT_READ, run_list_events, NULL},
+    {"io.perfd.Trigger", RIGHT_EVENTS, run_trigger, trigger_parameters},
     {0},
 };

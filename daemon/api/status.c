@@ -15,31 +15,33 @@ static json_object *add_section(json_object *parent, const char *key) {
     return json_set(parent, key, json_object_new_object());
 }
 
-static void add_sampling(json_object *status, const Manager *m) {
-    LiveStats live = live_stats(m->live);
+static void add_sampling(json_object *status, const StatusSources *from) {
+    LiveStats live = live_stats(from->live);
     json_object *json = add_section(status, "sampling");
-    json_set_name(json, "event", m->config.event);
-    uint64_t centihertz = (100 * NS_PER_SEC + m->period_ns / 2) / MAX(m->period_ns, 1);
+    json_set_name(json, "event", from->config->event);
+    uint64_t period_ns = recorder_stats(from->recorder).period_ns;
+    uint64_t centihertz = (100 * NS_PER_SEC + period_ns / 2) / MAX(period_ns, 1);
     json_set(json, "frequency_hz", json_object_new_double((double)centihertz / 100));
-    json_set_uint(json, "configured_hz", m->config.frequency_hz);
+    json_set_uint(json, "configured_hz", from->config->frequency_hz);
     json_set_uint(json, "cpus", live.cpus);
     json_set_uint(json, "wakeups", live.wakeups);
 }
 
-static void add_stack_copy(json_object *status, const Manager *m) {
-    LiveStats live = live_stats(m->live);
-    const char *reason = live_stream_fixed_copy_reason(m->sampling);
+static void add_stack_copy(json_object *status, const StatusSources *from) {
+    LiveStats live = live_stats(from->live);
+    RecorderStats recorder = recorder_stats(from->recorder);
+    const char *reason = recorder.fixed_copy_reason;
     json_object *json = add_section(status, "stack_copy");
     json_set_name(json, "path", reason ? "fixed" : "live");
     json_set_name(json, "reason", reason ? reason : "The BPF program is loaded");
     json_set_uint(json, "max_bytes",
-                  reason ? m->config.stack_bytes : config_live_stack_bytes(&m->config));
-    json_set_uint(json, "lanes", live_stream_sample_rings(m->sampling));
+                  reason ? from->config->stack_bytes : config_live_stack_bytes(from->config));
+    json_set_uint(json, "lanes", recorder.sample_rings);
     json_set_uint(json, "live_samples", live.live_copies);
     json_set_uint(json, "fixed_samples", live.fixed_copies);
 }
 
-static void add_samples(json_object *status, const Manager *m, const StoreStats *store) {
+static void add_samples(json_object *status, const StatusSources *from, const StoreStats *store) {
     json_object *json = add_section(status, "samples"), *counters = add_section(status, "counters");
     uint64_t lost = 0;
     for (CounterKind kind = 0; kind < COUNTER_KIND_COUNT; kind++) {
@@ -49,7 +51,7 @@ static void add_samples(json_object *status, const Manager *m, const StoreStats 
     json_set_uint(json, "recorded", store->samples_added);
     json_set_uint(json, "lost", lost);
     json_set_uint(json, "written", store->samples_written);
-    json_set_uint(json, "waiting", unwinder_stats(m->stages.unwinder).waiting);
+    json_set_uint(json, "waiting", unwinder_stats(from->unwinder).waiting);
 }
 
 static uint64_t count_truncated(const uint64_t ends[STACK_END_COUNT]) {
@@ -67,12 +69,12 @@ static void add_truncated(json_object *json, const uint64_t ends[STACK_END_COUNT
             json_set_uint(reasons, stack_end_names[end], ends[end]);
 }
 
-static void add_stacks(json_object *status, const Manager *m, const StreamStats *stream) {
+static void add_stacks(json_object *status, const StatusSources *from, const StreamStats *stream) {
     json_object *json = add_section(status, "stacks");
     json_set_uint(json, "complete", stream->ends[STACK_COMPLETE]);
     json_set_uint(json, "joined", stream->ends[STACK_JOINED]);
     add_truncated(json, stream->ends);
-    json_set_uint(json, "hard_frames", unwinder_stats(m->stages.unwinder).hard_frames);
+    json_set_uint(json, "hard_frames", unwinder_stats(from->unwinder).hard_frames);
 }
 
 static int compare_trouble(const void *left, const void *right) {
@@ -101,10 +103,10 @@ static void add_binaries(json_object *status, const StreamStats *stream) {
     }
 }
 
-static void add_interpreters(json_object *status, const Manager *m) {
+static void add_interpreters(json_object *status, const StatusSources *from) {
     json_object *list = json_set(status, "interpreters", json_object_new_array());
     const InterpreterBuild *build;
-    for (size_t i = 0; (build = interpreters_build(m->stages.interpreters, i)); i++) {
+    for (size_t i = 0; (build = interpreters_build(from->interpreters, i)); i++) {
         json_object *json = json_append(list, json_object_new_object());
         json_set_name(json, "name", build->interpreter->name);
         json_set_name(json, "version", build->version);
@@ -115,13 +117,13 @@ static void add_interpreters(json_object *status, const Manager *m) {
     }
 }
 
-static void add_history(json_object *status, const Manager *m, const StoreStats *store) {
+static void add_history(json_object *status, const StatusSources *from, const StoreStats *store) {
     json_object *json = add_section(status, "history");
     json_set_uint(json, "files", store->files);
     json_set_uint(json, "bytes", store->bytes);
     json_set_uint(json, "bytes_written", store->bytes_written);
-    json_set_uint(json, "max_bytes", MIN(m->config.max_bytes, INT64_MAX));
-    json_set_uint(json, "max_age_ns", MIN(m->config.max_age_ns, INT64_MAX));
+    json_set_uint(json, "max_bytes", MIN(from->config->max_bytes, INT64_MAX));
+    json_set_uint(json, "max_age_ns", MIN(from->config->max_age_ns, INT64_MAX));
     if (store->oldest_wall_ns)
         json_set_uint(json, "oldest_ns", store->oldest_wall_ns);
     json_set_uint(json, "reach_ns", MIN(store->reach_ns, INT64_MAX));
@@ -130,8 +132,8 @@ static void add_history(json_object *status, const Manager *m, const StoreStats 
     json_set_name(json, "error", store->error ? strerror(abs(store->error)) : NULL);
 }
 
-static void add_tracking(json_object *status, const Manager *m, const StoreStats *store) {
-    TrackerStats tracker = tracker_stats(m->stages.tracker);
+static void add_tracking(json_object *status, const StatusSources *from, const StoreStats *store) {
+    TrackerStats tracker = tracker_stats(from->tracker);
     json_object *json = add_section(status, "tracking");
     json_set_uint(json, "processes", tracker.processes);
     json_set_uint(json, "threads", tracker.threads);
@@ -151,7 +153,7 @@ static uint64_t find_size(const char *proc_status, const char *label) {
     return line ? strtoull(line + strlen(label), NULL, 10) * KIB : 0;
 }
 
-static void add_usage(json_object *status, const Manager *m, const StoreStats *store) {
+static void add_usage(json_object *status, const StatusSources *from, const StoreStats *store) {
     AUTO(buffer_done) Buffer self = {0};
     file_read(AT_FDCWD, "/proc/self/status", MIB, &self);
     json_object *json = add_section(status, "usage");
@@ -159,23 +161,23 @@ static void add_usage(json_object *status, const Manager *m, const StoreStats *s
     json_set_uint(json, "worker_cpu_ns", cpu_time_ns(RUSAGE_CHILDREN));
     json_set_uint(json, "resident_bytes", find_size(buffer_string(&self), "\nVmRSS:"));
     json_set_uint(json, "peak_resident_bytes", find_size(buffer_string(&self), "\nVmHWM:"));
-    LiveStats live = live_stats(m->live);
+    LiveStats live = live_stats(from->live);
     json_set_uint(json, "ring_bytes", live.ring_bytes);
     json_set_uint(json, "bpf_bytes", live.bpf_bytes);
     json_set_uint(json, "kernel_bytes_per_cpu",
                   (live.ring_bytes + live.bpf_bytes) / MAX(live.cpus, 1));
     json_set_uint(json, "table_bytes", store->table_bytes);
-    json_set_uint(json, "waiting_bytes", unwinder_stats(m->stages.unwinder).waiting_bytes);
+    json_set_uint(json, "waiting_bytes", unwinder_stats(from->unwinder).waiting_bytes);
 }
 
-static void add_clients(json_object *status, const Manager *m) {
-    CapturesStats captures = captures_stats(m->captures);
+static void add_clients(json_object *status, const StatusSources *from) {
+    CapturesStats captures = captures_stats(from->captures);
     json_object *json = add_section(status, "captures");
     json_set_uint(json, "active", captures.active);
     json_set_uint(json, "started", captures.started);
     json_set_uint(json, "lost", captures.lost);
 
-    ControlStats control = control_stats(m->control);
+    ControlStats control = control_stats(from->control);
     json = add_section(status, "connections");
     json_set_uint(json, "open", control.open);
     json_set_uint(json, "accepted", control.accepted);
@@ -183,25 +185,25 @@ static void add_clients(json_object *status, const Manager *m) {
     json_set_uint(json, "dropped", control.dropped);
 }
 
-json_object *status_build(const Manager *m) {
-    StoreStats store = store_stats(m->store);
-    StreamStats stream = unwinder_stream_stats(m->history);
+json_object *status_build(const StatusSources *from) {
+    StoreStats store = store_stats(from->store);
+    StreamStats stream = recorder_stats(from->recorder).stacks;
     json_object *status = json_object_new_object();
     json_set_name(status, "version", PERFD_VERSION);
     json_set_uint(status, "pid", getpid());
-    json_set_uint(status, "uptime_ns", clock_now_ns() - m->started_ns);
-    json_set_name(status, "state_directory", m->state_directory);
-    json_set(status, "origin", origin_to_json(&m->origin));
-    add_sampling(status, m);
-    add_stack_copy(status, m);
-    add_samples(status, m, &store);
-    add_stacks(status, m, &stream);
+    json_set_uint(status, "uptime_ns", clock_now_ns() - from->started_ns);
+    json_set_name(status, "state_directory", from->state_directory);
+    json_set(status, "origin", origin_to_json(from->origin));
+    add_sampling(status, from);
+    add_stack_copy(status, from);
+    add_samples(status, from, &store);
+    add_stacks(status, from, &stream);
     add_binaries(status, &stream);
-    add_interpreters(status, m);
-    add_history(status, m, &store);
-    add_tracking(status, m, &store);
-    add_usage(status, m, &store);
-    add_clients(status, m);
-    json_set(status, "triggers", triggers_status(m->triggers));
+    add_interpreters(status, from);
+    add_history(status, from, &store);
+    add_tracking(status, from, &store);
+    add_usage(status, from, &store);
+    add_clients(status, from);
+    json_set(status, "triggers", triggers_status(from->triggers));
     return status;
 }

@@ -2,6 +2,22 @@
 #pragma once
 
 #include "common/protocol/json.h"
-#include "daemon/manager.h"
+#include "daemon/trigger/triggers.h"
 
-json_object *status_build(const Manager *m);
+typedef struct StatusSources {
+    uint64_t started_ns;
+    const char *state_directory;
+    const Config *config;
+    const Origin *origin;
+    const Live *live;
+    const Tracker *tracker;
+    const Interpreters *interpreters;
+    const Unwinder *unwinder;
+    Store *store;
+    const Recorder *recorder;
+    const Captures *captures;
+    const Triggers *triggers;
+    const Control *control;
+} StatusSources;
+
+json_object *status_build(const StatusSources *from);

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <sys/pidfd.h>
+#include <sys/queue.h>
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
@@ -25,7 +26,7 @@ typedef enum CaptureState {
 
 struct Capture {
     Captures *all;
-    Capture *next;
+    LIST_ENTRY(Capture) link;
     uint64_t id;
     CaptureOwner owner;
     CaptureRequest request;
@@ -50,7 +51,7 @@ struct Captures {
     sd_event *loop;
     CapturesSettings stages;
     JobPool *jobs;
-    Capture *first;
+    LIST_HEAD(, Capture) list;
     uint64_t last_id;
     CapturesStats stats; /* without the losses of the active ones */
     bool shutting_down;
@@ -67,7 +68,7 @@ static bool selects(Capture *c, const Profile *profile, const Sample *sample, ui
 }
 
 void captures_add(Captures *all, const Profile *profile, const Sample *sample, uint64_t lineage) {
-    for (Capture *c = all->first; c; c = c->next)
+    for (Capture *c = LIST_FIRST(&all->list); c; c = LIST_NEXT(c, link))
         if (c->reads_always_on && selects(c, profile, sample, lineage))
             collection_add(&c->collection, profile, sample);
 }
@@ -79,7 +80,7 @@ static bool concerns(const Capture *c, CounterKind kind) {
 }
 
 void captures_count(Captures *all, CounterKind kind, const char *subject, uint64_t value) {
-    for (Capture *c = all->first; c; c = c->next)
+    for (Capture *c = LIST_FIRST(&all->list); c; c = LIST_NEXT(c, link))
         if (c->state == CAPTURE_RUNNING && concerns(c, kind))
             collection_count(&c->collection, kind, subject, value);
 }
@@ -322,7 +323,7 @@ static int check_limits(const Captures *all, const CaptureRequest *request,
                            format_duration(config->capture_ns).text);
 
     uint64_t rivals = 0;
-    for (const Capture *c = all->first; c; c = c->next)
+    for (const Capture *c = LIST_FIRST(&all->list); c; c = LIST_NEXT(c, link))
         rivals += c->owner.is_root || !owner->is_root;
     if (rivals >= config->captures_max && !owner->is_trigger)
         return problem_set(problem, -EBUSY,
@@ -349,7 +350,6 @@ int capture_start(Captures *all, CaptureRequest *request, const CaptureOwner *ow
         return problem_set(problem, -ENOMEM, "perfd is out of memory");
     *c = (Capture){
         .all = all,
-        .next = all->first,
         .id = ++all->last_id,
         .owner = *owner,
         .request = *request,
@@ -357,7 +357,7 @@ int capture_start(Captures *all, CaptureRequest *request, const CaptureOwner *ow
         .lineage_bit = -1,
         .reads_always_on = !request_needs_collectors(request, config),
     };
-    all->first = c;
+    LIST_INSERT_HEAD(&all->list, c, link);
     c->collector_host = (CollectorHost){
         &all->stages, &c->request, c, add_from_collector, count_from_collector, cut_from_collector};
     *request = (CaptureRequest){0};
@@ -376,10 +376,7 @@ int capture_start(Captures *all, CaptureRequest *request, const CaptureOwner *ow
 void capture_free(Capture *c) {
     if (!c)
         return;
-    Capture **link = &c->all->first;
-    while (*link != c)
-        link = &(*link)->next;
-    *link = c->next;
+    LIST_REMOVE(c, link);
     c->all->stats.lost += c->collection.lost_count;
 
     preparation_cancel(c->preparation);
@@ -445,15 +442,15 @@ int captures_new(sd_event *loop, const CapturesSettings *settings, Captures **re
 void captures_free(Captures *all) {
     if (!all)
         return;
-    assert(!all->first);
+    assert(LIST_EMPTY(&all->list));
     job_pool_free(all->jobs);
     free(all);
 }
 
 int captures_stop_by_id(Captures *all, uint64_t id, uint32_t uid, bool is_root) {
-    Capture *c = all->first;
+    Capture *c = LIST_FIRST(&all->list);
     while (c && c->id != id)
-        c = c->next;
+        c = LIST_NEXT(c, link);
     if (!c)
         return -ESRCH;
     if (c->owner.uid != uid && !is_root)
@@ -464,7 +461,7 @@ int captures_stop_by_id(Captures *all, uint64_t id, uint32_t uid, bool is_root) 
 
 void captures_shutdown(Captures *all) {
     all->shutting_down = true;
-    for (Capture *c = all->first; c; c = c->next) {
+    for (Capture *c = LIST_FIRST(&all->list); c; c = LIST_NEXT(c, link)) {
         capture_stop(c, "shutdown");
         if (c->state == CAPTURE_FLUSHING)
             wake_at(c, 0); /* to flush again, with less patience */
@@ -478,7 +475,7 @@ JobPool *captures_jobs(Captures *all) {
 CapturesStats captures_stats(const Captures *all) {
     CapturesStats stats = all->stats;
     stats.entitled_ended = stats.entitled_started;
-    for (const Capture *c = all->first; c; c = c->next) {
+    for (const Capture *c = LIST_FIRST(&all->list); c; c = LIST_NEXT(c, link)) {
         stats.active++;
         stats.entitled_ended -= c->owner.may_open_events && c->state != CAPTURE_PREPARING;
         stats.lost += c->collection.lost_count;

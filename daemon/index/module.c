@@ -9,13 +9,11 @@
 #define RETRY_STEPS_MAX 7
 
 static void unlink_module(Module *m) {
-    if (!m->link)
+    if (!m->modules)
         return;
     quota_return_room(indexer_quota(m->modules->indexer), m->owner, m->room);
-    *m->link = m->next;
-    if (m->next)
-        m->next->link = m->link;
-    m->link = NULL;
+    LIST_REMOVE(m, link);
+    m->modules = NULL;
 }
 
 static void module_free(void *module) {
@@ -62,11 +60,9 @@ void modules_add(Modules *all, BinaryFile *file) {
     Module *m = malloc(sizeof *m);
     if (!m)
         return;
-    *m = (Module){.file = file, .modules = all, .next = all->first, .link = &all->first};
+    *m = (Module){.file = file, .modules = all};
     m->owner = owner_of(file->uid, file->stamp.device);
-    if (m->next)
-        m->next->link = &m->next;
-    all->first = m;
+    LIST_INSERT_HEAD(&all->list, m, link);
     file->module = m;
     file->free_module = module_free;
 
@@ -79,7 +75,7 @@ void modules_add(Modules *all, BinaryFile *file) {
 }
 
 void modules_done(Modules *all) {
-    for (Module *m; (m = all->first);) {
+    for (Module *m; (m = LIST_FIRST(&all->list));) {
         unlink_module(m);
         if (TAKE(m->request))
             binary_file_unref(m->file);
@@ -87,7 +83,7 @@ void modules_done(Modules *all) {
 }
 
 void modules_release_pages(const Modules *all) {
-    for (const Module *m = all->first; m; m = m->next)
+    for (const Module *m = LIST_FIRST(&all->list); m; m = LIST_NEXT(m, link))
         if (m->index)
             index_release_pages(m->index);
 }

@@ -1,6 +1,8 @@
 /* What the unwind stage knows of a file: its index, or why it has none. */
 #pragma once
 
+#include <sys/queue.h>
+
 #include "daemon/index/indexer.h"
 #include "daemon/track/binaries.h"
 
@@ -12,15 +14,15 @@ typedef struct Module {
     char *problem;
     uint64_t owner, room; /* in the indexer's quota */
     BinaryFile *file;
-    Modules *modules;
-    struct Module *next, **link;
+    Modules *modules; /* NULL once it has left their list */
+    LIST_ENTRY(Module) link;
 } Module;
 
 struct Modules {
     Indexer *indexer;
     void (*progress)(void *userdata); /* a module has got its index, or failed to */
     void *userdata;
-    Module *first;
+    LIST_HEAD(, Module) list;
 };
 
 /* Starts indexing a file that was just opened. The module lasts as long as the file. */

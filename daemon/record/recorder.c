@@ -2,11 +2,11 @@
 
 #include <malloc.h>
 #include <signal.h>
+#include <sys/queue.h>
 #include <sys/timerfd.h>
 
 #include "common/base/clock.h"
 #include "common/base/units.h"
-#include "daemon/capture/captures.h"
 #include "daemon/record/contention.h"
 #include "daemon/record/coverage.h"
 #include "daemon/record/governor.h"
@@ -21,24 +21,28 @@
 #define SAMPLES_PER_CHECK 1024
 
 typedef struct FlushRequest {
-    struct FlushRequest *next;
+    LIST_ENTRY(FlushRequest) link;
     Recorder *recorder;
     StoreCommit commit;
 } FlushRequest;
 
 /* Kept after a reload, for the samples that still wait in the unwinder. */
 typedef struct ChosenEvent {
-    struct ChosenEvent *earlier;
+    SLIST_ENTRY(ChosenEvent) link;
     EventChoice choice;
     EventType type;
 } ChosenEvent;
 
 struct Recorder {
-    Manager *manager;
+    RecorderSettings uses;
+    LiveStream *sampling;
+    UnwindStream *history;
+    uint64_t period_ns;
+    bool is_stopping;
     sd_event_source *tick, *check, *clock_step;
     int64_t wall_offset_ns; /* that has held since the last step of the clock */
-    FlushRequest *flushes;
-    ChosenEvent *event;
+    LIST_HEAD(, FlushRequest) flushes;
+    SLIST_HEAD(, ChosenEvent) events; /* the present one first */
     Governor governor;
     CapturesStats captures; /* at the governor's last decision */
     Contention *contention;
@@ -48,15 +52,15 @@ struct Recorder {
 };
 
 void recorder_count(Recorder *r, CounterKind kind, const char *subject, uint64_t value) {
-    captures_count(r->manager->captures, kind, subject, value);
-    store_count(r->manager->store, kind, subject, value);
+    captures_count(r->uses.captures, kind, subject, value);
+    store_count(r->uses.store, kind, subject, value);
 }
 
 static void on_raw_sample(void *userdata, RawSample *sample, const PerfRecord *record) {
     (void)record;
     const Recorder *r = userdata;
     coverage_add(r->coverage, sample->cpu, sample->values[0]);
-    unwinder_add(r->manager->history, sample);
+    unwinder_add(r->history, sample);
 }
 
 static void on_record(void *userdata, const PerfRecord *record) {
@@ -64,7 +68,7 @@ static void on_record(void *userdata, const PerfRecord *record) {
     if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES) {
         recorder_count(r, COUNTER_LOST_RING, NULL, record->lost.count);
         r->governor.lost += record->lost.count;
-        coverage_add(r->coverage, record->cpu, record->lost.count * r->manager->period_ns);
+        coverage_add(r->coverage, record->cpu, record->lost.count * r->period_ns);
     } else if (record->type == PERF_RECORD_THROTTLE) {
         recorder_count(r, COUNTER_THROTTLES, NULL, 1);
     }
@@ -72,14 +76,13 @@ static void on_record(void *userdata, const PerfRecord *record) {
 
 static void on_sample(void *userdata, const Sample *sample, uint64_t lineage) {
     Recorder *r = userdata;
-    Manager *m = r->manager;
-    const Profile *profile = store_profile(m->store);
+    const Profile *profile = store_profile(r->uses.store);
     if (++r->governor.sampled % SAMPLES_PER_CHECK == 0)
         sd_event_source_set_enabled(r->check, SD_EVENT_ONESHOT);
     contention_note(r->contention, profile, sample->task);
-    captures_add(m->captures, profile, sample, lineage);
-    store_set_horizon(m->store, unwinder_oldest_waiting_ns(m->stages.unwinder));
-    store_add(m->store, sample);
+    captures_add(r->uses.captures, profile, sample, lineage);
+    store_set_horizon(r->uses.store, unwinder_oldest_waiting_ns(r->uses.unwinder));
+    store_add(r->uses.store, sample);
 }
 
 static void on_lost(void *userdata) {
@@ -107,54 +110,52 @@ static int choose_event(Recorder *r, const Config *config, StreamSettings *setti
         settings->period = 0;
         settings->frequency_hz = config->frequency_hz;
     }
-    event->earlier = r->event;
-    r->event = TAKE(event);
+    SLIST_INSERT_HEAD(&r->events, event, link);
+    event = NULL;
     return 0;
 }
 
 /* The old stream goes on until the new one is open, so a failure leaves it as it was. */
-static int replace_stream(Manager *m, const StreamSettings *settings, Problem *problem) {
+static int replace_stream(Recorder *r, const StreamSettings *settings, Problem *problem) {
     LiveStream *stream;
-    int result = live_stream_open(m->live, settings, &stream, problem);
+    int result = live_stream_open(r->uses.live, settings, &stream, problem);
     if (result < 0)
         return result;
-    if (m->sampling) {
-        live_stream_stop(m->sampling);
-        live_drain(m->live);
-        live_stream_close(m->sampling);
+    if (r->sampling) {
+        live_stream_stop(r->sampling);
+        live_drain(r->uses.live);
+        live_stream_close(r->sampling);
     }
-    m->sampling = stream;
+    r->sampling = stream;
     return 0;
 }
 
 int recorder_open_event(Recorder *r, const Config *config, Problem *problem) {
-    Manager *m = r->manager;
     StreamSettings settings = settings_sampling(config);
     settings.sink = (SourceSink){.userdata = r, .sample = on_raw_sample, .record = on_record};
     int result = choose_event(r, config, &settings, problem);
     if (result >= 0)
-        result = replace_stream(m, &settings, problem);
+        result = replace_stream(r, &settings, problem);
     if (result < 0)
         return result;
     /* The old stream still had the sample rings. Going without them only costs time. */
-    if (live_stream_has_missed_sample_rings(m->sampling))
-        replace_stream(m, &settings, &(Problem){0});
-    m->period_ns = NS_PER_SEC / config->frequency_hz;
-    r->governor = (Governor){.configured_period = m->period_ns, .period = m->period_ns};
+    if (live_stream_has_missed_sample_rings(r->sampling))
+        replace_stream(r, &settings, &(Problem){0});
+    r->period_ns = NS_PER_SEC / config->frequency_hz;
+    r->governor = (Governor){.configured_period = r->period_ns, .period = r->period_ns};
     return 0;
 }
 
 static Load measure_load(const Recorder *r, uint64_t now_ns) {
-    const Manager *m = r->manager;
-    const Config *config = &m->config;
+    const Config *config = r->uses.config;
     /* Captures that may open events have limits of their own. These ran at some time since the last
      * decision. */
-    CapturesStats captures = captures_stats(m->captures);
+    CapturesStats captures = captures_stats(r->uses.captures);
     uint64_t capture_count = captures.entitled_started - r->captures.entitled_ended;
     return (Load){
         .time_ns = now_ns,
-        .cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) +
-                  unwinder_stats(m->stages.unwinder).hard_cpu_ns,
+        .cpu_ns =
+            clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) + unwinder_stats(r->uses.unwinder).hard_cpu_ns,
         .cpu_percent_max = config->cpu_percent + capture_count * config->capture_cpu_percent,
         .memory_bytes = own_resident_bytes(),
         .memory_bytes_max = config->memory_bytes + captures.active * config->capture_memory_bytes,
@@ -162,32 +163,31 @@ static Load measure_load(const Recorder *r, uint64_t now_ns) {
 }
 
 static void govern(Recorder *r, uint64_t now_ns) {
-    Manager *m = r->manager;
     Load load = measure_load(r, now_ns);
-    r->captures = captures_stats(m->captures);
+    r->captures = captures_stats(r->uses.captures);
     if (now_ns - r->trimmed_ns >= TRIM_EVERY_NS || load.memory_bytes > load.memory_bytes_max) {
         r->trimmed_ns = now_ns;
-        unwinder_trim(m->stages.unwinder);
+        unwinder_trim(r->uses.unwinder);
         malloc_trim(0);
         load.memory_bytes = own_resident_bytes();
     }
-    quota_grant_cpu(indexer_quota(m->stages.indexer), governor_spare_cpu_ns(&r->governor, &load));
-    UnwinderSettings unwinder = settings_unwinder(&m->config);
+    quota_grant_cpu(r->uses.index_quota, governor_spare_cpu_ns(&r->governor, &load));
+    UnwinderSettings unwinder = settings_unwinder(r->uses.config);
     if (load.memory_bytes > load.memory_bytes_max)
         unwinder.queue_bytes = 0;
-    unwinder_configure(m->stages.unwinder, &unwinder);
+    unwinder_configure(r->uses.unwinder, &unwinder);
 
     uint64_t period = governor_decide(&r->governor, &load);
-    if (period == m->period_ns || live_stream_set_period(m->sampling, period) < 0)
+    if (period == r->period_ns || live_stream_set_period(r->sampling, period) < 0)
         return;
-    if (period > m->period_ns) {
+    if (period > r->period_ns) {
         recorder_count(r, COUNTER_RATE_LOWERED, NULL, 1);
         log_warning("Overloaded, because %s: sampling every %s for now. Weights stay true",
                     r->governor.reason, format_duration(period).text);
     } else if (period == r->governor.configured_period) {
         log_info("Sampling at the configured rate again");
     }
-    m->period_ns = period;
+    r->period_ns = period;
 }
 
 static int on_check(sd_event_source *source, void *userdata) {
@@ -200,53 +200,50 @@ static int on_check(sd_event_source *source, void *userdata) {
 }
 
 static void commit(Recorder *r, StoreCommit request, bool is_clock_step) {
-    request.now_ns = live_drain(r->manager->live);
+    request.now_ns = live_drain(r->uses.live);
     /* No span may reach across a step of the clock. */
-    store_set_horizon(r->manager->store,
-                      is_clock_step ? UINT64_MAX
-                                    : unwinder_oldest_waiting_ns(r->manager->stages.unwinder));
+    store_set_horizon(r->uses.store,
+                      is_clock_step ? UINT64_MAX : unwinder_oldest_waiting_ns(r->uses.unwinder));
     request.wall_offset_ns = r->wall_offset_ns;
-    store_commit(r->manager->store, &request);
+    store_commit(r->uses.store, &request);
 }
 
 static void check_coverage(Recorder *r) {
-    Manager *m = r->manager;
-    live_drain(m->live);
-    bool is_clock = event_choice_is_clock(&r->event->choice);
-    CoverageReport report = coverage_check(r->coverage, &m->excluded_cpus, m->period_ns);
-    if (!is_clock || m->is_stopping || !report.unsampled_ns)
+    live_drain(r->uses.live);
+    bool is_clock = event_choice_is_clock(&SLIST_FIRST(&r->events)->choice);
+    CoverageReport report = coverage_check(r->coverage, r->uses.excluded_cpus, r->period_ns);
+    if (!is_clock || r->is_stopping || !report.unsampled_ns)
         return;
     recorder_count(r, COUNTER_UNSAMPLED_NS, NULL, report.unsampled_ns);
     if (!cpus_count(&report.silent_cpus))
         return;
     log_warning("%s of CPU time was not sampled. Opening the events of %d silent CPUs again",
                 format_duration(report.unsampled_ns).text, cpus_count(&report.silent_cpus));
-    live_reopen_cpus(m->live, &report.silent_cpus);
+    live_reopen_cpus(r->uses.live, &report.silent_cpus);
 }
 
 /* The unit leaves perfd no right to make its directory, but systemd does so at each start. */
-static void restart_if_displaced(const Manager *m) {
-    if (m->is_stopping || !store_stats(m->store).is_displaced || !getenv("STATE_DIRECTORY"))
+static void restart_if_displaced(const Recorder *r) {
+    if (r->is_stopping || !store_stats(r->uses.store).is_displaced || !getenv("STATE_DIRECTORY"))
         return;
     log_warning("The state directory %s was moved or deleted. Stopping, for systemd to make it "
                 "again and restart perfd",
-                m->state_directory);
+                r->uses.state_directory);
     kill(getpid(), SIGTERM);
 }
 
 static int on_tick(sd_event_source *source, uint64_t usec, void *userdata) {
     Recorder *r = userdata;
-    Manager *m = r->manager;
     contention_report(r->contention);
     check_coverage(r);
     commit(r, (StoreCommit){0}, false);
-    restart_if_displaced(m);
+    restart_if_displaced(r);
     uint64_t now_ns = clock_now_ns();
     /* After an urgent decision, the next needs some time to judge by. */
     if (now_ns - r->governor.last.time_ns >= CHUNK_NS / 2)
         govern(r, now_ns);
-    live_update_cpus(m->live, &m->excluded_cpus);
-    live_update_cgroup(m->live);
+    live_update_cpus(r->uses.live, r->uses.excluded_cpus);
+    live_update_cgroup(r->uses.live);
     sd_event_source_set_time(source, MAX(usec + CHUNK_NS / NS_PER_US, now_ns / NS_PER_US));
     return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
 }
@@ -272,14 +269,13 @@ static int on_clock_step(sd_event_source *source, int fd, uint32_t events, void 
     uint64_t slept_ns = clock_slept_ns();
     if (slept_ns > r->slept_ns + SUSPEND_MIN_NS) {
         log_info("Opening the events again after a suspend");
-        live_reopen_cpus(r->manager->live, NULL);
+        live_reopen_cpus(r->uses.live, NULL);
     }
     r->slept_ns = slept_ns;
     return arm_clock_step(userdata, fd);
 }
 
-static int start_timers(Recorder *r) {
-    sd_event *loop = r->manager->loop;
+static int start_timers(Recorder *r, sd_event *loop) {
     AUTO_CLOSE int fd = timerfd_create(CLOCK_REALTIME, TFD_NONBLOCK | TFD_CLOEXEC);
     int result = fd < 0 ? -errno : arm_clock_step(r, fd);
     if (result >= 0)
@@ -294,26 +290,29 @@ static int start_timers(Recorder *r) {
                                       on_tick, r);
 }
 
-int recorder_new(Manager *m, Recorder **ret, Problem *problem) {
+int recorder_new(sd_event *loop, const RecorderSettings *settings, Recorder **ret,
+                 Problem *problem) {
     Recorder *r = calloc(1, sizeof *r);
     if (!r)
         return problem_set(problem, -ENOMEM, "Out of memory");
-    r->manager = m;
-    r->trimmed_ns = m->started_ns;
+    r->uses = *settings;
+    r->trimmed_ns = clock_now_ns();
     r->slept_ns = clock_slept_ns();
-    UnwindSink sink = {
-        .profile = store_profile(m->store), .userdata = r, .sample = on_sample, .lost = on_lost};
-    int result = unwinder_stream_new(m->stages.unwinder, &sink, &m->history);
+    UnwindSink sink = {.profile = store_profile(r->uses.store),
+                       .userdata = r,
+                       .sample = on_sample,
+                       .lost = on_lost};
+    int result = unwinder_stream_new(r->uses.unwinder, &sink, &r->history);
     if (result >= 0)
         result = contention_new(on_contention, r, &r->contention);
     if (result >= 0)
-        result = coverage_new(m->config.cgroup, &r->coverage);
+        result = coverage_new(r->uses.config->cgroup, &r->coverage);
     if (result >= 0)
-        result = start_timers(r);
+        result = start_timers(r, loop);
     if (result < 0)
         problem_format(problem, "Cannot start recording: %s", strerror(-result));
     else
-        result = recorder_open_event(r, &m->config, problem);
+        result = recorder_open_event(r, r->uses.config, problem);
     if (result < 0) {
         recorder_free(r);
         return result;
@@ -323,24 +322,23 @@ int recorder_new(Manager *m, Recorder **ret, Problem *problem) {
 }
 
 static void flush_request_free(Recorder *r, FlushRequest *request) {
-    FlushRequest **link = &r->flushes;
-    while (*link != request)
-        link = &(*link)->next;
-    *link = request->next;
-    unwinder_cancel_flush(r->manager->stages.unwinder, request);
+    LIST_REMOVE(request, link);
+    unwinder_cancel_flush(r->uses.unwinder, request);
     free(request);
 }
 
 void recorder_free(Recorder *r) {
     if (!r)
         return;
-    while (r->flushes)
-        flush_request_free(r, r->flushes);
-    live_stream_close(TAKE(r->manager->sampling));
-    unwinder_stream_free(TAKE(r->manager->history));
-    for (ChosenEvent *earlier; r->event; r->event = earlier) {
-        earlier = r->event->earlier;
-        free(r->event);
+    for (FlushRequest *request = LIST_FIRST(&r->flushes), *next; request; request = next) {
+        next = LIST_NEXT(request, link);
+        flush_request_free(r, request);
+    }
+    live_stream_close(TAKE(r->sampling));
+    unwinder_stream_free(TAKE(r->history));
+    for (ChosenEvent *event; (event = SLIST_FIRST(&r->events));) {
+        SLIST_REMOVE_HEAD(&r->events, link);
+        free(event);
     }
     contention_free(r->contention);
     coverage_free(r->coverage);
@@ -348,6 +346,20 @@ void recorder_free(Recorder *r) {
     sd_event_source_disable_unref(r->check);
     sd_event_source_disable_unref(r->clock_step);
     free(r);
+}
+
+void recorder_stop(Recorder *r) {
+    r->is_stopping = true;
+    live_stream_stop(r->sampling);
+}
+
+RecorderStats recorder_stats(const Recorder *r) {
+    return (RecorderStats){
+        .period_ns = r->period_ns,
+        .fixed_copy_reason = live_stream_fixed_copy_reason(r->sampling),
+        .sample_rings = live_stream_sample_rings(r->sampling),
+        .stacks = unwinder_stream_stats(r->history),
+    };
 }
 
 static void on_unwound(void *userdata) {
@@ -360,25 +372,25 @@ int recorder_flush(Recorder *r, FlushKind kind, StoreDone *done, void *userdata)
     AUTO_FREE FlushRequest *request = malloc(sizeof *request);
     if (!request)
         return -ENOMEM;
-    *request = (FlushRequest){.next = r->flushes,
-                              .recorder = r,
+    *request = (FlushRequest){.recorder = r,
                               .commit = {.rotate = kind != FLUSH_ONLY,
                                          .keeps_schedule = kind == FLUSH_ROTATE_EARLY,
                                          .done = done,
                                          .userdata = userdata}};
-    live_drain(r->manager->live);
-    int result =
-        unwinder_flush(r->manager->stages.unwinder, FLUSH_PATIENCE_NS, on_unwound, request);
-    if (result >= 0)
-        r->flushes = TAKE(request);
-    return result;
+    live_drain(r->uses.live);
+    int result = unwinder_flush(r->uses.unwinder, FLUSH_PATIENCE_NS, on_unwound, request);
+    if (result < 0)
+        return result;
+    LIST_INSERT_HEAD(&r->flushes, request, link);
+    request = NULL;
+    return 0;
 }
 
 void recorder_cancel_flush(Recorder *r, void *userdata) {
-    for (FlushRequest *request = r->flushes, *next; request; request = next) {
-        next = request->next;
+    for (FlushRequest *request = LIST_FIRST(&r->flushes), *next; request; request = next) {
+        next = LIST_NEXT(request, link);
         if (request->commit.userdata == userdata)
             flush_request_free(r, request);
     }
-    store_cancel(r->manager->store, userdata);
+    store_cancel(r->uses.store, userdata);
 }

@@ -2,11 +2,39 @@
  * rhythm of chunks. */
 #pragma once
 
-#include "daemon/manager.h"
+#include "daemon/capture/captures.h"
+#include "daemon/store/store.h"
 
-/* After the manager has its stages. */
-int recorder_new(Manager *m, Recorder **ret, Problem *problem);
+typedef struct Recorder Recorder;
+
+/* All of these outlive the recorder. A reload may change `config` and `excluded_cpus` in place. */
+typedef struct RecorderSettings {
+    const Config *config;
+    const CpuSet *excluded_cpus;
+    const char *state_directory;
+    Live *live;
+    Quota *index_quota; /* gets the CPU time that sampling leaves */
+    Unwinder *unwinder;
+    Store *store;
+    Captures *captures;
+} RecorderSettings;
+
+int recorder_new(sd_event *loop, const RecorderSettings *settings, Recorder **ret,
+                 Problem *problem);
 void recorder_free(Recorder *r);
+
+/* Ends sampling for good. Flushes still work. */
+void recorder_stop(Recorder *r);
+
+typedef struct RecorderStats {
+    uint64_t period_ns;            /* longer than configured under overload */
+    const char *fixed_copy_reason; /* NULL if the BPF program copies the stacks */
+    unsigned sample_rings;
+    StreamStats stacks;
+} RecorderStats;
+
+/* Its pointers last until the event loop runs again. */
+RecorderStats recorder_stats(const Recorder *r);
 
 /* Opens the event that `config` asks for, in place of the present one, which stays on failure. */
 int recorder_open_event(Recorder *r, const Config *config, Problem *problem);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/queue.h>
 #include <sys/stat.h>
 
 #include "common/base/clock.h"
@@ -37,7 +38,7 @@ typedef struct Feed {
 
 struct LiveStream {
     Live *live;
-    LiveStream *next;
+    LIST_ENTRY(LiveStream) link;
     StreamSettings settings;
     EventPlan plan;
     Feed *feeds[CPUS_MAX];
@@ -55,7 +56,8 @@ struct Live {
     bool cgroup_is_gone;
     bool lacks_events; /* some could not be opened, and are tried again */
     CpuSet online, excluded;
-    LiveStream *tracking, *streams;
+    LiveStream *tracking;
+    LIST_HEAD(, LiveStream) streams;
 
     Feed **feeds; /* of all streams */
     Feed **heap;  /* those with records to deliver, the oldest first */
@@ -307,7 +309,7 @@ static int stream_follow_cpus(LiveStream *s, Problem *problem) {
 static int on_resize(sd_event_source *source, void *userdata) {
     (void)source;
     Live *l = userdata;
-    for (LiveStream *s = l->streams; s; s = s->next) {
+    for (LiveStream *s = LIST_FIRST(&l->streams); s; s = LIST_NEXT(s, link)) {
         for (unsigned cpu = 0; cpu < CPUS_MAX && !s->stopped; cpu++) {
             if (!cpus_have(&s->resized_cpus, cpu) || !s->feeds[cpu])
                 continue;
@@ -333,8 +335,8 @@ static LiveStream *stream_new(Live *l, const StreamSettings *settings, EventPlan
     s->live = l;
     s->settings = *settings;
     s->plan = plan;
-    s->next = l->streams;
-    return l->streams = s;
+    LIST_INSERT_HEAD(&l->streams, s, link);
+    return s;
 }
 
 static unsigned count_sampled_cpus(const Live *l) {
@@ -404,10 +406,7 @@ void live_stream_close(LiveStream *s) {
         return;
     for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++)
         feed_free(s->feeds[cpu]);
-    LiveStream **link = &s->live->streams;
-    while (*link != s)
-        link = &(*link)->next;
-    *link = s->next;
+    LIST_REMOVE(s, link);
     free(s);
 }
 
@@ -466,7 +465,7 @@ void live_update_cpus(Live *l, const CpuSet *excluded_cpus) {
     l->excluded = *excluded_cpus;
     Problem problem;
     bool lacks_events = false;
-    for (LiveStream *s = l->streams; s; s = s->next)
+    for (LiveStream *s = LIST_FIRST(&l->streams); s; s = LIST_NEXT(s, link))
         lacks_events |= stream_follow_cpus(s, &problem) < 0;
     if (lacks_events && !l->lacks_events)
         log_warning("Some CPUs are not sampled for now. %s", problem.text);
@@ -481,7 +480,7 @@ void live_reopen_cpus(Live *l, const CpuSet *cpus) {
     for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++) {
         if (cpus && !cpus_have(cpus, cpu))
             continue;
-        for (LiveStream *s = l->streams; s; s = s->next)
+        for (LiveStream *s = LIST_FIRST(&l->streams); s; s = LIST_NEXT(s, link))
             feed_free(TAKE(s->feeds[cpu]));
         cpus_remove(&l->online, cpu);
     }
@@ -552,8 +551,10 @@ int live_new(sd_event *loop, const LiveSettings *settings, Live **ret, Problem *
 void live_free(Live *l) {
     if (!l)
         return;
-    while (l->streams)
-        live_stream_close(l->streams);
+    for (LiveStream *s = LIST_FIRST(&l->streams), *next; s; s = next) {
+        next = LIST_NEXT(s, link);
+        live_stream_close(s);
+    }
     sd_event_source_disable_unref(l->prompt);
     sd_event_source_disable_unref(l->early_drain);
     sd_event_source_disable_unref(l->sample_ring_wakeup);

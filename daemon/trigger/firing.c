@@ -3,7 +3,6 @@
 #include <systemd/sd-journal.h>
 
 #include "daemon/capture/capture.h"
-#include "daemon/record/recorder.h"
 #include "daemon/trigger/incident.h"
 
 #define INCIDENT_MESSAGE_ID "7c1d0b6f5a3e4d2c9b8a41f0e6d35c27"
@@ -11,7 +10,7 @@
 typedef struct SaveJob SaveJob;
 
 struct Firing {
-    Manager *manager;
+    const FiringSettings *settings;
     JobPool *pool;
     FiringOwner owner;
     char name[TRIGGER_NAME_MAX + 1];
@@ -76,7 +75,7 @@ static void on_saved(Job *job, int result) {
         return;
     f->saving = NULL;
     int r = result < 0 ? result : s->result;
-    if (r < 0 || store_tidy(f->manager->store, false, on_tidied, f) < 0)
+    if (r < 0 || store_tidy(f->settings->store, false, on_tidied, f) < 0)
         finish(f, r);
 }
 
@@ -88,7 +87,7 @@ static void release(Job *job) {
 static void save_if_ready(Firing *f) {
     if (f->capture || f->is_flushing)
         return;
-    f->incident.origin = f->manager->origin;
+    f->incident.origin = *f->settings->origin;
     SaveJob *s = malloc(sizeof *s);
     if (s)
         *s = (SaveJob){{.run = save, .done = on_saved, .release = release}, f, f->incident};
@@ -114,7 +113,7 @@ static void begin(Firing *f, uint64_t wall_ns) {
     uint64_t joint_ns = wall_ns / NS_PER_MS * NS_PER_MS;
     f->has_begun = true;
     f->incident.before = (Window){joint_ns - MIN(joint_ns, f->before_ns), joint_ns};
-    f->is_flushing = recorder_flush(f->manager->recorder, FLUSH_ONLY, on_flushed, f) >= 0;
+    f->is_flushing = recorder_flush(f->settings->recorder, FLUSH_ONLY, on_flushed, f) >= 0;
 }
 
 static void on_capture_failed(void *userdata, int error, const Problem *problem) {
@@ -135,7 +134,7 @@ static void on_capture_progress(void *userdata) {
 
     size_t bytes =
         profile_bytes(capture_profile(f->capture)) + batch->sample_count * sizeof(Sample);
-    if (bytes > f->manager->config.capture_memory_bytes / 8 * 7)
+    if (bytes > f->settings->config->capture_memory_bytes / 8 * 7)
         capture_stop(f->capture, "size");
     if (!capture_ended(f->capture))
         return;
@@ -158,23 +157,23 @@ static int start_capture(Firing *f, const TriggerConfig *trigger) {
         .failed = on_capture_failed,
         .progress = on_capture_progress,
     };
-    return capture_start(f->manager->captures, &request, &owner, &f->capture, NULL);
+    return capture_start(f->settings->captures, &request, &owner, &f->capture, NULL);
 }
 
-int firing_start(Manager *m, JobPool *pool, const TriggerConfig *trigger, const char *cause,
-                 const FiringOwner *owner, Firing **ret) {
+int firing_start(const FiringSettings *settings, JobPool *pool, const TriggerConfig *trigger,
+                 const char *cause, const FiringOwner *owner, Firing **ret) {
     AUTO_FREE Firing *f = malloc(sizeof *f);
     if (!f)
         return -ENOMEM;
     *f = (Firing){
-        .manager = m,
+        .settings = settings,
         .pool = pool,
         .owner = *owner,
         .before_ns = trigger->before_ns,
     };
     snprintf(f->name, sizeof f->name, "%s", trigger->name);
     snprintf(f->cause, sizeof f->cause, "%s", cause);
-    snprintf(f->incident.state_directory, PATH_MAX, "%s", m->state_directory);
+    snprintf(f->incident.state_directory, PATH_MAX, "%s", settings->state_directory);
     int r = incident_name(&f->incident, trigger->name, clock_wall_ns());
     if (r >= 0)
         r = start_capture(f, trigger);
@@ -187,7 +186,7 @@ int firing_start(Manager *m, JobPool *pool, const TriggerConfig *trigger, const 
 void firing_cancel(Firing *f) {
     if (f->saving)
         f->saving->firing = NULL;
-    recorder_cancel_flush(f->manager->recorder, f);
+    recorder_cancel_flush(f->settings->recorder, f);
     capture_free(f->capture);
     firing_free(f);
 }

@@ -2,7 +2,17 @@
 #pragma once
 
 #include "common/base/jobs.h"
-#include "daemon/manager.h"
+#include "daemon/record/recorder.h"
+
+/* What a firing samples with and saves to. A reload may change `config` and `origin` in place. */
+typedef struct FiringSettings {
+    const Config *config;
+    const Origin *origin;
+    const char *state_directory;
+    Captures *captures;
+    Recorder *recorder;
+    Store *store;
+} FiringSettings;
 
 typedef struct Firing Firing;
 
@@ -13,9 +23,9 @@ typedef struct FiringOwner {
     void (*done)(void *userdata, int result); /* the firing is freed after it */
 } FiringOwner;
 
-/* Copies what it needs of `trigger`. `cause` is for the log. */
-int firing_start(Manager *m, JobPool *pool, const TriggerConfig *trigger, const char *cause,
-                 const FiringOwner *owner, Firing **ret);
+/* `settings` must outlive it. Copies what it needs of `trigger`. `cause` is for the log. */
+int firing_start(const FiringSettings *settings, JobPool *pool, const TriggerConfig *trigger,
+                 const char *cause, const FiringOwner *owner, Firing **ret);
 
 /* Gives it up, without calling the owner. */
 void firing_cancel(Firing *f);

@@ -1,17 +1,18 @@
 #include "daemon/trigger/triggers.h"
 
+#include <sys/queue.h>
+
 #include "common/base/clock.h"
 #include "common/base/nearest.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
-#include "daemon/trigger/firing.h"
 #include "daemon/trigger/watch.h"
 
 #define POLL_SLACK_NS (100 * NS_PER_MS)
 
 /* It outlives its section, so that a reload cuts short no firing and no cool-down. */
 typedef struct Trigger {
-    struct Trigger *next;
+    SLIST_ENTRY(Trigger) link;
     Triggers *all;
     char name[TRIGGER_NAME_MAX + 1];
     const TriggerConfig *config; /* NULL once it has left the config */
@@ -22,18 +23,19 @@ typedef struct Trigger {
 } Trigger;
 
 struct Triggers {
-    Manager *manager;
+    FiringSettings settings;
     JobPool *jobs;
-    Trigger *first;
+    SLIST_HEAD(, Trigger) list;
+    bool is_stopping;
     sd_event_source *poll;
     void (*shutdown_done)(void *userdata);
     void *shutdown_userdata;
 };
 
 static Trigger *find(const Triggers *all, const char *name) {
-    Trigger *t = all->first;
+    Trigger *t = SLIST_FIRST(&all->list);
     while (t && !text_equal(t->name, name))
-        t = t->next;
+        t = SLIST_NEXT(t, link);
     return t;
 }
 
@@ -43,7 +45,7 @@ static uint64_t cooldown_left_ns(const Trigger *t, uint64_t now_ns) {
 }
 
 static void finish_shutdown(Triggers *all) {
-    for (const Trigger *t = all->first; t; t = t->next)
+    for (const Trigger *t = SLIST_FIRST(&all->list); t; t = SLIST_NEXT(t, link))
         if (t->firing)
             return;
     if (all->shutdown_done)
@@ -80,7 +82,7 @@ static void on_done(void *userdata, int result) {
 static int fire(Trigger *t, const char *cause) {
     t->fired_ns = clock_now_ns();
     t->fired_count++;
-    return firing_start(t->all->manager, t->all->jobs, t->config, cause,
+    return firing_start(&t->all->settings, t->all->jobs, t->config, cause,
                         &(FiringOwner){t, on_progress, on_done}, &t->firing);
 }
 
@@ -106,7 +108,9 @@ static int on_poll(sd_event_source *source, uint64_t time_us, void *userdata) {
     Triggers *all = userdata;
     uint64_t now_ns = clock_now_ns();
     bool has_watches = false;
-    for (Trigger *t = all->first; t && !all->manager->is_stopping; t = t->next) {
+    if (all->is_stopping)
+        return 0;
+    for (Trigger *t = SLIST_FIRST(&all->list); t; t = SLIST_NEXT(t, link)) {
         if (t->watch)
             check(t, now_ns);
         has_watches |= t->watch != NULL;
@@ -122,24 +126,24 @@ static int adopt(Triggers *all, const TriggerConfig *config) {
         t = malloc(sizeof *t);
         if (!t)
             return -ENOMEM;
-        *t = (Trigger){.next = all->first, .all = all};
+        *t = (Trigger){.all = all};
         memcpy(t->name, config->name, sizeof t->name);
-        all->first = t;
+        SLIST_INSERT_HEAD(&all->list, t, link);
     }
     t->config = config;
     if (config->refusal.text[0])
         log_warning("Trigger %s is refused: %s", config->name, config->refusal.text);
     else if (config->condition != TRIGGER_MANUAL)
-        return watch_new(all->jobs, config, all->manager->origin.scope, &t->watch);
+        return watch_new(all->jobs, config, all->settings.origin->scope, &t->watch);
     return 0;
 }
 
 void triggers_configure(Triggers *all) {
-    for (Trigger *t = all->first; t; t = t->next) {
+    for (Trigger *t = SLIST_FIRST(&all->list); t; t = SLIST_NEXT(t, link)) {
         watch_free(TAKE(t->watch));
         t->config = NULL;
     }
-    const TriggerList *list = &all->manager->config.triggers;
+    const TriggerList *list = &all->settings.config->triggers;
     for (size_t i = 0; i < list->count; i++) {
         int r = adopt(all, &list->items[i]);
         if (r < 0)
@@ -152,7 +156,7 @@ void triggers_configure(Triggers *all) {
 
 DEFINE_AUTO(Triggers, triggers_free)
 
-int triggers_new(Manager *m, Triggers **ret) {
+int triggers_new(sd_event *loop, const FiringSettings *settings, Triggers **ret) {
     static const JobPoolSettings pool = {
         .name = "perfd-incident",
         .threads_max = 4,
@@ -163,10 +167,10 @@ int triggers_new(Manager *m, Triggers **ret) {
     AUTO(triggers_free_at) Triggers *all = calloc(1, sizeof *all);
     if (!all)
         return -ENOMEM;
-    all->manager = m;
-    int r = job_pool_new(m->loop, &pool, &all->jobs);
+    all->settings = *settings;
+    int r = job_pool_new(loop, &pool, &all->jobs);
     if (r >= 0)
-        r = sd_event_add_time(m->loop, &all->poll, CLOCK_MONOTONIC, 0, POLL_SLACK_NS / NS_PER_US,
+        r = sd_event_add_time(loop, &all->poll, CLOCK_MONOTONIC, 0, POLL_SLACK_NS / NS_PER_US,
                               on_poll, all);
     if (r < 0)
         return r;
@@ -178,9 +182,9 @@ int triggers_new(Manager *m, Triggers **ret) {
 void triggers_free(Triggers *all) {
     if (!all)
         return;
-    while (all->first) {
-        AUTO_FREE Trigger *t = all->first;
-        all->first = t->next;
+    while (!SLIST_EMPTY(&all->list)) {
+        AUTO_FREE Trigger *t = SLIST_FIRST(&all->list);
+        SLIST_REMOVE_HEAD(&all->list, link);
         if (t->firing)
             firing_cancel(t->firing);
         watch_free(t->watch);
@@ -188,6 +192,10 @@ void triggers_free(Triggers *all) {
     job_pool_free(all->jobs);
     sd_event_source_disable_unref(all->poll);
     free(all);
+}
+
+void triggers_stop(Triggers *all) {
+    all->is_stopping = true;
 }
 
 void triggers_shutdown(Triggers *all, void (*done)(void *userdata), void *userdata) {
@@ -214,7 +222,7 @@ static void describe(const Trigger *t, json_object *json) {
 }
 
 json_object *triggers_status(const Triggers *all) {
-    const TriggerList *list = &all->manager->config.triggers;
+    const TriggerList *list = &all->settings.config->triggers;
     json_object *json = json_object_new_array();
     for (size_t i = 0; i < list->count; i++) {
         const Trigger *t = find(all, list->items[i].name);
@@ -226,7 +234,7 @@ json_object *triggers_status(const Triggers *all) {
 
 static int explain_unknown(const Triggers *all, const char *name, Problem *problem) {
     Nearest nearest = {.typed = name};
-    for (const Trigger *t = all->first; t; t = t->next)
+    for (const Trigger *t = SLIST_FIRST(&all->list); t; t = SLIST_NEXT(t, link))
         if (t->config)
             nearest_offer(&nearest, t->name);
     if (nearest.best)
@@ -244,7 +252,7 @@ static int fire_by_hand(Triggers *all, const char *name, uint32_t uid, Problem *
     if (t->config->refusal.text[0])
         return problem_set(problem, -EINVAL, "Trigger %s is refused: %s", name,
                            t->config->refusal.text);
-    if (all->manager->is_stopping)
+    if (all->is_stopping)
         return problem_set(problem, -ESHUTDOWN, "perfd is shutting down");
     if (t->firing)
         return problem_set(problem, -EBUSY, "Trigger %s is firing already, into %s", name,
@@ -265,9 +273,7 @@ static void on_call_cancelled(void *userdata) {
     ((Trigger *)userdata)->call = NULL;
 }
 
-void triggers_run_call(Call *call, json_object *parameters, void *userdata) {
-    Triggers *all = ((Manager *)userdata)->triggers;
-    const char *name = json_get_string(parameters, "name");
+void triggers_run_call(Triggers *all, Call *call, const char *name) {
     Problem problem;
     int r = fire_by_hand(all, name, call_peer(call)->uid, &problem);
     if (r < 0) {

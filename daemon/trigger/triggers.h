@@ -2,16 +2,20 @@
 #pragma once
 
 #include "daemon/control/control.h"
-#include "daemon/manager.h"
+#include "daemon/trigger/firing.h"
 
-/* After the manager has its captures and its recorder. */
-int triggers_new(Manager *m, Triggers **ret);
+typedef struct Triggers Triggers;
+
+int triggers_new(sd_event *loop, const FiringSettings *settings, Triggers **ret);
 
 /* After control_free, and before captures_free. */
 void triggers_free(Triggers *all);
 
-/* Takes up the manager's config anew. Cool-downs and firings go on. */
+/* Takes up the config anew. Cool-downs and firings go on. */
 void triggers_configure(Triggers *all);
+
+/* No trigger fires after this. */
+void triggers_stop(Triggers *all);
 
 /* Calls `done`, maybe at once, when the incidents under way have been saved. */
 void triggers_shutdown(Triggers *all, void (*done)(void *userdata), void *userdata);
@@ -19,5 +23,5 @@ void triggers_shutdown(Triggers *all, void (*done)(void *userdata), void *userda
 /* For io.perfd.Status. */
 json_object *triggers_status(const Triggers *all);
 
-/* io.perfd.Trigger: a Method's `run`, with the Manager as userdata. */
-void triggers_run_call(Call *call, json_object *parameters, void *userdata);
+/* Answers io.perfd.Trigger. */
+void triggers_run_call(Triggers *all, Call *call, const char *name);

@@ -10,20 +10,10 @@
 #define ADDRESS_MASK ((1ULL << 48) - 1) /* arm64 signs return addresses in the bits above */
 
 #if defined(__TARGET_ARCH_x86)
-struct pt_regs {
-    unsigned long ip, sp;
-} KERNEL_STRUCT;
 #define USER_PC(regs) ((regs)->ip)
 #else
-struct pt_regs {
-    __u64 sp, pc;
-} KERNEL_STRUCT;
 #define USER_PC(regs) ((regs)->pc)
 #endif
-
-struct bpf_iter__task {
-    struct task_struct *task;
-} KERNEL_STRUCT;
 
 /* By the address of the task. perfd sets its size. */
 struct {
@@ -234,11 +224,6 @@ int perfd_exit(__u64 *arguments) {
     bpf_map_delete_elem(&table, &key);
     return 0;
 }
-
-/* The member has been both an int and a byte. */
-struct task_struct___running {
-    int on_cpu;
-} KERNEL_STRUCT;
 
 static __always_inline bool is_running(struct task_struct *task) {
     return BPF_CORE_READ_BITFIELD_PROBED((struct task_struct___running *)task, on_cpu);

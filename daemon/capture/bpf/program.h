@@ -1,72 +1,10 @@
-/* What the captures' BPF programs have in common. libbpf finds the members of the kernel's structs
- * by name when it loads them. */
+/* What the captures' BPF programs have in common. */
 #pragma once
 
-#include <linux/bpf.h>
-#include <stdbool.h>
-
-#include <bpf/bpf_core_read.h>
-#include <bpf/bpf_helpers.h>
-
+#include "common/bpf/kernel.bpf.h"
 #include "daemon/capture/bpf/shared.h"
 
-#define KERNEL_STRUCT __attribute__((preserve_access_index))
 #define CGROUP_DEPTH_MAX 32
-#define PID_NAMESPACE_DEPTH_MAX 8
-
-struct kernfs_node {
-    __u64 id;
-} KERNEL_STRUCT;
-
-struct cgroup_subsys_state {
-    struct cgroup *cgroup;
-    struct cgroup_subsys_state *parent;
-} KERNEL_STRUCT;
-
-struct cgroup {
-    struct cgroup_subsys_state self;
-    struct kernfs_node *kn;
-} KERNEL_STRUCT;
-
-struct css_set {
-    struct cgroup *dfl_cgrp;
-} KERNEL_STRUCT;
-
-struct ns_common {
-    unsigned inum;
-} KERNEL_STRUCT;
-
-struct pid_namespace {
-    struct ns_common ns;
-} KERNEL_STRUCT;
-
-struct upid {
-    int nr;
-    struct pid_namespace *ns;
-};
-
-struct pid {
-    unsigned level;
-    struct upid numbers[1];
-} KERNEL_STRUCT;
-
-struct sched_entity {
-    __u64 sum_exec_runtime;
-} KERNEL_STRUCT;
-
-struct mm_struct {
-    unsigned long mmap_base, start_code, end_code;
-} KERNEL_STRUCT;
-
-struct task_struct {
-    struct mm_struct *mm;
-    struct sched_entity se;
-    unsigned __state, flags;
-    int pid, tgid;
-    struct task_struct *group_leader;
-    struct pid *thread_pid;
-    struct css_set *cgroups;
-} KERNEL_STRUCT;
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -88,20 +26,6 @@ struct {
 static __always_inline void send_message(void *message, __u64 size) {
     if (bpf_ringbuf_output(&messages, message, size, BPF_RB_NO_WAKEUP) < 0)
         __sync_fetch_and_add(&controls.lost, 1);
-}
-
-/* An ID as perfd sees it; 0 if it cannot. */
-static __always_inline __u32 visible_id(struct pid *pid) {
-    unsigned level = BPF_CORE_READ(pid, level);
-    struct upid *numbers = __builtin_preserve_access_index(&pid->numbers[0]);
-    for (unsigned i = 0; i <= level && i < PID_NAMESPACE_DEPTH_MAX; i++) {
-        struct upid number;
-        bpf_probe_read_kernel(&number, sizeof number, numbers + i);
-        struct pid_namespace *namespace = number.ns;
-        if (BPF_CORE_READ(namespace, ns.inum) == controls.pid_namespace)
-            return number.nr;
-    }
-    return 0;
 }
 
 static __always_inline bool is_in_cgroup(struct cgroup *cgroup) {
@@ -128,8 +52,9 @@ static __always_inline bool identify(struct task_struct *task, Identity *ret) {
     if (!is_in_cgroup(cgroup))
         return false;
     ret->cgroup_id = cgroup->kn->id;
-    ret->pid = controls.pid_namespace ? visible_id(task->group_leader->thread_pid) : task->tgid;
-    ret->tid = controls.pid_namespace ? visible_id(task->thread_pid) : task->pid;
+    __u64 namespace = controls.pid_namespace;
+    ret->pid = namespace ? visible_tid(task->group_leader, namespace) : task->tgid;
+    ret->tid = visible_tid(task, namespace);
     return is_wanted_process(ret->pid);
 }
 
