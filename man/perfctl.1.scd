@@ -12,7 +12,9 @@ perfctl - show what this machine's CPUs do and did, down to the function
 
 *perfctl* asks *perfd*(8) for live captures, reads its history and other
 snapshots, and prints reports, flame graphs and exports. Talking to *perfd*
-needs root or the group *perfd*. Reading files needs no daemon.
+needs root or the group *perfd*. Reading files needs no daemon. While *perfd* does
+not answer or cannot write, *report*, *diff*, *list*, *verify* and
+*capture --before* warn and use what is on disk.
 
 Results go to standard output, and progress and warnings to standard error.
 Text is always valid UTF-8: in a name, a byte that is not part of a printable
@@ -71,7 +73,12 @@ character is written as *\\x*_NN_.
 	triggers and their state.
 
 *rotate*
-	Close the open snapshot, and print its path.
+	Close the open snapshot, and print its path. For other users than root this
+	brings the next rotation forward, by at most six.
+
+*vacuum*
+	For root: apply at once the new limits of *perfd.conf*(5) that wait because
+	they would delete over half of the history.
 
 *verify* [_FILE_|_DIR_]...
 	Decode every chunk of the snapshots, by default the daemon's. Fails if one
@@ -152,7 +159,9 @@ Different selectors must all match. A repeated one is any of its values.
 	no more are compared.
 
 *-u*, *--unit* _UNIT_
-	A systemd unit and what is below it. *.service* may be left out.
+	A systemd unit and what is below it, or a glob as for *systemctl*(1).
+	*.service* may be left out; the name then also selects the instances of its
+	template, as _postgresql_ does _postgresql@15-main.service_.
 
 *--cgroup* _PATH_
 	A cgroup and what is below it: its directory, or its path from the root of
@@ -289,12 +298,15 @@ Different selectors must all match. A repeated one is any of its values.
 :  ISO 8601, with any offset
 |  *yesterday*, *today*, *yesterday 23:00*
 :  midnight, unless a time follows
-|  *-10m*, *10 min ago*, *now*
-:  from now
-|  *@1766650000.250*
-:  seconds since 1970
+|  *Fri, 25 Dec 2026 03:12:00 +0100*
+:  as *date*(1), mail and logs write it
+|  *-10m*, *now-1h*, *1 month ago*, *now*
+:  from now; *m* is a minute, *M* a month
+|  *@1766650000.250*, *1766650000250*
+:  since 1970
 
-Times are local unless they name a zone. Durations are seconds, or have units:
+A time without a day belongs with the other end of the window. Times are local
+unless they name a zone, such as *UTC*, *PST* or *Europe/Berlin*. Durations are seconds, or have units:
 *500ms*, *2min*, *1h 30m*.
 
 # FORMATS

@@ -84,7 +84,12 @@ _/run/perfd/perfd.sock_
 	The control socket, which speaks the Varlink interface *io.perfd*.
 
 _/var/lib/perfd_
-	The state directory. Snapshots are the files that end in _.perfd.zst_.
+	The state directory. Snapshots are the files that end in _.perfd.zst_. If it is
+	moved or deleted, *perfd* makes it again; under systemd, by a restart.
+
+_/run/perfd/perfd.sock.state_
+	A link to the state directory, by which *perfctl* finds the history while
+	*perfd* does not answer.
 
 The socket and the state directory are open to root and the group *perfd*. Its
 members see the names of every user's processes and functions.

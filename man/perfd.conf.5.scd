@@ -12,8 +12,7 @@ _/etc/perfd/perfd.conf_
 
 *perfd*(8) takes its defaults, then this file, then each *--set* _Section.Key=value_. SIGHUP reads
 them again. A mistake is reported with its file, line and key; at a reload the old settings stay.
-*Cgroup=* in [Sampling], *IndexCacheSize=*, *WorkerMemory=* and *WorkerTime=* change only with a
-restart.
+*Cgroup=* in [Sampling], *WorkerMemory=* and *WorkerTime=* change only with a restart.
 
 The file is UTF-8 text with _[Section]_ lines and _Key=value_ lines. The letter case of sections and
 keys does not matter, nor do spaces or a pair of quotes around a value. A comment starts with *#* or
@@ -22,7 +21,7 @@ add up. An empty value brings the default back.
 
 Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, or end in *K*, *M*,
 *G* or *T*, which are powers of 1024. Durations are seconds, or are written as *500ms*, *10min*,
-*1h 30min* or *7d*.
+*1h 30min* or *7d*. In *MaxAge=*, *M* and *month* are 30.44 days, and *y* and *year* 365.25.
 
 # [Sampling]
 
@@ -31,7 +30,8 @@ Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, o
 	the kernel adjusts the period to reach *Frequency*, and weights are counts of the event.
 
 *Frequency=*99
-	Samples a second on each busy CPU. Idle time is not sampled.
+	Samples a second on each busy CPU. Idle time is not sampled. The interrupts and softirqs of
+	an idle CPU are, where *LiveStack=* runs.
 
 *Kernel=*yes
 	Put the kernel's frames on top of the program's.
@@ -40,9 +40,10 @@ Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, o
 	Copy just the part of a stack that is in use, with a BPF program, which also
 	reads Python's frames. *perfctl status* says whether it runs, or why not.
 
-*LiveStackMax=*256K
+*LiveStackMax=*
 	The most that it copies for one sample, from 4K to 1M. Each CPU's ring is at
-	least four times as large.
+	least four times as large. By default it is 256K, and grows to 1M on the CPUs
+	where a thread needs that.
 
 *StackCopy=*64K
 	What the kernel copies for a sample that the BPF program does not take, from
@@ -68,7 +69,8 @@ Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, o
 
 *ExcludeCgroups=*
 	A list of cgroups to leave out, with all that is below them. Write them as in
-	_/proc/PID/cgroup_, such as _/user.slice_, with spaces or commas between.
+	_/proc/PID/cgroup_, such as _/user.slice_, with spaces or commas between. It is refused
+	under cgroup v1.
 
 *ExcludeCPUs=*
 	A list of CPUs to leave out, such as _0,4-7_.
@@ -80,6 +82,13 @@ Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, o
 
 Snapshots lie directly in the state directory. perfd deletes only regular files there whose names
 end in _.perfd.zst_, oldest first by modification time. To keep one, copy it elsewhere.
+Sizes count whole blocks. Cached indexes can be built again, so they get only the space that
+history does not need. Each deletion other than by age is logged with its cause, and a report on
+that time names the cause.
+
+New limits that would delete over half of the history, or of the incidents, wait for an hour, also
+after a restart. perfd logs a warning, and *perfctl status* shows it. Mend them and reload, or run
+*perfctl vacuum* as root to apply them at once.
 
 *RotateAfter=*10min
 	Start a new snapshot after this time.
@@ -95,8 +104,13 @@ end in _.perfd.zst_, oldest first by modification time. To keep one, copy it els
 	*perfctl status* shows how far back the history will reach at the present rate.
 
 *KeepFree=*
-	Leave this much of the file system free: by default 5% of it, up to 4G. If deleting every
-	closed snapshot is not enough, new samples are dropped and counted until there is room.
+	Leave this much of the file system free: by default 5% of it, up to 4G. Cached indexes go
+	first, and then the oldest snapshots, down to *Reserve=*.
+
+*Reserve=*64M
+	So much history is kept and written however little is free. If a write finds the disk full,
+	the oldest snapshots make room for that write alone, and no more go until as much has been
+	written. While writes fail, samples are dropped and counted.
 
 *IncidentsSize=*256M
 	Disk for the snapshots that triggers keep, in the subdirectory _incidents_. The oldest make
@@ -111,7 +125,8 @@ end in _.perfd.zst_, oldest first by modification time. To keep one, copy it els
 	The share of one CPU that perfd itself may use: by default 10%, plus 1% for each CPU. It is
 	checked every 5 seconds and every 1024 samples. Past it perfd lowers its rate, down to 1/64, and
 	says so in its log, in *perfctl status* and in reports. Weights stay true. After 30 calm seconds
-	the rate doubles again. Each running capture adds *CaptureCPU=*.
+	the rate doubles again. Each running capture of root or of *EventsGroup=* adds *CaptureCPU=*.
+	While perfd uses over half of its share, calls from other users than root are slowed.
 
 	The workers that index binaries get what perfd leaves of this share. The binaries of one owner
 	may run ahead of it by twice *WorkerTime=*. After that the owner's new binaries have cut stacks
@@ -132,7 +147,8 @@ end in _.perfd.zst_, oldest first by modification time. To keep one, copy it els
 	CPU. Past it they are stored with a cut stack.
 
 *WorkerMemory=*2G, *WorkerTime=*30s
-	What a worker may use to index one binary.
+	The memory and CPU time that a worker may use to index one binary. One that does not run for
+	four times as long counts as hung.
 
 *Captures=*16
 	How many captures may run at once.
@@ -152,7 +168,7 @@ end in _.perfd.zst_, oldest first by modification time. To keep one, copy it els
 
 *Group=*perfd
 	Besides root, this group may read the history and capture from the always-on stream. If it
-	does not exist, only root may.
+	does not exist, only root may. A change applies to older snapshots too.
 
 *EventsGroup=*
 	Besides root, this group may make captures that open events of their own.

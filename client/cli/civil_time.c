@@ -258,7 +258,10 @@ int civil_time_place(const CivilTime *c, uint64_t now_wall_ns, uint64_t *ret_wal
     if (c->has_day && !c->has_date && !c->has_weekday)
         return place_on(c, day_after(now_wall_ns, c->days_from_today), ret_wall_ns);
 
-    /* Back by days, or for a date by years. */
+    /* Back by days, or for a date by years. Today's date is today, also at a later hour. */
+    struct tm today = day_after(now_wall_ns, 0);
+    if (c->has_date && c->tm.tm_mon == today.tm_mon && c->tm.tm_mday == today.tm_mday)
+        return place_on(c, today, ret_wall_ns);
     for (int back = 0; back <= 8; back++) {
         struct tm day = day_after(now_wall_ns, c->has_date ? 0 : -back);
         if (c->has_date)

@@ -105,6 +105,27 @@ static int explain(Problem *problem, int error, uint64_t number) {
                        strerror(-error));
 }
 
+/* Where the first chunk has lost only its header, its rows still serve the others. Any later chunk
+ * may have started a segment, which only its header would tell. */
+static void rescue_first_rows(SnapshotReader *r, Extent chunk) {
+    Cursor c;
+    buffer_clear(&r->compressed);
+    if (chunk.size > SEGMENT_BYTES_MAX || !buffer_extend(&r->compressed, chunk.size) ||
+        read_at(r->fd, chunk.offset, r->compressed.data, chunk.size, &c) < 0)
+        return;
+    for (size_t start = 0; start < MIN(c.size, CHUNK_HEADER_MAX); start++) {
+        size_t rows_size = ZSTD_findFrameCompressedSize(c.data + start, c.size - start);
+        size_t end = start + rows_size;
+        if (ZSTD_isError(rows_size) || envelope_is_magic(c.data + start) ||
+            ZSTD_findFrameCompressedSize(c.data + end, c.size - end) != c.size - end)
+            continue;
+        r->unread_rows[r->unread_count++] = (Extent){chunk.offset + start, rows_size};
+        r->segment_is_new = true;
+        r->segment_error = 0;
+        return;
+    }
+}
+
 int snapshot_reader_next(SnapshotReader *r, ChunkInfo *ret, Problem *problem) {
     ChunkFinder at = r->next;
     ChunkEnvelope chunk = {0};
@@ -114,6 +135,8 @@ int snapshot_reader_next(SnapshotReader *r, ChunkInfo *ret, Problem *problem) {
     if (result == -EBADMSG) { /* the rows of what was skipped are missing */
         r->segment_is_new = false;
         r->segment_error = result;
+        if (at.number == 0 && r->next.number == 1 && !r->next.has_ended)
+            rescue_first_rows(r, (Extent){at.offset, r->next.offset - at.offset});
     }
     if (result <= 0)
         return result < 0 ? explain(problem, result, at.number) : 0;

@@ -109,7 +109,8 @@ def test_a_kill_before_a_files_first_write_leaves_no_bad_snapshot(cgroup, spinne
         daemon.start()
         cgroup.run(spinner, 0.1)
         assert total(daemon.report()) == samples_on_disk(daemon) > 0
-        assert [path for path in daemon.state.iterdir() if path.is_file()] == daemon.snapshots()
+        files = sorted(path for path in daemon.state.iterdir() if path.is_file())
+        assert files == [daemon.state / ".absences", *daemon.snapshots()]
 
 
 @pytest.fixture
@@ -254,6 +255,18 @@ def test_sampling_goes_on_when_every_worker_fails(cgroup, spinner, tmp_path, scr
         assert problem in problem_of(daemon, spinner)
         wait_for(lambda: daemon.home.pids() == [daemon.process.pid], "the workers to be ended")
         assert daemon.stop() == 0
+
+
+def test_samples_that_die_unstored_leave_a_gap_and_no_idle_time(cgroup, spinner, tmp_path):
+    with perfd_with_worker(cgroup, tmp_path, "exec /bin/sleep 600") as daemon:
+        cgroup.start(spinner)
+        cgroup.wait_for_cpu(0.1)
+        busy_since = time.time()
+        wait_for(daemon.snapshots, "a chunk")
+        daemon.stop(signal.SIGKILL)
+        result = json.loads(perfctl("report", daemon.state, "--json", "--since", f"@{busy_since}",
+                                    "--until", "now").stdout)
+        assert not result["stacks"] and result["window"]["sampled_ns"] == 0
 
 
 def test_a_running_program_gets_its_stacks_once_workers_work_again(cgroup, spinner, tmp_path):

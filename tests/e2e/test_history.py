@@ -146,6 +146,43 @@ def test_a_damaged_file_is_reported_and_the_rest_are_read(fleet):
     assert report(fleet / "junk.perfd.zst", check=False).returncode == 1
 
 
+def test_joined_snapshots_are_all_read(tmp_path):
+    first = write(tmp_path / "a", *steady(0, 10)).read_bytes()
+    second = write(tmp_path / "b", *steady(60, 65)).read_bytes()
+    joined = tmp_path / "in/joined.perfd.zst"
+    joined.parent.mkdir()
+    for data in (first + second, second + first, first[:-10] + second):
+        joined.write_bytes(data)
+        assert count(joined) == count(joined.parent) == 1500
+        assert count(joined.parent, "--since", at(0), "--until", at(10)) == 1000
+
+
+def test_zeroed_bytes_cost_only_what_depends_on_them_and_are_called_damage(tmp_path):
+    path = write(tmp_path / "a.perfd.zst", *steady(0, 15),
+                 chunk(15, 20, samples("other", busy(15, 20)), new_segment=True))
+    data = path.read_bytes()
+    header = data.index(b"\x5c\x2a\x4d\x18")
+    rows = data.index(b"\x28\xb5\x2f\xfd", header)
+    its_samples = data.index(b"\x28\xb5\x2f\xfd", rows + 1)
+    for place, left in ((header, 1000), (header + 12, 1000), (rows - 8, 0), (rows + 20, 0),
+                        (its_samples + 10, 1000)):
+        path.write_bytes(data[:place] + bytes(16) + data[place + 16:])
+        assert folded(path) == {"app;other": 500, **({"app;main": left} if left else {})}
+        told = report(path, "--since", at(0), "--until", at(4))
+        assert "damaged" in told.stdout and "not running" not in told.stdout + told.stderr
+
+
+@pytest.mark.parametrize("unit, expected", [
+    ("postgresql", 3), ("postgresql@", 3), ("postgresql@.service", 3), ("postgresql@15-main", 1),
+    ("postgres*", 7), ("*@1[56]-main.service", 3), ("postgresql.service", 0), ("postgrest", 4)])
+def test_units_are_selected_as_by_systemctl(tmp_path, unit, expected):
+    units = {"postgresql@15-main": 1, "postgresql@16-main": 2, "postgrest": 4, "cron": 8}
+    path = write(tmp_path / "a.perfd.zst", chunk(0, 10, *(
+        samples("main", range(n), pid=n, unit=f"{name}.service") for name, n in units.items())))
+    assert count(path, "--unit", unit) == expected
+    assert expected or "postgresql@15-main.service" in report(path, "--unit", unit).stdout
+
+
 def test_a_long_history_gives_the_same_on_one_cpu_and_on_all(tmp_path):
     seed = write(tmp_path / "seed", chunk(0, 100, *(
         samples(f"main;f{i % 50};g{i}", [i % 100], f"p{i % 3}", i % 90, unit=f"u{i % 7}.service")

@@ -115,6 +115,15 @@ def test_stacks_are_whole(sample, shapes, place, shape, chain):
     assert live_share(copy) > 0.95
 
 
+def test_the_copy_grows_for_a_thread_that_needs_it(start_perfd, cgroup, shapes):
+    perfd = start_perfd("Sampling.Join=no")
+    cgroup.run(shapes, "deeper")
+    stacks = [stack for stack in perfd.report() if stack.frames[-1] == "spin"]
+    # perfd learns of the need from the first cut samples on each CPU.
+    assert share(stacks, lambda stack: is_whole(stack, "deeper", *["descend"] * 700)) > 0.5
+    assert all(stack.mark or "deeper" in stack.frames for stack in stacks)
+
+
 def test_threads_of_musl_are_sized(sample, tool, public_directory):
     program = compile_program(SOURCE, public_directory / "shapes-musl", "-static",
                               compiler=tool("musl-gcc"))

@@ -101,6 +101,7 @@ def test_incidents_outlive_history_under_their_own_cap(start_perfd, spinner):
     second = Path(perfd.ctl("trigger", "page").stdout.strip())
     assert incidents(perfd) == [first, second]
     os.truncate(first, 2 << 20)
+    os.utime(first, (1, 1))
     third = Path(perfd.ctl("trigger", "page").stdout.strip())
     assert incidents(perfd) == [second, third]
 

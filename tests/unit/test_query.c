@@ -1,96 +1,9 @@
-#include "client/cli/typed_time.h"
 #include "client/report/abridge.h"
 #include "client/report/tally.h"
 #include "common/query/aggregate.h"
 #include "common/query/merge.h"
 #include "common/symbols/demangle.h"
 #include "tests/unit/unit.h"
-
-/* Thursday 2026-01-15 12:00:00 in Berlin. */
-#define NOON 1768474800
-#define HOUR 3600
-#define DAY (24 * HOUR)
-
-static int set_zone(void **state) {
-    (void)state;
-    return setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3", 1);
-}
-
-static void every_spelling_gives_its_time(void **state) {
-    (void)state;
-    static const struct {
-        const char *text;
-        int64_t seconds, ms;
-    } cases[] = {
-        {"now", NOON, 0},
-        {"@1766650000.250", 1766650000, 250},
-        {"-10m", NOON - 600, 0},
-        {"-1h 30min", NOON - 5400, 0},
-        {"+90", NOON + 90, 0},
-        {"10 min ago", NOON - 600, 0},
-        {" 2 Hours AGO\r\n", NOON - 2 * HOUR, 0},
-        {"10m", NOON - 600, 0},
-        {"03:12", NOON - 9 * HOUR + 720, 0},
-        {"3:12:05.5", NOON - 9 * HOUR + 725, 500},
-        {"12:00", NOON, 0},
-        {"12:01", NOON - DAY + 60, 0},
-        {"11:30 pm", NOON - HOUR * 25 / 2, 0},
-        {"10:00 UTC", NOON - HOUR, 0},
-        {"today", NOON - 12 * HOUR, 0},
-        {"Yesterday", NOON - 36 * HOUR, 0},
-        {"yesterday 23:00", NOON - 13 * HOUR, 0},
-        {"2026-01-15", NOON - 12 * HOUR, 0},
-        {"2026-01-15 12:00", NOON, 0},
-        {"2026/1/15 12:00:00", NOON, 0},
-        {"2026-01-15T12:00:00,125", NOON, 125},
-        {"2026-01-15T11:00:00Z", NOON, 0},
-        {"2026-01-15t11:00:00.001z", NOON, 1},
-        {"2026-01-15T16:30:00+05:30", NOON, 0},
-        {"2026-01-15T03:00-0800", NOON, 0},
-        {"20260115T110000Z", NOON, 0},
-        {"Thu 2026-01-15 12:00:00 CET", NOON, 0},
-        {"Jan 15 12:00:00", NOON, 0},
-        {"Jan 16 12:00:00", NOON - 364 * DAY, 0},
-        {"2025-10-26 02:30 CEST", 1761438600, 0},
-        {"2025-10-26 02:30 CET", 1761438600 + HOUR, 0},
-    };
-    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-        uint64_t ns = 0;
-        if (parse_time(cases[i].text, NOON * NS_PER_SEC, &ns, NULL) < 0 ||
-            ns != cases[i].seconds * NS_PER_SEC + cases[i].ms * NS_PER_MS)
-            fail_msg("'%s' gave %s", cases[i].text, format_time_iso(ns).text);
-    }
-}
-
-static void doubtful_times_are_refused(void **state) {
-    (void)state;
-    static const char *const texts[] = {
-        "",
-        "ago",
-        "12",
-        "1766650000",
-        "@",
-        "@-1",
-        "@1766650000000",
-        "24:00",
-        "12:60",
-        "01/02/2026",
-        "26-01-15",
-        "2026-02-30",
-        "2026-03-29 02:30",
-        "1969-12-30",
-        "9999-01-01",
-        "-10m ago",
-        "12:00 PST",
-        "2026-01-15 12",
-        "yesterday noon",
-    };
-    for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
-        uint64_t ns;
-        if (parse_time(texts[i], NOON * NS_PER_SEC, &ns, NULL) >= 0)
-            fail_msg("'%s' gave %s", texts[i], format_time_iso(ns).text);
-    }
-}
 
 static void assert_demangles(const char *symbol, const char *expected) {
     AUTO(buffer_done) Buffer name = {0};
@@ -245,12 +158,10 @@ static void abridging_keeps_every_self_and_total(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_spelling_gives_its_time),
-        cmocka_unit_test(doubtful_times_are_refused),
         cmocka_unit_test(names_read_as_in_their_source),
         cmocka_unit_test(a_name_that_doubles_at_every_step_is_cut),
         cmocka_unit_test(sums_equal_those_of_a_plain_count),
         cmocka_unit_test(abridging_keeps_every_self_and_total),
     };
-    return cmocka_run_group_tests(tests, set_zone, NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -213,11 +213,12 @@ static void a_full_table_starts_a_segment_and_loses_nothing(void **state) {
 
 static void the_total_size_is_kept(void **state) {
     Fixture *f = *state;
-    f->settings.limits.max_bytes = 40 * KIB;
+    f->settings.limits.max_bytes = 400 * KIB;
     assert_ok(start(f));
     for (size_t i = 0; i < 60; i++) {
-        assert_ok(write_chunk(f, 40, false));
-        assert_in_range(read_directory(f).bytes, i < 50 ? 1 : 30 * KIB, 40 * KIB);
+        assert_ok(write_chunk(f, 800, false));
+        /* The limit counts whole blocks, of which each file wastes a part. */
+        assert_in_range(read_directory(f).bytes, i < 50 ? 1 : 300 * KIB, 400 * KIB);
     }
     StoreStats stats = store_stats(f->store);
     assert_in_range(stats.reach_ns, f->now_ns - stats.oldest_wall_ns, 300 * NS_PER_SEC);

@@ -9,7 +9,7 @@ from loads import is_true_python_stack
 
 CPU = "/sys/devices/system/cpu/cpu"
 DAY_S = 86400
-# It goes on filling: ext4 frees blocks that it had reserved, and perfd deletes its closed files.
+# It goes on filling: ext4 frees blocks that it had reserved, and perfd deletes its indexes.
 FILL = """systemd-run -q --unit load-filler sh -c \\
           'while :; do cat /dev/zero >>/var/lib/perfd/filler; sleep 1; done'"""
 
@@ -53,6 +53,38 @@ def test_a_cpu_that_is_added_to_the_machine(survivor, afterwards):
     afterwards(f"echo 0 >{CPU}2/online")
     survivor.wait_for(f"echo 1 >{CPU}2/online")
     wait_until_sampled(survivor, survivor.start_python(options="-p CPUAffinity=2"))
+
+
+# Its packets are received in softirqs on CPU 1, which has nothing else to do.
+SEND = """python3 -c '
+import fcntl, socket, struct
+out = socket.socket(type=socket.SOCK_DGRAM)
+fcntl.ioctl(out, 0x8914, struct.pack("16sH22x", b"lo", 1))
+unread = socket.socket(type=socket.SOCK_DGRAM)
+unread.bind(("127.0.0.1", 0))
+while True: out.sendto(b"x", unread.getsockname())'"""
+
+
+def test_softirqs_on_an_idle_cpu_are_sampled_and_its_idle_loop_is_not(survivor, afterwards):
+    steering = "/sys/class/net/lo/queues/rx-0/rps_cpus"
+    afterwards(f"echo 0 >{steering}")
+    survivor.run(f"echo 2 >{steering}")
+    survivor.start("send", SEND, "-p CPUAffinity=0")
+    survivor.wait_for_indexes()
+    stacks = [stack for stack in survivor.folded("capture --cpu 1 --secs 5")
+              if stack.comm.startswith("swapper")]
+    assert total(stacks, lambda stack: "net_rx_action_[k]" in stack.frames) >= 10
+    assert share(stacks, lambda stack: "safe_halt" in stack.frames[-1]) < 0.05
+
+
+def test_a_moved_state_directory_is_made_again(service, afterwards):
+    afterwards("rm -r /var/lib/perfd.moved")
+    pid = service.start_python()
+    service.run("perfctl rotate; mv /var/lib/perfd /var/lib/perfd.moved")
+    service.wait_for("ls /var/lib/perfd/*.perfd.zst")
+    assert "was moved" in service.journal()
+    service.wait_until(lambda: service.folded(f"report --pid {pid}"), "samples")
+    service.run("perfctl verify /var/lib/perfd.moved")
 
 
 @pytest.mark.parametrize("step_s", [DAY_S, -DAY_S])

@@ -32,6 +32,9 @@ def test_cgroup_v1(boot_with, alone):
                     "perfd --socket /run/s --state-dir /run/d --cgroup /sys/fs/cgroup/perf_event"):
         refused = guest.run(command, check=False, timeout=20)
         assert refused.returncode == 1 and "cgroup2" in refused.stderr, refused
+    refused = guest.run("perfd --socket /run/s --state-dir /run/d "
+                        "--set Sampling.ExcludeCgroups=/user.slice", check=False, timeout=20)
+    assert refused.returncode == 1 and "ExcludeCgroups" in refused.stderr, refused
 
 
 def test_isolated_cpus_are_left_alone_until_asked_for(boot_with):

@@ -46,6 +46,11 @@ KEPT static void deep(void) {
     AFTER_CALL(0);
 }
 
+KEPT static void deeper(void) {
+    descend(700);
+    AFTER_CALL(0);
+}
+
 KEPT static void untouched(void) {
     char space[120 * KIB];
     AFTER_CALL(space);
@@ -109,6 +114,7 @@ static const struct {
 } shapes[] = {
     {"plain", plain},           {"deep", deep},     {"untouched", untouched},
     {"unreadable", unreadable}, {"forked", forked}, {"alternate", alternate},
+    {"deeper", deeper},
 #ifdef __GLIBC__
     {"coroutine", coroutine},
 #endif
