@@ -166,7 +166,8 @@ static int take_zone(const char **text, CivilTime *c) {
 /* Punctuation, the "at" and "@" between a date and a time, and remarks such as JavaScript's
  * "(Central European Time)" and Go's "m=+0.1". */
 static const char *skip_filler(const char *text) {
-    for (const char *before = NULL; text != before;) {
+    const char *before;
+    do {
         before = text;
         text += strspn(text, " \t,@[]\"'");
         take_word(&text, "at");
@@ -174,7 +175,7 @@ static const char *skip_filler(const char *text) {
             text += *text == '\xe2' ? 3 : 2;
         if ((*text == '(' && text_ends_with(text, ")")) || text_after(text, "m=+"))
             text += strlen(text);
-    }
+    } while (text != before);
     return text;
 }
 
@@ -201,7 +202,8 @@ typedef struct SavedZone {
 } SavedZone;
 
 static SavedZone enter_zone(const char *zone) {
-    SavedZone saved = {*zone, *zone && getenv("TZ") ? strdup(getenv("TZ")) : NULL};
+    const char *current = getenv("TZ");
+    SavedZone saved = {*zone, *zone && current ? strdup(current) : NULL};
     if (*zone)
         setenv("TZ", zone, true);
     tzset();

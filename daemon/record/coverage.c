@@ -77,15 +77,18 @@ static void check_machine(Coverage *c, const CpuSet *excluded, uint64_t period_n
     }
 }
 
-/* A cgroup's time is not told by CPU, so nothing can be said of it if some CPUs are excluded. */
+/* A cgroup's time is not told by CPU, so nothing can be said of it if some CPUs are excluded. And a
+ * CPU without samples may just not have run it, so it is suspected only if most are missing:
+ * threads that wake for microseconds lack a fifth with no event dead. */
 static void check_cgroup(Coverage *c, const CpuSet *excluded, uint64_t period_ns,
                          CoverageReport *report) {
     file_read(AT_FDCWD, c->cgroup_stat, 64 * KIB, &c->text);
     const char *usage = text_after(buffer_string(&c->text), "usage_usec ") ?: "0";
+    uint64_t sampled_ns = c->cgroup.sampled_ns;
     uint64_t missing_ns = settle(&c->cgroup, strtoull(usage, NULL, 10) * NS_PER_US, period_ns);
     report->unsampled_ns = cpus_count(excluded) ? 0 : missing_ns;
     for (size_t cpu = 0; cpu < c->cpu_count; cpu++) {
-        if (report->unsampled_ns && !c->cpus[cpu].sampled_ns)
+        if (report->unsampled_ns > sampled_ns && !c->cpus[cpu].sampled_ns)
             cpus_add(&report->silent_cpus, cpu);
         c->cpus[cpu].sampled_ns = 0;
     }

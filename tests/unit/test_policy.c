@@ -188,7 +188,7 @@ static void run_promise(void **state) {
 }
 
 #define PROMISE(function)                                                                          \
-    { .name = #function, .test_func = run_promise, .initial_state = function }
+    { .name = #function, .test_func = run_promise, .initial_state = (function) }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
