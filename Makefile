@@ -42,7 +42,7 @@ $(foreach part,$(PARTS),$(eval $(call archives,$(part)): $(call objects,$(call s
 $(BUILD)/perfd: $(BUILD)/obj/daemon/main.o $(call archives,daemon runtime common)
 	$(link) $(DAEMON_LIBS) $(COMMON_LIBS)
 
-$(BUILD)/perfd-worker: $(BUILD)/obj/worker/main.o $(call archives,worker daemon runtime common)
+$(BUILD)/perfd-worker: $(BUILD)/obj/worker/main.o $(call archives,worker runtime common)
 	$(link) $(WORKER_LIBS) $(COMMON_LIBS)
 
 $(BUILD)/perfctl: $(BUILD)/obj/client/main.o $(call archives,client common)

@@ -55,7 +55,7 @@ static void apply_config(Manager *m) {
     const Config *c = &m->config;
     UnwinderSettings unwinder = settings_unwinder(c);
     unwinder_configure(m->stages.unwinder, &unwinder);
-    interpreters_enable(m->stages.interpreters, c->interpreters);
+    runtimes_enable(m->stages.runtimes, c->interpreters);
     tracker_configure(m->stages.tracker, c->command_lines, c->exclude_cgroups.items,
                       c->exclude_cgroups.count);
     m->excluded_cpus = settings_excluded_cpus(c);
@@ -209,6 +209,7 @@ static int start_recording(Manager *m, Problem *problem) {
         .state_directory = m->state_directory,
         .live = m->live,
         .index_quota = indexer_quota(m->stages.indexer),
+        .workers = m->stages.workers,
         .unwinder = m->stages.unwinder,
         .store = m->store,
         .captures = m->captures,
@@ -230,7 +231,8 @@ static StatusSources status_sources(const Manager *m) {
         .origin = &m->origin,
         .live = m->live,
         .tracker = m->stages.tracker,
-        .interpreters = m->stages.interpreters,
+        .runtimes = m->stages.runtimes,
+        .workers = m->stages.workers,
         .unwinder = m->stages.unwinder,
         .store = m->store,
         .recorder = m->recorder,

@@ -37,25 +37,26 @@ int stages_init(Stages *s, sd_event *loop, const StagesSettings *settings) {
     if (r >= 0)
         r = tracker_new(loop, &tracker, &s->tracker);
     if (r >= 0)
-        r = unwinder_new(loop, s->tracker, s->indexer, &settings->unwinder, &s->unwinder);
-    if (r < 0 || !s->live)
-        return r;
-    r = interpreters_new(s->live, s->tracker, &s->interpreters);
+        r = user_workers_new(loop, &s->workers);
     if (r >= 0)
-        unwinder_use_interpreters(s->unwinder, s->interpreters);
+        r = runtimes_new(loop, s->live, s->tracker, s->workers, on_host_answered, s, &s->runtimes);
+    if (r >= 0)
+        r = unwinder_new(loop, s->tracker, s->indexer, s->workers, s->runtimes, &settings->unwinder,
+                         &s->unwinder);
     return r;
 }
 
 void stages_done(Stages *s) {
     unwinder_free(TAKE(s->unwinder));
-    interpreters_free(s->interpreters);
+    runtimes_close(s->runtimes);
+    user_workers_free(s->workers);
     indexer_free(s->indexer);
     tracker_free(s->tracker);
+    runtimes_free(s->runtimes);
     sd_event_source_disable_unref(s->retry);
 }
 
 void stages_add_record(Stages *s, const PerfRecord *record) {
     tracker_add(s->tracker, record);
-    if (s->interpreters)
-        interpreters_add_record(s->interpreters, record);
+    runtimes_add_record(s->runtimes, record);
 }

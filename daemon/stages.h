@@ -16,7 +16,8 @@ typedef struct StagesSettings {
 typedef struct Stages {
     Indexer *indexer;
     Tracker *tracker;
-    Interpreters *interpreters; /* NULL in a replay */
+    UserWorkers *workers;
+    Runtimes *runtimes;
     Unwinder *unwinder;
 
     Live *live;

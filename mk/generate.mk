@@ -10,10 +10,20 @@ BPF_CFLAGS = -target bpf -mcpu=v3 -O2 -g -Wall -Werror -I. -fdebug-prefix-map=$(
 
 GENERATED += $(patsubst %.c,$(BUILD)/gen/%.h,$(BPF_SOURCES))
 
+# A runtime's read.c is compiled both as BPF and for the worker.
+GENERATED += $(patsubst %.c,$(BUILD)/gen/%.bpf.h,$(wildcard runtime/*/read.c))
+
+define compile-bpf
+@mkdir -p $(@D)
+@echo "BPF $<"
+@$(BPF_CC) $(BPF_CFLAGS) -MMD -MP -c -o $@ $<
+endef
+
 $(BUILD)/obj/%.bpf.o: %.bpf.c
-	@mkdir -p $(@D)
-	@echo "BPF $<"
-	@$(BPF_CC) $(BPF_CFLAGS) -MMD -MP -c -o $@ $<
+	$(compile-bpf)
+
+$(BUILD)/obj/runtime/%/read.bpf.o: runtime/%/read.c
+	$(compile-bpf)
 
 $(BUILD)/gen/%.bpf.h: $(BUILD)/obj/%.bpf.o
 	@mkdir -p $(@D)

@@ -4,15 +4,14 @@
 #include <zlib.h>
 
 #include "common/base/text.h"
+#include "common/elf/symbols.h"
+#include "runtime/decoder.h"
 #include "worker/cfi/cfi.h"
-#include "worker/elf/go.h"
-#include "worker/elf/symbols.h"
 #include "worker/infer/cfi_fixup_arm64.h"
 #include "worker/infer/infer_cfi.h"
 #include "worker/infer/nonlocal_exits.h"
 #include "worker/infer/plt.h"
 #include "worker/infer/repair.h"
-#include "worker/marks.h"
 
 #define MINI_DEBUG_INFO_MAX (128 * MIB)
 
@@ -46,9 +45,8 @@ static void add_everything(Builder *b, const ElfFile *const *files) {
     if (has_rules)
         cfi_add_eh_frame(b);
     elf_file_release_pages(b->binary);
-    go_add(b);
+    runtime_detect(b, files);
     symbols_add_dynamic(b);
-    marks_add(b, files);
     for (; *files; files++) {
         if (has_rules)
             cfi_add_debug_frame(b, *files);

@@ -1,4 +1,4 @@
-/* perfd-worker: reads ELF and DWARF for perfd and perfctl, without privileges. */
+/* perfd-worker: decodes what users wrote, for perfd and perfctl, without privileges. */
 #include <malloc.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -10,6 +10,7 @@
 #include "worker/compile.h"
 #include "worker/containers.h"
 #include "worker/lines/lines.h"
+#include "worker/resolve.h"
 #include "worker/sandbox.h"
 
 /* glibc's own uses newfstatat, which the sandbox refuses because it can also look at a path. */
@@ -24,7 +25,7 @@ typedef struct Message {
 } Message;
 
 static bool receive(Message *ret) {
-    static uint8_t packet[WORKER_PACKET_MAX];
+    static _Alignas(uint64_t) uint8_t packet[WORKER_PACKET_MAX];
     union {
         struct cmsghdr header;
         char bytes[CMSG_SPACE(sizeof ret->fds)];
@@ -34,10 +35,11 @@ static bool receive(Message *ret) {
                              .msg_control = &control,
                              .msg_controllen = sizeof control};
     ssize_t size = TEMP_FAILURE_RETRY(recvmsg(STDIN_FILENO, &message, 0));
-    if (size <= 0 || !CMSG_FIRSTHDR(&message))
+    if (size <= 0)
         return false;
     ret->body = cursor_make(packet, size);
-    ret->fd_count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+    ret->fd_count =
+        CMSG_FIRSTHDR(&message) ? (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int) : 0;
     memcpy(ret->fds, CMSG_DATA(&control.header), ret->fd_count * sizeof(int));
     return true;
 }
@@ -52,7 +54,16 @@ static int compile(const Message *m, Problem *problem) {
     return r < 0 ? r : compile_index(&binary, has_debug ? &debug : NULL, m->fds[0], problem);
 }
 
+static void step(const Message *m, Buffer *out) {
+    StepReply reply = step_with_libunwind(m->body, m->fds, m->fd_count);
+    for (size_t i = 0; i < m->fd_count; i++)
+        close(m->fds[i]);
+    buffer_append(out, &reply, sizeof reply);
+}
+
+/* A user's worker answers one request after another. Any other does one task. */
 static int serve(Problem *problem) {
+    AUTO(buffer_done) Buffer reply = {0};
     for (Message m; receive(&m);) {
         WorkerRequest request;
         cursor_read(&m.body, &request, sizeof request);
@@ -62,15 +73,15 @@ static int serve(Problem *problem) {
             return compile(&m, problem);
         if (request.task == WORKER_CONTAINER && m.fd_count >= 2)
             return containers_decode(m.fds[1], m.fds + 2, m.fd_count - 2, m.fds[0]);
-if (request.task == WORKER_LINES && m.fd_count >= 3)
+        if (request.task == WORKER_LINES && m.fd_count >= 3)
             return lines_resolve(m.fds[1], m.fds[2], m.fd_count > 3 ? m.fds[3] : -1, m.fds[0],
                                  problem);
-        if (request.task != WORKER_STEP)
-            break;
-        StepReply reply = step_with_libunwind(m.body, m.fds, m.fd_count);
-        for (size_t i = 0; i < m.fd_count; i++)
-            close(m.fds[i]);
-        if (write(STDIN_FILENO, &reply, sizeof reply) < 0)
+        buffer_clear(&reply);
+        if (request.task == WORKER_STEP)
+            step(&m, &reply);
+        else if (request.task == WORKER_RESOLVE)
+            resolve_batch(m.body, m.fds, m.fd_count, &reply);
+        if (!reply.size || write(STDIN_FILENO, reply.data, reply.size) < 0)
             break;
     }
     return problem_set(problem, -EPROTO, "perfd-worker got no request that it knows");

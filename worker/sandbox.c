@@ -70,7 +70,7 @@ static int set_limits(const WorkerLimits *limits) {
         {RLIMIT_CPU, limits->time_ns / NS_PER_SEC},
         {RLIMIT_STACK, 8 * MIB},
         {RLIMIT_CORE, 0},
-        {RLIMIT_NOFILE, 4 * WORKER_FDS_MAX},
+        {RLIMIT_NOFILE, 1024},
     };
     for (size_t i = 0; i < ARRAY_SIZE(table); i++) {
         struct rlimit limit;

@@ -38,25 +38,8 @@ static const Remedy cut_remedies[] = {
     {NULL, NULL},
 };
 
-#define JVM_REMEDY                                                                                 \
-    "Start it with -XX:+PreserveFramePointer, and have it write its names with 'jcmd PID "         \
-    "Compiler.perfmap' (or -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit)"
-
-/* By the start of the executable's name. */
-static const Remedy runtime_remedies[] = {
-    {"java", JVM_REMEDY},
-    {"node", "Start it with --perf-basic-prof --interpreted-frames-native-stack"},
-    {"python", "Start it with -X perf"},
-    {"dotnet", "Start it with DOTNET_PerfMapEnabled=1 DOTNET_EnableWriteXorExecute=0"},
-    {"beam", "Start it with +JPperf true"},
-    {"", "Have its runtime write /tmp/perf-PID.map"},
-};
-
-static const char *runtime_remedy(const char *path) {
-    const Remedy *remedy = runtime_remedies;
-    while (!text_after(path_basename(path), remedy->key))
-        remedy++;
-    return remedy->text;
+static const char *advice_or(json_object *binary, const char *otherwise) {
+    return json_get(binary, "advice") ? json_get_string(binary, "advice") : otherwise;
 }
 
 static void check_interpreters(json_object *findings, json_object *builds) {
@@ -78,7 +61,7 @@ void doctor_check_daemon(json_object *findings, json_object *status) {
     json_object *copy = json_get(status, "stack_copy");
     if (!text_equal(json_get_string(copy, "path"), "live"))
         finding_add(findings, SEVERITY_ADVICE, "stack copy", NULL,
-                    "Stacks are cut at a fixed size, and Python has no frames: %s",
+                    "Stacks are cut at a fixed size, and interpreters have no frames: %s",
                     json_get_name(copy, "reason", &text));
     check_interpreters(findings, json_get(status, "interpreters"));
     if (*json_get_name(json_get(status, "history"), "error", &text))
@@ -106,8 +89,8 @@ static void check_cuts(json_object *findings, json_object *binary, const char *p
         return;
     AUTO(buffer_done) Buffer problem = {0};
     json_get_name(binary, "problem", &problem);
-    bool is_jvm = text_equal(worst->key, "jit-frame") && text_after(path_basename(path), "java");
-    finding_add(findings, SEVERITY_ADVICE, path, is_jvm ? JVM_REMEDY : worst->text,
+    finding_add(findings, SEVERITY_ADVICE, path,
+                text_equal(worst->key, "jit-frame") ? advice_or(binary, worst->text) : worst->text,
                 "%" PRIu64 " stacks were cut here (%s)%s%s", most, worst->key,
                 problem.size ? ": " : "", buffer_string(&problem));
 }
@@ -116,7 +99,8 @@ static void check_names(json_object *findings, json_object *binary, const char *
     uint64_t generated = json_get_uint(binary, "nameless_generated");
     uint64_t compiled = json_get_uint(binary, "nameless") - generated;
     if (generated)
-        finding_add(findings, SEVERITY_ADVICE, path, runtime_remedy(path),
+        finding_add(findings, SEVERITY_ADVICE, path,
+                    advice_or(binary, "Have its runtime write /tmp/perf-PID.map"),
                     "%" PRIu64 " samples were in generated code that has no name", generated);
     if (compiled && !json_get(binary, "problem") && path[0] == '/')
         finding_add(findings, SEVERITY_ADVICE, path,

@@ -23,7 +23,7 @@ static const struct {
      SEVERITY_ADVICE},
     {CAP_SYSLOG, "CAP_SYSLOG", "kernel frames may have no names", SEVERITY_ADVICE},
     {CAP_IPC_LOCK, "CAP_IPC_LOCK", "its rings count against RLIMIT_MEMLOCK", SEVERITY_ADVICE},
-    {CAP_BPF, "CAP_BPF", "deep stacks are cut, and Python has no frames", SEVERITY_ADVICE},
+    {CAP_BPF, "CAP_BPF", "deep stacks are cut, and interpreters have no frames", SEVERITY_ADVICE},
 };
 
 /* NULL if it cannot be read. */
@@ -73,8 +73,9 @@ static void check_kernel_names(Machine *m) {
         finding_add(m->findings, SEVERITY_ADVICE, "kernel frames", "sysctl kernel.kptr_restrict=1",
                     "kernel.kptr_restrict hides the kernel's symbols, even from root");
     if (access("/sys/kernel/btf/vmlinux", F_OK) < 0)
-        finding_add(m->findings, SEVERITY_ADVICE, "BTF", "Use a kernel with CONFIG_DEBUG_INFO_BTF",
-                    "Without it stacks are copied at a fixed size, and Python has no frames");
+        finding_add(
+            m->findings, SEVERITY_ADVICE, "BTF", "Use a kernel with CONFIG_DEBUG_INFO_BTF",
+            "Without it stacks are copied at a fixed size, and interpreters have no frames");
 }
 
 static void check_cgroups(Machine *m) {

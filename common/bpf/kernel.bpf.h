@@ -120,19 +120,18 @@ struct bpf_perf_event_data {
 /* A thread as it was in user space. */
 typedef struct UserThread {
     __u64 sp;
-    __u64 tls;       /* the thread pointer */
-    __u64 goroutine; /* the register in which Go keeps the running one */
+    __u64 tls; /* the thread pointer */
+    const struct pt_regs *registers;
 } UserThread;
 
 static __always_inline UserThread user_thread(struct task_struct *task) {
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
 #if defined(__TARGET_ARCH_x86)
-    return (UserThread){.sp = regs->sp, .tls = task->thread.fsbase, .goroutine = regs->r14};
+    return (UserThread){.sp = regs->sp, .tls = task->thread.fsbase, .registers = regs};
 #else
     bool is_32_bit = regs->pstate & 0x10;
-    return (UserThread){.sp = is_32_bit ? 0 : regs->sp,
-                        .tls = task->thread.uw.tp_value,
-                        .goroutine = regs->regs[28]};
+    return (UserThread){
+        .sp = is_32_bit ? 0 : regs->sp, .tls = task->thread.uw.tp_value, .registers = regs};
 #endif
 }
 

@@ -41,7 +41,7 @@ static void find_segments(ElfFile *b) {
 
 static int describe(ElfFile *b, Problem *problem) {
     if (!b->elf || elf_kind(b->elf) != ELF_K_ELF || !gelf_getehdr(b->elf, &b->header))
-        return problem_set(problem, -ENOEXEC, "not an ELF file, or its header is damaged");
+        return problem_set(problem, -ENOEXEC, INDEX_PROBLEM_NOT_ELF);
     size_t size = 0;
     const char *data = elf_rawfile(b->elf, &size);
     if (!data)

@@ -6,8 +6,8 @@
 #include "common/base/buffer.h"
 #include "common/base/cursor.h"
 #include "common/base/log.h"
+#include "common/index/index.h"
 #include "common/index/registers.h"
-#include "common/profile/profile.h"
 
 /* Bytes that the program has at an ELF address. */
 typedef struct Region {

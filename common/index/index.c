@@ -45,8 +45,9 @@ static int read_header(Index *index) {
     if (file.failed || info->build_id[strspn(info->build_id, "0123456789abcdef")])
         return -EBADMSG;
     info->arch = header.arch;
-    info->interpreter = header.interpreter;
-    memcpy(info->marks, header.marks, sizeof info->marks);
+    info->runtime = header.runtime;
+    info->runtime.version_text[sizeof info->runtime.version_text - 1] = '\0';
+    info->runtime.problem[sizeof info->runtime.problem - 1] = '\0';
     info->segment_count = header.segment_count;
     memcpy(info->segments, header.segments, header.segment_count * sizeof(Segment));
     index->base = header.base;
@@ -94,6 +95,10 @@ void index_unref(Index *index) {
 
 const IndexInfo *index_info(const Index *index) {
     return &index->info;
+}
+
+Cursor index_runtime_layout(const Index *index) {
+    return index->parts[INDEX_RUNTIME_LAYOUT];
 }
 
 uint64_t index_room(const Index *index) {

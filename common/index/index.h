@@ -8,13 +8,17 @@
 
 typedef struct Index Index;
 
-#define INDEX_MARKS_MAX 12
+#define INDEX_PROBLEM_NOT_ELF "not an ELF file, or its header is damaged"
 
-/* A symbol that an interpreter has asked for, and a word of what the file has there. */
-typedef struct IndexMark {
-    uint64_t address; /* ELF address; 0 if there is no such symbol */
-    uint64_t size, word;
-} IndexMark;
+/* What the driver that claims a binary has found. */
+typedef struct IndexRuntime {
+    uint32_t id, version; /* RuntimeId; 0 if there is no claim */
+    uint32_t ids_tried;   /* then: how many drivers there were */
+    uint32_t has_anchors; /* if not, each frame of its chain has a run of the evaluator to itself */
+    uint64_t evaluator_offset, evaluator_size; /* in the file */
+    char version_text[32];
+    char problem[96]; /* why its processes cannot be read, or "" */
+} IndexRuntime;
 
 typedef struct IndexInfo {
     Arch arch;            /* ARCH_UNKNOWN: it has symbols, but no rules that perfd can follow */
@@ -22,8 +26,7 @@ typedef struct IndexInfo {
     char debug_link[256]; /* the name in .gnu_debuglink, or "" */
     size_t segment_count;
     Segment segments[PROFILE_SEGMENTS_MAX];
-    uint32_t interpreter; /* the InterpreterKind that the binary contains */
-    IndexMark marks[INDEX_MARKS_MAX];
+    IndexRuntime runtime;
 } IndexInfo;
 
 typedef struct IndexFunction {
@@ -39,6 +42,9 @@ void index_unref(Index *index);
 DEFINE_AUTO(Index, index_unref)
 
 const IndexInfo *index_info(const Index *index);
+
+/* The layout that goes with the runtime's claim. */
+Cursor index_runtime_layout(const Index *index);
 
 /* What it takes to keep it open: 1 for its mapping, 4 with a descriptor, and 1 more for each 8 KB
  * that no file on disk backs. */

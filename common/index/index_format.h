@@ -6,7 +6,7 @@
 
 #define INDEX_MAGIC 0x7864696466726570ULL /* "perfdidx" */
 /* Raise it when the worker would compile a binary differently, too: it outdates cached indexes. */
-#define INDEX_VERSION 8
+#define INDEX_VERSION 9
 #define INDEX_PAGE_BITS 12
 #define INDEX_BYTES_MAX (256 * MIB)
 
@@ -19,6 +19,7 @@ typedef enum IndexPart {
     INDEX_NAMES,          /* strings ended by NUL, the first of which is "" */
     INDEX_FRAME_ENTRIES,  /* IndexFrameRow, in order */
     INDEX_EH_FRAME,       /* as in the binary */
+    INDEX_RUNTIME_LAYOUT, /* a driver's own */
     INDEX_PART_COUNT,
 } IndexPart;
 
@@ -35,8 +36,7 @@ typedef struct IndexHeader {
     } parts[INDEX_PART_COUNT];
     char build_id[136];
     char debug_link[256];
-    uint64_t interpreter;
-    IndexMark marks[INDEX_MARKS_MAX];
+    IndexRuntime runtime;
 } IndexHeader;
 
 typedef struct IndexRow {

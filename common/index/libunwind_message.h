@@ -2,7 +2,9 @@
  * indexes, in order. */
 #pragma once
 
-#include "daemon/unwind/libunwind.h"
+#include "common/index/index.h"
+
+#define LIBUNWIND_MAPPINGS_MAX 32
 
 /* The stack's bytes follow. */
 typedef struct StepRequest {
@@ -11,7 +13,7 @@ typedef struct StepRequest {
     uint64_t steps;
     struct {
         uint64_t start, end, offset;
-    } mappings[HARD_MAPPINGS_MAX];
+    } mappings[LIBUNWIND_MAPPINGS_MAX];
 } StepRequest;
 
 typedef struct StepReply {

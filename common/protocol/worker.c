@@ -81,7 +81,7 @@ int worker_stop(Worker *w) {
 
 int worker_send(int socket, const struct iovec *parts, size_t part_count, const int *fds,
                 size_t fd_count) {
-    assert(fd_count > 0 && fd_count <= WORKER_FDS_MAX);
+    assert(fd_count <= WORKER_FDS_MAX);
     union {
         struct cmsghdr header;
         char bytes[CMSG_SPACE(WORKER_FDS_MAX * sizeof(int))];
@@ -93,7 +93,7 @@ int worker_send(int socket, const struct iovec *parts, size_t part_count, const 
     struct msghdr message = {.msg_iov = (struct iovec *)parts,
                              .msg_iovlen = part_count,
                              .msg_control = &control,
-                             .msg_controllen = CMSG_SPACE(fd_count * sizeof(int))};
+                             .msg_controllen = !fd_count ? 0 : CMSG_SPACE(fd_count * sizeof(int))};
     return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
 

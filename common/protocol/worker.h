@@ -6,17 +6,18 @@
 
 #include "common/base/log.h"
 
-#define WORKER_PROTOCOL_VERSION 1
+#define WORKER_PROTOCOL_VERSION 2
 /* The problem where the installed worker has changed under a running perfd. doctor looks for it. */
 #define WORKER_IS_OTHER_VERSION "perfd-worker is of another version: restart"
 #define WORKER_FDS_MAX 32
 #define WORKER_PACKET_MAX (132 * KIB)
 
 typedef enum WorkerTask {
-    WORKER_COMPILE, /* descriptors: the output, the binary, and maybe its debug file */
-    WORKER_STEP,    /* see common/index/libunwind_message.h */
-    WORKER_LINES,   /* see worker_lines.h */
+    WORKER_COMPILE,   /* descriptors: the output, the binary, and maybe its debug file */
+    WORKER_STEP,      /* see common/index/libunwind_message.h */
+    WORKER_LINES,     /* see worker_lines.h */
     WORKER_CONTAINER, /* see container_names.h */
+    WORKER_RESOLVE,   /* see worker_resolve.h */
 } WorkerTask;
 
 /* How every request starts. */

@@ -100,15 +100,17 @@ static void add_binaries(json_object *status, const StreamStats *stream) {
         add_truncated(json, worst[i]->cut);
         json_set_uint(json, "nameless", worst[i]->nameless);
         json_set_uint(json, "nameless_generated", worst[i]->nameless_generated);
+        const RuntimeCommand *command = runtime_find_command(worst[i]->path);
+        json_set_name(json, "advice", command ? command->advice : NULL);
     }
 }
 
 static void add_interpreters(json_object *status, const StatusSources *from) {
     json_object *list = json_set(status, "interpreters", json_object_new_array());
-    const InterpreterBuild *build;
-    for (size_t i = 0; (build = interpreters_build(from->interpreters, i)); i++) {
+    const RuntimeBuild *build;
+    for (size_t i = 0; (build = runtimes_build(from->runtimes, i)); i++) {
         json_object *json = json_append(list, json_object_new_object());
-        json_set_name(json, "name", build->interpreter->name);
+        json_set_name(json, "name", build->driver->name);
         json_set_name(json, "version", build->version);
         json_set_name(json, "path", build->path);
         json_set_name(json, "problem", *build->problem.text ? build->problem.text : NULL);
@@ -158,7 +160,10 @@ static void add_usage(json_object *status, const StatusSources *from, const Stor
     file_read(AT_FDCWD, "/proc/self/status", MIB, &self);
     json_object *json = add_section(status, "usage");
     json_set_uint(json, "cpu_ns", cpu_time_ns(RUSAGE_SELF));
-    json_set_uint(json, "worker_cpu_ns", cpu_time_ns(RUSAGE_CHILDREN));
+    UserWorkersUsage workers = user_workers_usage(from->workers);
+    json_set_uint(json, "worker_cpu_ns", cpu_time_ns(RUSAGE_CHILDREN) + workers.running_cpu_ns);
+    json_set_uint(json, "user_workers", workers.count);
+    json_set_uint(json, "worker_resident_bytes", workers.resident_bytes);
     json_set_uint(json, "resident_bytes", find_size(buffer_string(&self), "\nVmRSS:"));
     json_set_uint(json, "peak_resident_bytes", find_size(buffer_string(&self), "\nVmHWM:"));
     LiveStats live = live_stats(from->live);

@@ -11,7 +11,8 @@ typedef struct StatusSources {
     const Origin *origin;
     const Live *live;
     const Tracker *tracker;
-    const Interpreters *interpreters;
+    const Runtimes *runtimes;
+    const UserWorkers *workers;
     const Unwinder *unwinder;
     Store *store;
     const Recorder *recorder;

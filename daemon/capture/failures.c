@@ -6,10 +6,16 @@
 #include "common/base/text.h"
 #include "common/perf/writer.h"
 #include "daemon/index/module.h"
+#include "daemon/source/saved_runtime.h"
 
 #define UNSENT_BYTES_MAX (2 * MIB)
 #define STACK_BYTES_MAX (63 * KIB) /* a record ends at 64 KiB */
 #define MAPPING_SETS_MAX 16
+
+enum {
+    EVENT_SAMPLES,
+    EVENT_RUNTIME
+};
 
 struct Failures {
     FILE *stream; /* into `unsent` */
@@ -51,8 +57,9 @@ int failures_new(Failures **ret) {
         .size = sizeof attr,
         .config = PERF_COUNT_SW_CPU_CLOCK,
         .sample_period = 1,
-        .sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_PERIOD |
-                       PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER,
+        .sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID |
+                       PERF_SAMPLE_TIME | PERF_SAMPLE_PERIOD | PERF_SAMPLE_REGS_USER |
+                       PERF_SAMPLE_STACK_USER,
         .sample_regs_user = registers_perf_mask(ARCH_NATIVE),
         .sample_stack_user = STACK_BYTES_MAX,
         .sample_id_all = 1,
@@ -65,7 +72,13 @@ int failures_new(Failures **ret) {
     uname(&system);
     int r = perf_writer_new(f->stream, true, &f->writer);
     if (r >= 0)
-        r = perf_writer_add_event(f->writer, &attr, 1, event_type_cpu_clock.name);
+        r = perf_writer_add_event(f->writer, &attr, EVENT_SAMPLES + 1, event_type_cpu_clock.name);
+    attr.config = PERF_COUNT_SW_DUMMY;
+    attr.config1 = SAVED_RUNTIME_MAGIC;
+    attr.sample_type ^= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER | PERF_SAMPLE_RAW;
+    attr.sample_regs_user = attr.sample_stack_user = 0;
+    if (r >= 0)
+        r = perf_writer_add_event(f->writer, &attr, EVENT_RUNTIME + 1, "dummy");
     if (r >= 0)
         r = perf_writer_set_text(f->writer, SECTION_ARCH, system.machine);
     if (r < 0)
@@ -79,7 +92,21 @@ static void write_record(Failures *f, const RawSample *sample, PerfRecord record
     record.tid = record.type == PERF_RECORD_SAMPLE ? sample->tid : sample->pid;
     record.time_ns = f->time_ns = MAX(f->time_ns + 1, sample->time_ns);
     record.misc |= PERF_RECORD_MISC_USER;
-    perf_writer_add_record(f->writer, 0, &record);
+    size_t event =
+        record.type == PERF_RECORD_SAMPLE && record.sample.raw ? EVENT_RUNTIME : EVENT_SAMPLES;
+    record.id = event + 1;
+    perf_writer_add_record(f->writer, event, &record);
+}
+
+static void write_runtime(Failures *f, const RawSample *sample) {
+    AUTO(buffer_done) Buffer bytes = {0};
+    saved_runtime_encode(sample, &bytes);
+    for (Cursor c = cursor_make(bytes.data, bytes.size); cursor_left(&c);) {
+        Cursor piece = cursor_slice(&c, MIN(cursor_left(&c), SAVED_RUNTIME_PIECE_BYTES));
+        write_record(f, sample,
+                     (PerfRecord){.type = PERF_RECORD_SAMPLE,
+                                  .sample = {.raw = piece.data, .raw_size = piece.size}});
+    }
 }
 
 static void write_mapping(Failures *f, const RawSample *sample, Mapping *m) {
@@ -125,6 +152,7 @@ void failures_add(Failures *f, const RawSample *sample, const SampleContext *con
         return;
     }
     describe_process(f, sample, context);
+    write_runtime(f, sample);
     uint64_t values[REGISTERS_MAX + 1];
     /* perf's copy starts exactly at the stack pointer. */
     uint64_t sp = sample->registers.value[arch_info(sample->registers.arch)->sp];

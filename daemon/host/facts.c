@@ -7,72 +7,13 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "daemon/host/procfs.h"
+#include "runtime/driver.h"
 
 #define ARGUMENTS_MAX (128 * KIB)
 #define KERNEL_THREAD_DAEMON 2
 
-/* Options are listed between spaces. What follows a `code` option is a program, not a name, and
- * may hold secrets; so may the value of an option, which is why an unknown one ends the search. */
-typedef struct Interpreter {
-    const char *names;
-    const char *script; /* options whose value names the script */
-    const char *valued; /* options with a separate value */
-    const char *plain;  /* letters of the short options that take none */
-} Interpreter;
-
-static const Interpreter interpreters[] = {
-    {" python pypy ", " -m ", " -W -X ", "bBdEiIOPqsSuvx"},
-    {" sh bash dash zsh ksh ", "", " -o -O ", "aefilnuvx"},
-    {" perl ", "", " -I ", "wWtTXU"},
-    {" ruby ", "", " -I -r ", "wWv"},
-    {" node nodejs ", "", " -r --require --import --loader ", ""},
-    {" php ", " -f ", " -d -c ", "nq"},
-    {" lua luajit ", "", " -l ", "EW"},
-    {" java ", " -jar -m --module ", " -cp -classpath --class-path -p --module-path ", ""},
-};
-
-static bool is_listed(const char *list, const char *word, size_t length) {
-    char padded[48];
-    return snprintf(padded, sizeof padded, " %.*s ", (int)length, word) < (int)sizeof padded &&
-           strstr(list, padded);
-}
-
-/* "python3.11" is "python". */
-static const Interpreter *find_interpreter(const char *executable) {
-    const char *name = path_basename(executable);
-    for (size_t i = 0; i < ARRAY_SIZE(interpreters); i++)
-        if (is_listed(interpreters[i].names, name, strcspn(name, "0123456789. ")))
-            return &interpreters[i];
-    return NULL;
-}
-
-static bool stands_alone(const Interpreter *interpreter, const char *option) {
-    if (strchr(option, '=') || text_after(option, "-X") || text_after(option, "-D"))
-        return true;
-    if (option[1] == '-')
-        return !is_listed(" --eval --print --command ", option, strlen(option));
-    return option[1] && !option[1 + strspn(option + 1, interpreter->plain)];
-}
-
-static const char *find_script(const Interpreter *interpreter, Cursor arguments) {
-    cursor_string(&arguments);
-    while (cursor_left(&arguments) > 0) {
-        const char *word = cursor_string(&arguments);
-        if (word[0] != '-')
-            return word;
-        if (is_listed(interpreter->script, word, strlen(word)))
-            return cursor_string(&arguments);
-        if (is_listed(interpreter->valued, word, strlen(word)))
-            cursor_string(&arguments);
-        else if (!stands_alone(interpreter, word))
-            break;
-    }
-    return "";
-}
-
-static bool asks_for_frame_pointers(const Buffer *words) {
-    static const char flag[] = "-XX:+PreserveFramePointer";
-    return words->size > 0 && memmem(words->data, words->size, flag, strlen(flag));
+static bool has_text(const Buffer *words, const char *text) {
+    return words->size > 0 && memmem(words->data, words->size, text, strlen(text));
 }
 
 static void read_arguments(uint32_t tid, Buffer *text, ProcessFacts *facts) {
@@ -82,16 +23,16 @@ static void read_arguments(uint32_t tid, Buffer *text, ProcessFacts *facts) {
     size_t length = MIN(text->size, sizeof facts->command_line) - (text->size > 0);
     for (size_t i = 0; i < length; i++)
         facts->command_line[i] = text->data[i] ? (char)text->data[i] : ' ';
-    facts->keeps_jit_frames = asks_for_frame_pointers(text);
 
-    const Interpreter *interpreter = find_interpreter(facts->executable);
-    if (!interpreter)
+    const RuntimeCommand *command = runtime_find_command(facts->executable);
+    if (!command)
         return;
     snprintf(facts->script, sizeof facts->script, "%s",
-             find_script(interpreter, cursor_make(text->data, text->size)));
-    if (text_equal(interpreter->names, " java ") && !facts->keeps_jit_frames &&
-        proc_read(tid, "environ", ARGUMENTS_MAX, text) >= 0)
-        facts->keeps_jit_frames = asks_for_frame_pointers(text);
+             runtime_find_script(command, cursor_make(text->data, text->size)));
+    const char *flag = command->frame_pointer_flag;
+    facts->keeps_frame_pointers =
+        flag && (has_text(text, flag) ||
+                 (proc_read(tid, "environ", ARGUMENTS_MAX, text) >= 0 && has_text(text, flag)));
 }
 
 /* A line of /proc/PID/status has one number or several. Returns the nth, or the last. */

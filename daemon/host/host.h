@@ -33,7 +33,7 @@ typedef struct ProcessFacts {
     uint32_t parent_pid, uid;
     uint32_t inner_pid; /* in its own PID namespace */
     bool is_kernel_thread;
-    bool keeps_jit_frames; /* it is a JVM that was told to keep frame pointers */
+    bool keeps_frame_pointers; /* its runtime was told to, in generated code */
     char name[64];
     char executable[512];
     char script[256];
@@ -46,7 +46,6 @@ typedef struct KernelExtent {
     bool is_module; /* otherwise it is one function, such as a BPF program */
     char name[128];
 } KernelExtent;
-
 
 typedef void HostExtentFound(void *userdata, const KernelExtent *extent);
 typedef void HostMappingFound(void *userdata, const PerfMmap *mmap);
@@ -86,7 +85,7 @@ struct Host {
     /* The effective UID of a process or thread. Never blocks: it is called on the event loop. */
     int (*find_user)(Host *h, uint32_t tid, uint32_t *ret_uid);
 
-int (*list_processes)(Host *h, HostTaskFound *found, void *userdata);
+    int (*list_processes)(Host *h, HostTaskFound *found, void *userdata);
     int (*read_facts)(Host *h, uint32_t pid, ProcessFacts *ret);
     int (*read_threads)(Host *h, uint32_t pid, HostTaskFound *found, void *userdata);
     int (*read_mappings)(Host *h, uint32_t pid, HostMappingFound *found, void *userdata);

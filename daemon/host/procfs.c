@@ -67,6 +67,7 @@ static bool parse_maps_line(char *line, PerfMmap *ret) {
         return false;
     ret->prot = (p[1] == 'r' ? PROT_READ : 0) | (p[2] == 'w' ? PROT_WRITE : 0) |
                 (p[3] == 'x' ? PROT_EXEC : 0);
+    ret->flags = p[4] == 's' ? MAP_SHARED : MAP_PRIVATE;
     ret->offset = strtoull(p + 5, &p, 16);
     ret->major = strtoul(p, &p, 16);
     if (*p != ':')

@@ -298,6 +298,14 @@ static int write_entry(IndexCache *c, const IndexKey *key, Index *index, Index *
     return readable < 0 ? readable : open_entry(readable, ret);
 }
 
+void index_cache_remove(IndexCache *c, const IndexKey *key) {
+    if (!start_writing(c))
+        return;
+    unlinkat(c->directory, key->name, 0);
+    trim(c, UINT64_MAX);
+    pthread_mutex_unlock(&c->writing);
+}
+
 int index_cache_store(IndexCache *c, const IndexKey *key, Index *index, Index **ret) {
     if (!start_writing(c))
         return -EBUSY;

@@ -23,6 +23,8 @@ int index_cache_open(const char *directory, IndexCache **ret);
  * removing it would free nothing. Returns the bytes freed. */
 uint64_t index_cache_limit(IndexCache *c, uint64_t bytes_max);
 
+void index_cache_remove(IndexCache *c, const IndexKey *key);
+
 /* `debug_fd` may be -1. Fails for a file whose changes would not show. */
 int index_cache_key(const IndexCache *c, int fd, int debug_fd, IndexKey *ret);
 

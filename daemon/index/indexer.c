@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/protocol/worker.h"
 #include "daemon/index/debug_file.h"
+#include "runtime/driver.h"
 
 /* One owner gets half of each. */
 #define REQUESTS_MAX 2048
@@ -66,8 +67,14 @@ static int build(IndexRequest *q, int debug_fd, Index **ret) {
 static int load_or_build(IndexRequest *q, int debug_fd, Index **ret) {
     IndexKey key, key_after;
     bool has_key = q->cache && index_cache_key(q->cache, q->fd, debug_fd, &key) >= 0;
-    if (has_key && index_cache_load(q->cache, &key, ret) >= 0)
-        return 0;
+    AUTO(index_unref_at) Index *cached = NULL;
+    if (has_key && index_cache_load(q->cache, &key, &cached) >= 0) {
+        if (runtime_index_is_current(index_info(cached), q->path)) {
+            *ret = TAKE(cached);
+            return 0;
+        }
+        index_cache_remove(q->cache, &key);
+    }
     AUTO(index_unref_at) Index *in_memory = NULL;
     int r = build(q, debug_fd, &in_memory);
     if (r < 0)

@@ -48,8 +48,9 @@ static void on_indexed(void *userdata, Index *index, const char *problem) {
     m->room = index ? index_room(index) : 0;
     if (!index) {
         m->problem = strdup(problem);
-        m->file->retry_ns =
-            clock_now_ns() + (RETRY_AFTER_NS << 2 * MIN(m->file->retries, RETRY_STEPS_MAX));
+        m->is_no_binary = text_equal(problem, INDEX_PROBLEM_NOT_ELF);
+        uint64_t pause_ns = RETRY_AFTER_NS << 2 * MIN(m->file->retries, RETRY_STEPS_MAX);
+        m->file->retry_ns = m->is_no_binary ? 0 : clock_now_ns() + pause_ns;
         log_debug("No index for %s: %s", m->file->path, problem);
     }
     binary_file_unref(m->file);

@@ -12,6 +12,7 @@ typedef struct Module {
     Index *index;
     IndexRequest *request; /* while it is being indexed */
     char *problem;
+    bool is_no_binary;    /* the file is not in ELF, so code in it was generated */
     uint64_t owner, room; /* in the indexer's quota */
     BinaryFile *file;
     Modules *modules; /* NULL once it has left their list */

@@ -152,12 +152,12 @@ static Load measure_load(const Recorder *r, uint64_t now_ns) {
      * decision. */
     CapturesStats captures = captures_stats(r->uses.captures);
     uint64_t capture_count = captures.entitled_started - r->captures.entitled_ended;
+    UserWorkersUsage workers = user_workers_usage(r->uses.workers);
     return (Load){
         .time_ns = now_ns,
-        .cpu_ns =
-            clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) + unwinder_stats(r->uses.unwinder).hard_cpu_ns,
+        .cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) + workers.cpu_ns,
         .cpu_percent_max = config->cpu_percent + capture_count * config->capture_cpu_percent,
-        .memory_bytes = own_resident_bytes(),
+        .memory_bytes = own_resident_bytes() + workers.resident_bytes,
         .memory_bytes_max = config->memory_bytes + captures.active * config->capture_memory_bytes,
     };
 }

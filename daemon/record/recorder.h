@@ -15,6 +15,7 @@ typedef struct RecorderSettings {
     Live *live;
     Quota *index_quota; /* gets the CPU time that sampling leaves */
     Unwinder *unwinder;
+    const UserWorkers *workers;
     Store *store;
     Captures *captures;
 } RecorderSettings;

@@ -68,7 +68,7 @@ struct Live {
     Problem program_problem;
     sd_event_source *sample_ring_wakeup;
 
-    sd_event_source *early_drain;
+    sd_event_source *timed_drain;
     uint64_t early_drain_ns; /* since the one before */
 
     sd_event_source *resize;
@@ -196,14 +196,16 @@ static int on_prompt(sd_event_source *source, uint64_t usec, void *userdata) {
     return 0;
 }
 
-static int on_early_drain(sd_event_source *source, uint64_t usec, void *userdata) {
-    (void)usec;
+static int on_timed_drain(sd_event_source *source, uint64_t usec, void *userdata) {
+    (void)source, (void)usec;
     Live *l = userdata;
     l->wakeups++;
-    l->early_drain_ns = MAX(2 * l->early_drain_ns, EARLY_DRAIN_FIRST_NS);
-    sd_event_source_set_time(source, (live_drain(l) + l->early_drain_ns) / NS_PER_US);
-    return sd_event_source_set_enabled(
-        source, l->early_drain_ns <= EARLY_DRAIN_LAST_NS ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
+    live_drain(l);
+    if (l->early_drain_ns <= EARLY_DRAIN_LAST_NS)
+        l->early_drain_ns = MAX(2 * l->early_drain_ns, EARLY_DRAIN_FIRST_NS);
+    if (l->early_drain_ns <= EARLY_DRAIN_LAST_NS)
+        live_drain_within(l, l->early_drain_ns);
+    return 0;
 }
 
 static void drain_promptly(Live *l, Feed *f) {
@@ -357,8 +359,9 @@ static int on_sample_ring_full(sd_event_source *source, int fd, uint32_t events,
 
 static void load_program(Live *l) {
     if (stack_program_load(count_sampled_cpus(l), &l->program, &l->program_problem) < 0) {
-        log_warning("Stacks are cut at the kernel's fixed size, and have no Python frames. %s",
-                    l->program_problem.text);
+        log_warning(
+            "Stacks are cut at the kernel's fixed size, and lack the frames of interpreters. %s",
+            l->program_problem.text);
         return;
     }
     sd_event_add_defer(l->loop, &l->resize, on_resize, l);
@@ -451,8 +454,18 @@ bool live_stream_has_missed_sample_rings(const LiveStream *s) {
            stack_program_has_free_sample_ring(l->program);
 }
 
-int live_read_interpreter(Live *l, uint32_t pid, const InterpreterProcess *how) {
-    return l->program ? stack_program_read_interpreter(l->program, pid, how) : -EOPNOTSUPP;
+StackProgram *live_stack_program(const Live *l) {
+    return l->program;
+}
+
+void live_drain_within(Live *l, uint64_t delay_ns) {
+    uint64_t due_us = (clock_now_ns() + delay_ns) / NS_PER_US, set_us = UINT64_MAX;
+    if (sd_event_source_get_enabled(l->timed_drain, NULL) > 0)
+        sd_event_source_get_time(l->timed_drain, &set_us);
+    if (due_us >= set_us)
+        return;
+    sd_event_source_set_time(l->timed_drain, due_us);
+    sd_event_source_set_enabled(l->timed_drain, SD_EVENT_ONESHOT);
 }
 
 void live_update_cpus(Live *l, const CpuSet *excluded_cpus) {
@@ -526,7 +539,7 @@ static int live_start(Live *l, Problem *problem) {
     l->tracking = stream_new(l, &tracking, event_plan_tracking());
     l->reader.scratch = malloc(RING_RECORD_MAX);
     if (!l->tracking || !l->reader.scratch ||
-        sd_event_add_time(l->loop, &l->early_drain, CLOCK_MONOTONIC, 0, 1, on_early_drain, l) < 0 ||
+        sd_event_add_time(l->loop, &l->timed_drain, CLOCK_MONOTONIC, 0, 1, on_timed_drain, l) < 0 ||
         sd_event_add_time(l->loop, &l->prompt, CLOCK_MONOTONIC, UINT64_MAX, 1, on_prompt, l) < 0)
         return problem_set(problem, -ENOMEM, "Out of memory");
     return stream_follow_cpus(l->tracking, problem);
@@ -556,7 +569,7 @@ void live_free(Live *l) {
         live_stream_close(s);
     }
     sd_event_source_disable_unref(l->prompt);
-    sd_event_source_disable_unref(l->early_drain);
+    sd_event_source_disable_unref(l->timed_drain);
     sd_event_source_disable_unref(l->sample_ring_wakeup);
     sd_event_source_disable_unref(l->resize);
     stack_program_free(l->program);

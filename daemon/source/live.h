@@ -5,7 +5,7 @@
 
 #include "common/base/cpus.h"
 #include "common/base/log.h"
-#include "daemon/source/bpf/format.h"
+#include "common/bpf/format.h"
 #include "daemon/source/source.h"
 
 typedef struct Live Live;
@@ -76,9 +76,11 @@ unsigned live_stream_sample_rings(const LiveStream *s);
 /* Whether it copies live stacks without a sample ring on some CPU, though one has become free. */
 bool live_stream_has_missed_sample_rings(const LiveStream *s);
 
-/* Has the live copies of a process's stacks carry its interpreter's frames, or with NULL no longer.
- * -EOPNOTSUPP if the BPF program is not loaded. */
-int live_read_interpreter(Live *l, uint32_t pid, const InterpreterProcess *how);
+/* NULL if it is not loaded. */
+struct StackProgram *live_stack_program(const Live *l);
+
+/* Has the next drain come within this time. */
+void live_drain_within(Live *l, uint64_t delay_ns);
 
 /* Delivers all that happened up to now, and returns that time. Not from within a sink. */
 uint64_t live_drain(Live *l);

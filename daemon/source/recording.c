@@ -7,6 +7,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "daemon/source/recording_queue.h"
+#include "daemon/source/saved_runtime.h"
 
 typedef struct CounterValue {
     uint64_t id;
@@ -14,6 +15,7 @@ typedef struct CounterValue {
 } CounterValue;
 
 struct Recording {
+    Buffer saved_runtime; /* for the next sample */
     PerfReader *reader;
     PerfEvents *perf_events;
     pthread_mutex_t lock;
@@ -37,6 +39,7 @@ void recording_free(Recording *r) {
     free(r->events);
     record_queue_done(&r->queue);
     table_done(&r->counters);
+    buffer_done(&r->saved_runtime);
     perf_info_done(&r->info);
     perf_reader_free(r->reader);
     free(r);
@@ -254,9 +257,18 @@ static int deliver_sample(Recording *r, const RecordedEvent *event, PerfRecord *
                           const SourceSink *sink) {
     RawSample sample;
 
+    const struct perf_event_attr *attr = &event->perf->attr;
+    if (attr->type == PERF_TYPE_SOFTWARE && attr->config1 == SAVED_RUNTIME_MAGIC) {
+        if (r->saved_runtime.size < SAVED_RUNTIME_BYTES_MAX)
+            buffer_append(&r->saved_runtime, record->sample.raw, record->sample.raw_size);
+        return 0;
+    }
+
     drop_null_addresses(r, &record->sample);
     raw_sample_from_perf(record, r->arch, &sample);
     sample.event = &event->type;
+    saved_runtime_decode(cursor_make(r->saved_runtime.data, r->saved_runtime.size), &sample);
+    buffer_clear(&r->saved_runtime);
     /* The queue's copy of a record has lost the unused part of its stack. */
     if (sample.stack_capacity)
         sample.stack_capacity = MAX(sample.stack_capacity, event->perf->attr.sample_stack_user);

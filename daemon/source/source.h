@@ -27,9 +27,10 @@ typedef struct RawSample {
     bool is_kernel_thread;      /* it has no user side, so its kernel chain is all of its stack */
     Registers registers;
     StackCopy stack;
-    size_t stack_capacity;      /* the most that the copy could have had */
-    const uint8_t *interpreter; /* an interpreter's frames, read at the instant of the sample */
-    size_t interpreter_size;
+    size_t stack_capacity; /* the most that the copy could have had */
+    const uint8_t *items;  /* what its runtime's reader took at the instant of the sample */
+    size_t items_size;
+    Cursor saved_answers; /* those that its walk used: for capture --keep-failed, and from it */
 } RawSample;
 
 /* Fills all but `event` from a SAMPLE record; the first value is its period. The result points into

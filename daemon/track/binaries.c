@@ -1,13 +1,16 @@
 #include "daemon/track/binaries.h"
 
+#include <sys/mman.h>
+
 #include <stdatomic.h>
 
 #include "common/base/clock.h"
 #include "common/base/hash.h"
 #include "common/base/text.h"
+#include "common/perf/info.h"
 
 #define RECHECK_AFTER_NS (2 * NS_PER_SEC) /* sooner, only a sample is worth a look at the file */
-#define UNUSED_FILES_MAX 4096 /* each keeps an index mapped */
+#define UNUSED_FILES_MAX 4096             /* each keeps an index mapped */
 
 typedef struct OpenJob {
     Job job;
@@ -91,6 +94,11 @@ static Binary *binary_new(Binaries *b, const PerfMmap *mmap, uint64_t key) {
     return binary;
 }
 
+/* No loader shares a binary's text. A JIT shares its code with a second mapping, to write it. */
+static bool holds_generated_code(const PerfMmap *mmap) {
+    return (mmap->flags & MAP_SHARED) && !(mmap->prot & PROT_JIT_SYMBOLS);
+}
+
 int binaries_describe(Binaries *b, const PerfMmap *mmap, uint64_t time_ns, Mapping *ret) {
     Mapping m = {
         .start = mmap->start,
@@ -98,7 +106,8 @@ int binaries_describe(Binaries *b, const PerfMmap *mmap, uint64_t time_ns, Mappi
         .offset = mmap->offset,
         .mapped_ns = time_ns,
     };
-    if (!path_is_anonymous_memory(mmap->path)) {
+    if (!(holds_generated_code(mmap) && b->lookups->host->is_live) &&
+        !path_is_anonymous_memory(mmap->path)) {
         uint64_t key = identity_key(mmap);
         /* Tools that write or edit recordings make inode numbers up. */
         if (!b->lookups->host->is_live)
@@ -107,6 +116,7 @@ int binaries_describe(Binaries *b, const PerfMmap *mmap, uint64_t time_ns, Mappi
         if (!m.binary && !(m.binary = binary_new(b, mmap, key)))
             return -ENOMEM;
         m.binary->used_ns = time_ns;
+        m.binary->is_generated = holds_generated_code(mmap);
         if (text_equal(mmap->path, "[vdso]"))
             m.offset = 0; /* old kernels report its address */
     }
@@ -231,7 +241,8 @@ static bool may_open(const Binaries *b, const Mapping *m, uint32_t tid) {
     for (size_t i = 0; i < BINARY_FAILURES_MAX; i++)
         if (m->binary->failed_pids[i] == tid)
             return false;
-    return backoff->failures <= 2 * BINARY_FAILURES_MAX || now_ns - backoff->failed_ns >= NS_PER_SEC;
+    return backoff->failures <= 2 * BINARY_FAILURES_MAX ||
+           now_ns - backoff->failed_ns >= NS_PER_SEC;
 }
 
 static void start_opening(Binaries *b, const Mapping *m, uint32_t tid, uint32_t parent_pid) {

@@ -35,7 +35,9 @@ typedef struct Binary {
     unsigned references;
     uint32_t id; /* keys caches; not used twice */
     PerfMmap identity;
-    char *path;                                  /* a label */
+    bool
+        is_generated; /* in a recording: at most its names are of use, as after perf inject --jit */
+    char *path;       /* a label */
     BinaryVersion versions[BINARY_VERSIONS_MAX]; /* the latest first */
     Job *opening;
     Backoff backoff;
@@ -85,4 +87,3 @@ void mapping_done(Mapping *m);
 
 BinaryFile *binary_file_ref(BinaryFile *f);
 void binary_file_unref(BinaryFile *f);
-

@@ -111,7 +111,10 @@ int loader_start(Loader *l, Process *p, LoadKind kind, uint64_t time_ns) {
     LoadJob *j = malloc(sizeof *j);
     if (j)
         *j = (LoadJob){
-            .job = {.run = load_run, .done = load_done, .release = load_release, .owner = lookups_owner(l->lookups, p->pid, 0, 0)},
+            .job = {.run = load_run,
+                    .done = load_done,
+                    .release = load_release,
+                    .owner = lookups_owner(l->lookups, p->pid, 0, 0)},
             .loader = l,
             .load = load,
             .host = host,
@@ -154,7 +157,7 @@ static void apply_facts(const Loader *l, Process *p, const ProcessFacts *facts) 
         process_rename(p, facts->name);
     p->uid = facts->uid;
     p->is_kernel_thread = facts->is_kernel_thread;
-    p->keeps_jit_frames = facts->keeps_jit_frames;
+    p->keeps_frame_pointers = facts->keeps_frame_pointers;
     if (p->parent_pid == PROFILE_UNKNOWN_ID)
         p->parent_pid = facts->parent_pid;
     const Process *parent = tasks_process(l->tasks, p->parent_pid);

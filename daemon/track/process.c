@@ -20,10 +20,8 @@ Process *process_ref(Process *p) {
 void process_unref(Process *p) {
     if (!p || --p->references > 0)
         return;
-    for (Attachment *a; (a = p->attachments);) {
-        p->attachments = a->next;
-        a->free(a);
-    }
+    if (p->hooks)
+        p->hooks->free(p);
     mappings_unref(p->mappings);
     free(p->executable);
     free(p->script);
@@ -40,18 +38,6 @@ void process_set_text(Process *p, char **member, const char *text) {
 void process_rename(Process *p, const char *name) {
     snprintf(p->name, sizeof p->name, "%s", name);
     p->version++;
-}
-
-void process_attach(Process *p, Attachment *attachment) {
-    attachment->next = p->attachments;
-    p->attachments = attachment;
-}
-
-Attachment *process_attachment(const Process *p, void (*kind)(Attachment *attachment)) {
-    Attachment *a = p->attachments;
-    while (a && a->free != kind)
-        a = a->next;
-    return a;
 }
 
 void thread_unref(Thread *t) {

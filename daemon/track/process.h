@@ -12,12 +12,12 @@
 typedef struct Process Process;
 typedef struct Thread Thread;
 
-/* What a later stage keeps about a process. The first member of its own struct. */
-typedef struct Attachment Attachment;
-struct Attachment {
-    Attachment *next;
-    void (*free)(Attachment *attachment); /* also tells the kinds apart */
-};
+/* How the unwind stage hears of a process that it keeps `runtimes` for. */
+typedef struct ProcessHooks {
+    void (*forked)(Process *parent, Process *child);
+    void (*ended)(Process *p); /* by an exec or an exit; samples may still wait */
+    void (*free)(Process *p);
+} ProcessHooks;
 
 /* One program in one process: exec makes a new one. */
 struct Process {
@@ -27,19 +27,21 @@ struct Process {
     char name[TASK_NAME_SIZE], parent_name[TASK_NAME_SIZE];
     char *executable, *script, *command_line;
     bool is_kernel_thread;
-    bool keeps_jit_frames;
+    bool keeps_frame_pointers;
     bool is_in_exec;     /* its registers may still be the previous program's */
     uint64_t started_ns; /* when it was seen to fork or exec, or 0 */
-    uint64_t lineage; /* a bit for each followed process that it descends from: see tracker_follow */
+    uint64_t
+        lineage; /* a bit for each followed process that it descends from: see tracker_follow */
     Mappings *mappings;
-    Attachment *attachments;
+    const ProcessHooks *hooks; /* or NULL */
+    struct ProcessRuntimes *runtimes;
 
     /* The tracker's. */
     bool has_vdso;
     unsigned thread_count;
     struct ProcessLoad *load;
-    Backoff backoff;     /* of loads */
-    bool lacks_mappings; /* the last attempt to read them failed */
+    Backoff backoff;                /* of loads */
+    bool lacks_mappings;            /* the last attempt to read them failed */
     uint64_t facts_ns, mappings_ns; /* when the host was last asked for them, or 0 */
     uint64_t seen_ns, replaced_ns;
     uint64_t first_stack; /* an address in its first thread's stack, or 0 */
@@ -82,9 +84,6 @@ void process_unref(Process *p);
 /* Replaces one of the process's strings. Without memory it becomes NULL, as for "". */
 void process_set_text(Process *p, char **member, const char *text);
 void process_rename(Process *p, const char *name);
-
-void process_attach(Process *p, Attachment *attachment);
-Attachment *process_attachment(const Process *p, void (*kind)(Attachment *attachment));
 
 void thread_unref(Thread *t);
 void thread_rename(Thread *t, const char *name);

@@ -1,5 +1,7 @@
 #include "daemon/track/tasks.h"
 
+#include <signal.h>
+
 /* For a thread that has left the table. */
 static void release_thread(Tasks *t, Thread *thread) {
     if (!thread)
@@ -34,6 +36,8 @@ Process *tasks_add_process(Tasks *t, uint32_t pid, const char *name, uint64_t ti
     process_rename(p, name);
     if (earlier)
         earlier->replaced_ns = MAX(time_ns, 1);
+    if (earlier && earlier->hooks)
+        earlier->hooks->ended(earlier);
     process_unref(earlier);
     if (!tasks_add_thread(t, p, pid, p->name)) {
         process_unref(map_remove(&t->processes, pid));
@@ -47,6 +51,8 @@ void tasks_exit(Tasks *t, uint32_t tid, uint64_t time_ns) {
     if (!thread || thread->exited_ns)
         return;
     thread->exited_ns = MAX(time_ns, 1);
+    if (thread->process->hooks && tid == thread->process->pid)
+        thread->process->hooks->ended(thread->process);
     thread->references++;
     STAILQ_INSERT_TAIL(&t->exited, thread, exited_link);
 }
@@ -69,7 +75,9 @@ static bool drop_thread(void *value, void *userdata) {
     Thread *thread = value;
     const Sweep *sweep = userdata;
     const Process *p = thread->process;
-    bool is_idle = p->seen_ns < sweep->before_ns && !p->lineage;
+    /* One that is forgotten lacks its runtime's frames when it next runs. */
+    bool is_idle = p->seen_ns < sweep->before_ns && !p->lineage &&
+                   (!p->hooks || (kill((pid_t)p->pid, 0) < 0 && errno == ESRCH));
     if (!is_idle && !p->replaced_ns && sweep->before_ns != UINT64_MAX)
         return false;
     release_thread(sweep->tasks, thread);

@@ -13,7 +13,7 @@
 /* Unseen for this long, a process may have left the watched cgroup and come back changed. */
 #define SCOPED_RELOAD_AFTER_NS (30 * NS_PER_SEC)
 #define STACK_RANDOM_BYTES (16384ULL * MIB) /* the range in which exec places the main stack */
-#define STACK_GROWTH_BYTES (8 * MIB) /* how far that stack usually may grow */
+#define STACK_GROWTH_BYTES (8 * MIB)        /* how far that stack usually may grow */
 /* A new process is read a second time at this age, when a daemon has dropped its privileges. */
 #define FACTS_SETTLE_NS NS_PER_SEC
 /* New programs are asked about at once, before they are gone, up to this rate and burst. */
@@ -51,7 +51,7 @@ int tracker_new(sd_event *loop, const TrackerSettings *settings, Tracker **ret) 
                     .progress = settings->progress,
                     .userdata = settings->userdata},
         .tasks = {.exited = STAILQ_HEAD_INITIALIZER(t->tasks.exited)},
-.binaries = {.lookups = &t->lookups, .file_opened = settings->file_opened},
+        .binaries = {.lookups = &t->lookups, .file_opened = settings->file_opened},
         .cgroups = {.lookups = &t->lookups},
         .loader = {.lookups = &t->lookups,
                    .tasks = &t->tasks,
@@ -165,7 +165,7 @@ static void add_child(Tracker *t, const PerfRecord *record, const char *name, Pr
         return;
     p->uid = parent->uid;
     p->is_kernel_thread = parent->is_kernel_thread;
-    p->keeps_jit_frames = parent->keeps_jit_frames;
+    p->keeps_frame_pointers = parent->keeps_frame_pointers;
     p->started_ns = record->time_ns;
     p->epoch = parent->epoch;
     p->first_stack = parent->first_stack;
@@ -173,6 +173,8 @@ static void add_child(Tracker *t, const PerfRecord *record, const char *name, Pr
     p->mappings = mappings_ref(parent->mappings);
     process_set_text(p, &p->executable, parent->executable);
     process_set_text(p, &p->script, parent->script);
+    if (parent->hooks)
+        parent->hooks->forked(parent, p);
 }
 
 static void on_fork(Tracker *t, const PerfRecord *record) {
@@ -202,6 +204,7 @@ static void on_exec(Tracker *t, const PerfRecord *record) {
     Process *p = tasks_add_process(&t->tasks, record->pid, record->comm.name, now_ns);
     if (p && before) {
         p->parent_pid = before->parent_pid;
+        p->uid = before->uid;
         p->lineage = before->lineage;
         memcpy(p->parent_name, before->parent_name, sizeof p->parent_name);
     }
@@ -372,7 +375,7 @@ int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret) {
         return -ENOMEM;
     if (!thread->exited_ns)
         loader_retry(&t->loader, p, sample->time_ns);
-if (!thread->exited_ns && wants_facts(p, sample->time_ns))
+    if (!thread->exited_ns && wants_facts(p, sample->time_ns))
         loader_start(&t->loader, p, LOAD_FACTS, sample->time_ns);
 
     thread->references++;

@@ -1,7 +1,6 @@
 #include "daemon/unwind/namer.h"
 
 #include "common/base/hash.h"
-#include "daemon/unwind/interpreters/interpreter.h"
 
 /* The least sizes. Each cache grows with the table that it stands before. */
 #define FUNCTION_CACHE_SIZE 4096
@@ -147,10 +146,11 @@ static void describe_native(const Namer *n, const WalkFrame *frame, Description 
     }
 }
 
-static void describe_interpreted(const WalkFrame *frame, Description *d) {
-    d->path = d->file = frame->code->file;
-    d->name = frame->code->name;
-    d->start = d->offset = (uint32_t)frame->code->first_line;
+static void describe_runtime_frame(const WalkFrame *frame, Description *d) {
+    d->file = frame->file;
+    d->path = frame->file && *frame->file ? frame->file : "[jit]";
+    d->name = frame->name ?: d->name;
+    d->start = d->offset = frame->first_line;
     d->line = frame->line;
 }
 
@@ -185,10 +185,8 @@ static int name_frame(Namer *n, const WalkFrame *frame, bool is_caller, Cached *
     Description d = {.kind = frame->kind, .name = "[unknown]"};
     if (frame->kind == FRAME_KERNEL)
         describe_kernel(n, frame, is_caller, &symbol, &d);
-    else if (frame->kind == FRAME_JIT)
-        d = (Description){.kind = FRAME_JIT, .path = "[jit]", .name = frame->name ?: d.name};
-    else if (frame->kind == FRAME_INTERPRETED)
-        describe_interpreted(frame, &d);
+    else if (frame->kind != FRAME_NATIVE)
+        describe_runtime_frame(frame, &d);
     else if (frame->mapping)
         describe_native(n, frame, &d);
 

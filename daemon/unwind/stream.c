@@ -35,13 +35,32 @@ static int intern_event(UnwindStream *s, const EventType *event) {
     return 0;
 }
 
+static const Mapping *binary_of(const WalkFrame *frame) {
+    return frame->kind == FRAME_JIT ? NULL : frame->mapping;
+}
+
 static void count_trouble(UnwindStream *s, const Process *process, const Walk *walk, StackEnd end) {
     const char *program = process->executable ? process->executable : process->name;
+    const WalkFrame *leaf = &walk->frames[walk->kernel_depth];
     if (end > STACK_JOINED)
-        troubles_count_cut(&s->troubles, walk->depth ? walk->frames[walk->depth - 1].mapping : NULL,
-                           program, end);
+        troubles_count_cut(&s->troubles,
+                           walk->depth ? binary_of(&walk->frames[walk->depth - 1]) : NULL, program,
+                           end);
     if (namer_leaf_is_nameless(s->namer))
-        troubles_count_nameless(&s->troubles, walk->frames[walk->kernel_depth].mapping, program);
+        troubles_count_nameless(&s->troubles, binary_of(leaf), program, leaf->kind == FRAME_JIT);
+    if (walk->build) {
+        walk->build->samples++;
+        walk->build->with_frames += walk->has_runtime_frames;
+    }
+}
+
+static void show_cut(UnwindStream *s, const Sample *sample, RawSample raw,
+                     const SampleContext *context, const Walk *walk) {
+    AUTO(buffer_done) Buffer answers = {0};
+    for (size_t i = 0; i < walk->answer_count; i++)
+        answer_save(walk->answers[i], &answers);
+    raw.saved_answers = cursor_make(answers.data, answers.size);
+    s->sink.cut(s->sink.userdata, sample, &raw, context);
 }
 
 void unwind_stream_emit(UnwindStream *s, const RawSample *raw, const SampleContext *context,
@@ -60,7 +79,7 @@ void unwind_stream_emit(UnwindStream *s, const RawSample *raw, const SampleConte
     s->stats.ends[end]++;
     count_trouble(s, context->process, walk, end);
     if (end > STACK_JOINED && s->sink.cut)
-        s->sink.cut(s->sink.userdata, &sample, raw, context);
+        show_cut(s, &sample, *raw, context, walk);
     s->sink.sample(s->sink.userdata, &sample, context->lineage);
 }
 

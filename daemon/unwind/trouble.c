@@ -62,10 +62,11 @@ void troubles_count_cut(Troubles *t, const Mapping *mapping, const char *program
         trouble->cut[end]++;
 }
 
-void troubles_count_nameless(Troubles *t, const Mapping *mapping, const char *program) {
+void troubles_count_nameless(Troubles *t, const Mapping *mapping, const char *program,
+                             bool is_generated) {
     BinaryTrouble *trouble = find(t, mapping, program);
     if (!trouble)
         return;
     trouble->nameless++;
-    trouble->nameless_generated += mapping && !mapping->binary;
+    trouble->nameless_generated += is_generated;
 }

@@ -24,4 +24,5 @@ void troubles_done(Troubles *t);
 
 /* `program` stands for generated code, and for a frame with no mapping (NULL). */
 void troubles_count_cut(Troubles *t, const Mapping *mapping, const char *program, StackEnd end);
-void troubles_count_nameless(Troubles *t, const Mapping *mapping, const char *program);
+void troubles_count_nameless(Troubles *t, const Mapping *mapping, const char *program,
+                             bool is_generated);

@@ -3,6 +3,9 @@
 #include "common/base/clock.h"
 #include "daemon/unwind/stream.h"
 
+/* Each answer may lead to the next query, but a decoder must not keep a sample for ever. */
+#define WALKS_MAX 1000
+
 /* A sample that waits, with its own copy of all that it pointed to. */
 typedef struct Waiting {
     struct Waiting *next;
@@ -12,7 +15,8 @@ typedef struct Waiting {
     size_t size;
     SampleContext context;
     const Module *awaited;
-    HardSteps *hard;
+    LibunwindSteps *steps;
+    unsigned walks;
     bool is_with_libunwind;
     RawSample sample;
     uint64_t data[];
@@ -33,8 +37,8 @@ struct Unwinder {
     UnwinderSettings settings;
     Modules modules;
     Walker *walker;
-    Interpreters *interpreters; /* or NULL */
-    HardUnwinder *hard;
+    UserWorkers *workers;
+    Runtimes *runtimes;
     Waiting *first, **tail;
     uint64_t last_serial;
     Flush *flushes;
@@ -45,20 +49,20 @@ static void on_indexed(void *userdata) {
     unwinder_retry(userdata);
 }
 
-int unwinder_new(sd_event *loop, Tracker *tracker, Indexer *indexer,
-                 const UnwinderSettings *settings, Unwinder **ret) {
+int unwinder_new(sd_event *loop, Tracker *tracker, Indexer *indexer, UserWorkers *workers,
+                 Runtimes *runtimes, const UnwinderSettings *settings, Unwinder **ret) {
     Unwinder *u = malloc(sizeof *u);
     if (!u)
         return -ENOMEM;
     *u = (Unwinder){
         .loop = loop,
         .tracker = tracker,
+        .workers = workers,
+        .runtimes = runtimes,
         .modules = {.indexer = indexer, .progress = on_indexed, .userdata = u},
         .tail = &u->first,
     };
-    int r = walker_new(tracker, &u->walker);
-    if (r >= 0)
-        r = hard_unwinder_new(loop, &u->hard);
+    int r = walker_new(tracker, runtimes, &u->walker);
     if (r < 0) {
         unwinder_free(u);
         return r;
@@ -74,13 +78,9 @@ void unwinder_configure(Unwinder *u, const UnwinderSettings *settings) {
     u->walker->kernel_frames = settings->kernel_frames;
 }
 
-void unwinder_use_interpreters(Unwinder *u, Interpreters *interpreters) {
-    u->interpreters = interpreters;
-}
-
 static void waiting_free(Waiting *w) {
     sample_context_done(&w->context);
-    free(w->hard);
+    free(w->steps);
     free(w);
 }
 
@@ -112,8 +112,6 @@ void unwinder_free(Unwinder *u) {
         dequeue(u, &u->first);
     while (u->flushes)
         flush_free(u, u->flushes);
-    if (u->hard)
-        hard_unwinder_free(u->hard);
     modules_done(&u->modules);
     walker_free(u->walker);
     free(u);
@@ -157,25 +155,23 @@ static void emit(UnwindStream *s, const RawSample *sample, const SampleContext *
     const Unwinder *u = s->unwinder;
     if (walk->end == STACK_NO_MAPPING && mappings_are_pending(context->mappings))
         walk->end = STACK_NOT_INDEXED;
-    if (u->interpreters)
-        interpreters_weave(u->interpreters, sample, u->walker->frames_max, walk);
     if (tracker_context_is_excluded(u->tracker, context))
         s->stats.excluded++;
     else
         unwind_stream_emit(s, sample, context, walk, u->settings.join);
 }
 
-static void on_hard_step(void *userdata, StepResult result, const Registers *registers) {
+static void on_libunwind_step(void *userdata, StepResult result, const Registers *registers) {
     Waiting *w = userdata;
     w->is_with_libunwind = false;
     if (!w->stream) {
         waiting_free(w);
         return;
     }
-    w->hard->steps[w->hard->count].result = result;
+    w->steps->steps[w->steps->count].result = result;
     if (result == STEP_OK)
-        w->hard->steps[w->hard->count].registers = *registers;
-    w->hard->count++;
+        w->steps->steps[w->steps->count].registers = *registers;
+    w->steps->count++;
     unwinder_retry(w->unwinder);
 }
 
@@ -185,15 +181,17 @@ static bool await(Unwinder *u, Waiting *w, const Walk *walk) {
     if (walk->awaited)
         indexer_hurry(u->modules.indexer, walk->awaited->request);
     if (walk->status != WALK_NEEDS_LIBUNWIND)
-        return walk->status == WALK_WAITS;
+        return walk->status == WALK_WAITS && (walk->awaited || w->walks++ < WALKS_MAX);
 
-    if (!w->hard) {
-        if (!(w->hard = calloc(1, sizeof *w->hard)))
+    if (!w->steps) {
+        if (!(w->steps = calloc(1, sizeof *w->steps)))
             return false;
-        w->size += sizeof *w->hard;
-        u->stats.waiting_bytes += sizeof *w->hard;
+        /* The request has another copy of the stack. */
+        w->size += sizeof *w->steps + w->sample.stack.size;
+        u->stats.waiting_bytes += sizeof *w->steps + w->sample.stack.size;
     }
-    w->is_with_libunwind = hard_unwinder_submit(u->hard, &walk->hard, on_hard_step, w) >= 0;
+    w->is_with_libunwind =
+        libunwind_submit(u->workers, &walk->libunwind, on_libunwind_step, w) >= 0;
     u->stats.hard_frames += w->is_with_libunwind;
     return w->is_with_libunwind;
 }
@@ -211,7 +209,7 @@ static Waiting *enqueue(UnwindStream *s, const RawSample *sample, SampleContext 
     size_t kernel_size = sample->kernel_chain.count * sizeof(uint64_t);
     size_t user_size = sample->user_chain.count * sizeof(uint64_t);
     size_t size = sizeof(Waiting) + kernel_size + user_size + sample->stack.size +
-                  sample->interpreter_size + 2 * sizeof(uint64_t);
+                  sample->items_size + 2 * sizeof(uint64_t);
     uint64_t room = u->settings.queue_bytes - (s->sink.is_guest ? u->settings.queue_bytes / 4 : 0);
     Waiting *w = u->stats.waiting_bytes + size <= room ? malloc(size) : NULL;
     if (!w)
@@ -227,7 +225,7 @@ static Waiting *enqueue(UnwindStream *s, const RawSample *sample, SampleContext 
     w->sample.kernel_chain.addresses = keep(&space, sample->kernel_chain.addresses, kernel_size);
     w->sample.user_chain.addresses = keep(&space, sample->user_chain.addresses, user_size);
     w->sample.stack.data = keep(&space, sample->stack.data, sample->stack.size);
-    w->sample.interpreter = keep(&space, sample->interpreter, sample->interpreter_size);
+    w->sample.items = keep(&space, sample->items, sample->items_size);
 
     *u->tail = w;
     u->tail = &w->next;
@@ -238,13 +236,12 @@ static Waiting *enqueue(UnwindStream *s, const RawSample *sample, SampleContext 
 
 void unwinder_add(UnwindStream *s, const RawSample *sample) {
     Unwinder *u = s->unwinder;
-    if (u->interpreters)
-        interpreters_learn(u->interpreters, sample);
     AUTO(sample_context_done) SampleContext context = {0};
     if (tracker_context(u->tracker, sample, &context) < 0) {
         s->sink.lost(s->sink.userdata);
         return;
     }
+    runtimes_add_sample(u->runtimes, sample, context.process);
     bool is_ready = tracker_context_is_ready(u->tracker, &context);
     if (is_ready && tracker_context_is_excluded(u->tracker, &context)) {
         s->stats.excluded++;
@@ -267,7 +264,7 @@ static bool try_finish(Unwinder *u, Waiting *w) {
         !tracker_context_is_ready(u->tracker, &w->context))
         return false;
     tracker_review_exec(u->tracker, &w->sample, &w->context);
-    Walk *walk = walker_walk(u->walker, &w->sample, &w->context, w->hard);
+    Walk *walk = walker_walk(u->walker, &w->sample, &w->context, w->steps);
     if (await(u, w, walk))
         return false;
     emit(w->stream, &w->sample, &w->context, walk);
@@ -275,8 +272,7 @@ static bool try_finish(Unwinder *u, Waiting *w) {
 }
 
 void unwinder_retry(Unwinder *u) {
-    if (u->interpreters)
-        interpreters_retry(u->interpreters);
+    runtimes_retry(u->runtimes);
     for (Waiting **link = &u->first; *link;) {
         if (try_finish(u, *link))
             dequeue(u, link);
@@ -298,7 +294,7 @@ static int on_flush_due(sd_event_source *source, uint64_t usec, void *userdata) 
     flush_free(u, userdata);
     for (Waiting *w; (w = u->first) && w->serial <= flush.serial; dequeue(u, &u->first))
         emit(w->stream, &w->sample, &w->context,
-             walker_walk(u->walker, &w->sample, &w->context, w->hard));
+             walker_walk(u->walker, &w->sample, &w->context, w->steps));
     release_flushes(u);
     flush.done(flush.userdata);
     return 0;
@@ -335,13 +331,10 @@ uint64_t unwinder_oldest_waiting_ns(const Unwinder *u) {
 }
 
 void unwinder_trim(Unwinder *u) {
-    if (u->interpreters)
-        interpreters_sweep(u->interpreters);
+    runtimes_trim(u->runtimes);
     modules_release_pages(&u->modules);
 }
 
 UnwinderStats unwinder_stats(const Unwinder *u) {
-    UnwinderStats stats = u->stats;
-    stats.hard_cpu_ns = hard_unwinder_cpu_ns(u->hard);
-    return stats;
+    return u->stats;
 }

@@ -4,7 +4,7 @@
 
 #include "daemon/index/indexer.h"
 #include "daemon/track/tracker.h"
-#include "daemon/unwind/interpreters/interpreters.h"
+#include "daemon/unwind/runtimes.h"
 #include "daemon/unwind/trouble.h"
 
 typedef struct Unwinder Unwinder;
@@ -33,15 +33,12 @@ typedef struct UnwindSink {
     bool is_guest;
 } UnwindSink;
 
-int unwinder_new(sd_event *loop, Tracker *tracker, Indexer *indexer,
-                 const UnwinderSettings *settings, Unwinder **ret);
+int unwinder_new(sd_event *loop, Tracker *tracker, Indexer *indexer, UserWorkers *workers,
+                 Runtimes *runtimes, const UnwinderSettings *settings, Unwinder **ret);
 
-/* Before the tracker and the indexer are freed, with no turn of the event loop in between. */
+/* Before what it was given is freed, with no turn of the event loop in between. */
 void unwinder_free(Unwinder *u);
 void unwinder_configure(Unwinder *u, const UnwinderSettings *settings);
-
-/* Only for a live source. They must outlive the unwinder. */
-void unwinder_use_interpreters(Unwinder *u, Interpreters *interpreters);
 
 int unwinder_stream_new(Unwinder *u, const UnwindSink *sink, UnwindStream **ret);
 
@@ -70,7 +67,6 @@ void unwinder_trim(Unwinder *u);
 typedef struct UnwinderStats {
     uint64_t waiting, waiting_bytes;
     uint64_t hard_frames; /* sent to libunwind */
-    uint64_t hard_cpu_ns; /* that its workers have used */
 } UnwinderStats;
 
 UnwinderStats unwinder_stats(const Unwinder *u);

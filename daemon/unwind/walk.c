@@ -2,8 +2,6 @@
 
 #include "common/base/hash.h"
 #include "common/index/signal_frame.h"
-#include "daemon/unwind/jit/frame.h"
-#include "daemon/unwind/jit/jit.h"
 
 #define RULE_CACHE_SIZE_MIN 8192
 #define RULE_CACHE_SIZE_MAX (256 * KIB)
@@ -15,7 +13,6 @@
 #define PREFETCHED_BYTES (8 * KIB)
 #define CACHE_LINE_BYTES 64
 #define X86_64_RCX 2
-#define JIT_KEYS (5ULL << 61) /* apart from those of files and of the kernel */
 
 /* An index lookup touches several cold cache lines, and stacks repeat their return addresses. */
 typedef struct RuleCacheEntry {
@@ -29,24 +26,28 @@ typedef struct Trail {
     Walk *walk;
     const RawSample *sample;
     const SampleContext *context;
-    const HardSteps *hard;
-    size_t hard_used;
+    const LibunwindSteps *steps;
+    size_t steps_used;
     Mapping *mapping;     /* of the last frame */
+    FoundRuntime *owner;  /* that has claimed its binary, or NULL */
     Registers registers;  /* of the frame to come */
     Registers checkpoint; /* the latest frame from which rules alone lead here */
     size_t checkpoint_depth;
-    Jit *jit;             /* once a frame has needed it */
-    size_t certain_depth; /* past it the walk only guesses, to learn what to ask for; or 0 */
-    bool has_left_jit, sp_is_inexact;
+    const Mapping *chain_mapping; /* the first of a runtime that has a chain of its own */
+    RuntimeWalk runtimes;
 } Trail;
 
-int walker_new(Tracker *tracker, Walker **ret) {
-    AUTO_FREE Walker *w = calloc(1, sizeof *w);
-    if (!w || !(w->rules = calloc(RULE_CACHE_SIZE_MIN, sizeof *w->rules)))
+int walker_new(Tracker *tracker, Runtimes *runtimes, Walker **ret) {
+    Walker *w = calloc(1, sizeof *w);
+    if (!w || !(w->rules = calloc(RULE_CACHE_SIZE_MIN, sizeof *w->rules)) ||
+        merger_new(&w->merger) < 0) {
+        walker_free(w);
         return -ENOMEM;
+    }
     w->rule_count = RULE_CACHE_SIZE_MIN;
     w->tracker = tracker;
-    *ret = TAKE(w);
+    w->runtimes = runtimes;
+    *ret = w;
     return 0;
 }
 
@@ -62,8 +63,10 @@ void walker_fit(Walker *w, size_t file_count) {
 }
 
 void walker_free(Walker *w) {
-    if (w)
-        free(w->rules);
+    if (!w)
+        return;
+    merger_free(w->merger);
+    free(w->rules);
     free(w);
 }
 
@@ -88,19 +91,23 @@ static uint64_t frame_key(uint32_t id, uint64_t offset) {
     return fits ? (uint64_t)id << KEY_OFFSET_BITS | offset : 0;
 }
 
-static Jit *find_jit(Trail *t) {
-    if (!t->jit)
-        t->jit = jit_of(t->context->process, tracker_lookups(t->walker->tracker));
-    return t->jit;
+/* Code in memory, in a file that is no binary, or in a binary's data. */
+static bool is_generated(const WalkFrame *frame) {
+    const Module *module = mapping_module(frame->mapping);
+    if (!module || !module->index)
+        return !frame->mapping->binary || frame->mapping->binary->is_generated ||
+               (module && module->is_no_binary);
+    const IndexInfo *info = index_info(module->index);
+    for (const Segment *s = info->segments; s < info->segments + info->segment_count; s++)
+        if (file_offset(frame) - s->offset < s->size)
+            return false;
+    return info->segment_count;
 }
 
-static void name_generated(Trail *t, WalkFrame *frame) {
-    JitName found = {0};
-    if (find_jit(t) && !jit_find_name(t->jit, frame->address, t->sample->time_ns, &found))
-        t->walk->status = WALK_WAITS;
-    frame->kind = FRAME_JIT;
-    frame->name = found.name;
-    frame->key = JIT_KEYS | found.serial;
+static void enter_mapping(Trail *t, const Mapping *m) {
+    t->owner = runtimes_find_in_mapping(t->walker->runtimes, t->context->process, m);
+    if (t->owner && !t->chain_mapping && runtime_drivers[t->owner->process.id]->chain)
+        t->chain_mapping = m;
 }
 
 /* Not for a process that has gone: its file may have gone too, and with it the reason. */
@@ -115,7 +122,8 @@ static bool add_frame(Trail *t, uint64_t address, uint64_t sp) {
     if (walk->depth >= t->walker->frames_max)
         return stop(t, STACK_TOO_DEEP);
     Mapping *m = t->mapping;
-    if (!m || address - m->start >= m->end - m->start)
+    bool is_other_mapping = !m || address - m->start >= m->end - m->start;
+    if (is_other_mapping)
         m = t->mapping = mappings_find(t->context->mappings, address);
     WalkFrame *frame = &walk->frames[walk->depth++];
     *frame = (WalkFrame){.address = address, .sp = sp, .mapping = m, .kind = FRAME_NATIVE};
@@ -123,19 +131,22 @@ static bool add_frame(Trail *t, uint64_t address, uint64_t sp) {
         frame->key = UNMAPPED_KEY;
         return true;
     }
-    if (!m->binary) {
-        name_generated(t, frame);
-        return true;
-    }
 
     if (m->file && is_due_for_retry(t, m->file))
         mapping_forget_file(m);
-    if (!m->file && tracker_find_file(t->walker->tracker, t->context, m) == -EAGAIN)
+    if (m->binary && !m->file && tracker_find_file(t->walker->tracker, t->context, m) == -EAGAIN)
         return wait_for(t, NULL);
     const Module *module = mapping_module(m);
     if (module && module->request)
         return wait_for(t, module);
-    frame->key = frame_key(mapping_index(m) ? m->file->id : m->binary->id, file_offset(frame));
+    if (is_other_mapping)
+        enter_mapping(t, m);
+    if (is_generated(frame)) {
+        frame->kind = FRAME_JIT;
+        frame->key = RUNTIME_KEYS;
+    } else {
+        frame->key = frame_key(mapping_index(m) ? m->file->id : m->binary->id, file_offset(frame));
+    }
     return true;
 }
 
@@ -148,33 +159,29 @@ static const UnwindRule *find_rule(Walker *w, const WalkFrame *frame) {
     return &entry->rule;
 }
 
-static bool add_hard_mapping(Walk *walk, const Mapping *m) {
-    for (size_t i = 0; i < walk->hard.mapping_count; i++)
-        if (walk->hard_mappings[i].start == m->start)
+static bool add_libunwind_mapping(LibunwindRequest *request, const Mapping *m) {
+    for (size_t i = 0; i < request->mapping_count; i++)
+        if (request->mappings[i].start == m->start)
             return true;
-    if (walk->hard.mapping_count == HARD_MAPPINGS_MAX)
+    if (request->mapping_count == LIBUNWIND_MAPPINGS_MAX)
         return false;
-    walk->hard_mappings[walk->hard.mapping_count++] =
-        (HardMapping){m->start, m->end, m->offset, mapping_index(m)};
+    request->mappings[request->mapping_count++] =
+        (LibunwindMapping){m->start, m->end, m->offset, mapping_index(m)};
     return true;
 }
 
 static void ask_libunwind(Trail *t) {
     Walk *walk = t->walk;
-    walk->hard = (HardRequest){
-        .uid = t->context->process->uid,
-        .registers = t->checkpoint,
-        .stack = t->sample->stack,
-        .steps = walk->depth - t->checkpoint_depth,
-        .mappings = walk->hard_mappings,
-    };
-    if (walk->status == WALK_WAITS || t->hard_used == WALK_HARD_STEPS_MAX ||
-        walk->hard.steps > HARD_STEPS_MAX)
-        return;
-    for (size_t i = t->checkpoint_depth; i < walk->depth; i++)
-        if (!add_hard_mapping(walk, walk->frames[i].mapping))
+    LibunwindRequest *request = &walk->libunwind;
+    *request = (LibunwindRequest){t->context->process->uid, t->checkpoint, t->sample->stack};
+    for (size_t i = t->checkpoint_depth; i < walk->depth; i++) {
+        request->steps += walk->frames[i].kind != FRAME_INLINED;
+        if (!add_libunwind_mapping(request, walk->frames[i].mapping))
             return;
-    walk->status = WALK_NEEDS_LIBUNWIND;
+    }
+    if (walk->status != WALK_WAITS && t->steps_used < ARRAY_SIZE(t->steps->steps) &&
+        request->steps <= LIBUNWIND_STEPS_MAX)
+        walk->status = WALK_NEEDS_LIBUNWIND;
 }
 
 static void set_checkpoint(Trail *t) {
@@ -182,41 +189,17 @@ static void set_checkpoint(Trail *t) {
     t->checkpoint_depth = t->walk->depth;
 }
 
-static StepResult step_hard(Trail *t) {
-    if (!t->hard || t->hard_used == t->hard->count) {
+static StepResult step_by_libunwind(Trail *t) {
+    if (!t->steps || t->steps_used == t->steps->count) {
         ask_libunwind(t);
         return STEP_HARD;
     }
-    StepResult result = t->hard->steps[t->hard_used].result;
+    StepResult result = t->steps->steps[t->steps_used].result;
     Arch arch = t->registers.arch;
-    t->registers = t->hard->steps[t->hard_used++].registers;
+    t->registers = t->steps->steps[t->steps_used++].registers;
     t->registers.arch = arch;
     set_checkpoint(t);
     return result;
-}
-
-static bool step_generated(Trail *t, const WalkFrame *frame, StackEnd failure) {
-    Registers *r = &t->registers;
-    JitFrame f = {.mappings = t->context->mappings,
-                  .stack = &t->sample->stack,
-                  .is_chained = t->context->process->keeps_jit_frames};
-    if (!find_jit(t) || (!f.is_chained && !t->has_left_jit && mappings_have_jvm(f.mappings)))
-        return stop(t, failure);
-
-    Probe probe = {r->pc, r->pc_is_return, .is_generated = frame->kind == FRAME_JIT};
-    if (r->arch == ARCH_X86_64 && !(f.is_chained && r->pc_is_return) &&
-        !jit_find_rule(t->jit, probe, t->sample->time_ns, &f.probed)) {
-        t->walk->status = WALK_WAITS;
-        t->certain_depth = t->certain_depth ?: t->walk->depth;
-        f.probed = frame_pointer_rule(r->arch);
-    }
-    StepResult result = jit_frame_step(&f, r);
-    if (result != STEP_OK)
-        return stop(t, result == STEP_COPY_ENDED ? STACK_COPY_ENDED : failure);
-    t->has_left_jit = true;
-    t->sp_is_inexact = r->arch == ARCH_ARM64;
-    set_checkpoint(t);
-    return true;
 }
 
 /* On arm64 a frame record can be anywhere in its frame, so it does not give the caller's stack
@@ -224,7 +207,7 @@ static bool step_generated(Trail *t, const WalkFrame *frame, StackEnd failure) {
 static bool recover_sp(Trail *t, const UnwindRule *rule) {
     Registers *r = &t->registers;
     const ArchInfo *arch = arch_info(r->arch);
-    t->sp_is_inexact = false;
+    t->runtimes.sp_is_inexact = false;
     if (rule->cfa_register == arch->fp)
         return true;
     uint64_t sp = r->value[arch->fp] - rule->fp_offset - rule->cfa_offset;
@@ -234,31 +217,13 @@ static bool recover_sp(Trail *t, const UnwindRule *rule) {
     return true;
 }
 
-/* A runtime's built-in code is generated too, though when it was built, and has no unwind rules. */
-static bool may_be_built_in(const Trail *t, const UnwindRule *rule) {
-    return rule->kind == RULE_NONE && ((rule->flags & RULE_BUILT_IN) || t->jit ||
-                                       mappings_have_generated_code(t->context->mappings));
-}
-
-/* Moves from the last frame to its caller. */
-static bool step(Trail *t, const WalkFrame *frame) {
-    if (frame->kind == FRAME_JIT)
-        return step_generated(t, frame, STACK_JIT);
-    const Index *index = mapping_index(frame->mapping);
-    if (!index)
-        return stop(t, STACK_NO_BINARY);
-    if (index_info(index)->arch != t->registers.arch)
-        return stop(t, STACK_NO_RULE);
-
-    const UnwindRule *rule = find_rule(t->walker, frame);
-    if (may_be_built_in(t, rule))
-        return step_generated(t, frame, STACK_NO_RULE);
-    if (t->sp_is_inexact && !recover_sp(t, rule))
+static bool step_by_own_rule(Trail *t, const UnwindRule *rule) {
+    if (t->runtimes.sp_is_inexact && !recover_sp(t, rule))
         return stop(t, STACK_JIT);
 
     StepResult result = rule_step(rule, &t->sample->stack, &t->registers);
     if (result == STEP_HARD)
-        result = step_hard(t);
+        result = step_by_libunwind(t);
     switch (result) {
     case STEP_OK:
         return true;
@@ -272,6 +237,36 @@ static bool step(Trail *t, const WalkFrame *frame) {
         return stop(t, STACK_HARD_RULE);
     default:
         return stop(t, STACK_BAD_FRAME);
+    }
+}
+
+/* Moves from the last frame to its caller. */
+static bool step(Trail *t, const WalkFrame *frame) {
+    static const UnwindRule generated = {.kind = RULE_NONE, .flags = RULE_BUILT_IN};
+    const UnwindRule *rule = NULL;
+    if (frame->kind == FRAME_NATIVE) {
+        const Index *index = mapping_index(frame->mapping);
+        if (!index)
+            return stop(t, STACK_NO_BINARY);
+        if (index_info(index)->arch != t->registers.arch)
+            return stop(t, STACK_NO_RULE);
+        rule = frame->mapping->binary->is_generated ? &generated : find_rule(t->walker, frame);
+        if (rule->kind != RULE_NONE && !(t->owner && runtime_drivers[t->owner->process.id]->step))
+            return step_by_own_rule(t, rule);
+    }
+
+    switch (runtime_step(&t->runtimes, t->owner, rule, &t->registers)) {
+    case RUNTIME_NOT_MINE:
+        return rule ? step_by_own_rule(t, rule) : stop(t, STACK_JIT);
+    case RUNTIME_STEPPED:
+        set_checkpoint(t);
+        return true;
+    case RUNTIME_OUTERMOST:
+        return stop(t, STACK_COMPLETE);
+    case RUNTIME_COPY_ENDED:
+        return stop(t, STACK_COPY_ENDED);
+    default:
+        return stop(t, rule ? STACK_NO_RULE : STACK_JIT);
     }
 }
 
@@ -316,17 +311,20 @@ static void walk_stack(Trail *t) {
     }
     set_checkpoint(t);
     unsigned sp = arch_info(r->arch)->sp;
-    while (add_frame(t, r->pc - r->pc_is_return, r->value[sp])) {
+    /* A driver may hide frames, so the depth alone does not bound the steps. */
+    for (size_t steps = 0; add_frame(t, r->pc - r->pc_is_return, r->value[sp]); steps++) {
         const WalkFrame *frame = &walk->frames[walk->depth - 1];
         if (!frame->mapping) {
             /* The thread was there for sure, but a caller that is nowhere may be made up. */
             walk->depth -= walk->depth - 1 > walk->kernel_depth;
             walk->end = STACK_NO_MAPPING;
-            if (!t->certain_depth)
+            if (!t->runtimes.certain_depth)
                 tracker_reload_maps(t->walker->tracker, t->context);
             return;
         }
-        if (!step(t, frame))
+        if (steps == 2 * (size_t)PROFILE_DEPTH_MAX)
+            stop(t, STACK_TOO_DEEP);
+        if (steps == 2 * (size_t)PROFILE_DEPTH_MAX || !step(t, frame))
             return;
     }
 }
@@ -338,13 +336,18 @@ static uint64_t chain_address(const RawSample *sample, const CallChain *chain, s
 static void add_user_chain(Trail *t) {
     const CallChain *chain = &t->sample->user_chain;
     t->walk->end = STACK_CALL_CHAIN;
-    for (size_t i = 0; i < chain->count; i++)
-        if (chain->addresses[i] && !add_frame(t, chain_address(t->sample, chain, i), 0))
+    for (size_t i = 0; i < chain->count; i++) {
+        if (!chain->addresses[i])
+            continue;
+        if (!add_frame(t, chain_address(t->sample, chain, i), 0))
             return;
+        if (t->walk->frames[t->walk->depth - 1].kind == FRAME_JIT)
+            runtime_step(&t->runtimes, NULL, NULL, NULL);
+    }
     if (t->walk->depth == t->walk->kernel_depth)
         return;
     const WalkFrame *last = &t->walk->frames[t->walk->depth - 1];
-    if (last->mapping && mapping_index(last->mapping) &&
+    if (last->kind == FRAME_NATIVE && last->mapping && mapping_index(last->mapping) &&
         find_rule(t->walker, last)->kind == RULE_OUTERMOST)
         t->walk->end = STACK_COMPLETE;
 }
@@ -367,12 +370,20 @@ static bool add_kernel_chain(Trail *t) {
 }
 
 Walk *walker_walk(Walker *w, const RawSample *sample, const SampleContext *context,
-                  const HardSteps *hard) {
+                  const LibunwindSteps *steps) {
     Walk *walk = &w->walk;
     walk->status = WALK_DONE;
-    walk->depth = walk->kernel_depth = 0;
+    walk->depth = walk->kernel_depth = walk->answer_count = 0;
+    walk->depth_max = w->frames_max;
     walk->awaited = NULL;
-    Trail t = {.walker = w, .walk = walk, .sample = sample, .context = context, .hard = hard};
+    walk->build = NULL;
+    walk->has_runtime_frames = false;
+    Trail t = {.walker = w,
+               .walk = walk,
+               .sample = sample,
+               .context = context,
+               .steps = steps,
+               .runtimes = {w->runtimes, walk, sample, context, w->runtime_scratch}};
     if (w->kernel_frames && !add_kernel_chain(&t))
         return walk;
     /* A process that is exiting has no user registers either, but it did have callers. */
@@ -386,11 +397,11 @@ Walk *walker_walk(Walker *w, const RawSample *sample, const SampleContext *conte
     else
         walk->end = STACK_NO_USER_STACK;
 
-    if (t.certain_depth) {
-        walk->depth = t.certain_depth;
-        walk->end = STACK_NOT_INDEXED;
-    }
-    if (t.jit)
-        jit_fetch(t.jit);
+    runtime_walk_finish(&t.runtimes);
+    FoundRuntime *chained =
+        t.chain_mapping ? runtimes_find_in_mapping(w->runtimes, context->process, t.chain_mapping)
+                        : NULL;
+    if (chained && runtime_is_ready(&t.runtimes, chained))
+        merge_frames(w->merger, &t.runtimes, chained, t.chain_mapping);
     return walk;
 }

@@ -269,10 +269,10 @@ def test_the_offsets_are_those_of_the_headers(build_program, version):
                           f"-I{headers}")
     wanted = dict(map(str.split, run(probe).stdout.splitlines()))
 
-    table = (ROOT / "daemon/unwind/interpreters/python.c").read_text()
+    table = (ROOT / "runtime/python/decoder.c").read_text()
     row = re.search(rf"\[{version[2:]}\] =\s*\{{(.*?)\}}", table, re.DOTALL)[1]
     ours = dict(re.findall(r"\.(\w+) = (\d+)", row))
-    ours |= re.findall(r'\[(MARK_\w+)\] = \{"_PyRuntime", (\d+)', table)
+    ours |= re.findall(r"#define (DEBUG_\w+) (\d+)", table)
     ours |= re.findall(r"#define (PYTHON_\w+) (\d+)",
-                       (ROOT / "daemon/source/bpf/python.bpf.h").read_text())
+                       (ROOT / "runtime/python/read.c").read_text())
     assert {name: ours.get(name, "0") for name in wanted} == wanted

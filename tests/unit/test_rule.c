@@ -52,7 +52,7 @@ extern void *__libc_stack_end;
 static uint64_t words[16 * KIB];
 static StackCopy stack;
 static Registers registers;
-static HardMapping mappings[HARD_MAPPINGS_MAX];
+static LibunwindMapping mappings[LIBUNWIND_MAPPINGS_MAX];
 static size_t mapping_count;
 
 __attribute__((noinline, no_sanitize_address)) static void take_sample(void) {
@@ -87,14 +87,14 @@ static int add_mappings(struct dl_phdr_info *object, size_t size, void *userdata
         uint64_t start = object->dlpi_addr + p->p_vaddr;
         if (p->p_type == PT_LOAD && (p->p_flags & PF_X))
             mappings[mapping_count++] =
-                (HardMapping){start, start + p->p_filesz, p->p_offset, index_of_path(path)};
+                (LibunwindMapping){start, start + p->p_filesz, p->p_offset, index_of_path(path)};
     }
     return 0;
 }
 
 static StepResult step(Registers *r) {
     uint64_t pc = r->pc - r->pc_is_return;
-    for (const HardMapping *m = mappings; m < mappings + mapping_count; m++) {
+    for (const LibunwindMapping *m = mappings; m < mappings + mapping_count; m++) {
         if (pc >= m->start && pc < m->end) {
             UnwindRule rule = index_find_rule(m->index, pc - m->start + m->offset);
             return rule_step(&rule, &stack, r);
@@ -120,21 +120,23 @@ static void on_answer(void *userdata, StepResult result, const Registers *r) {
     *(Answer *)userdata = (Answer){true, result, *r};
 }
 
-static HardRequest request_for(unsigned steps) {
-    return (HardRequest){0, registers, stack, steps, mappings, mapping_count};
+static LibunwindRequest request_for(unsigned steps) {
+    LibunwindRequest request = {0, registers, stack, steps, mapping_count};
+    memcpy(request.mappings, mappings, sizeof mappings);
+    return request;
 }
 
 static Answer ask_libunwind(unsigned steps) {
     AUTO(sd_event_unrefp) sd_event *loop = NULL;
-    HardUnwinder *h = NULL;
-    HardRequest request = request_for(steps);
+    UserWorkers *h = NULL;
+    LibunwindRequest request = request_for(steps);
     Answer answer = {0};
     assert_ok(sd_event_new(&loop));
-    assert_ok(hard_unwinder_new(loop, &h));
-    assert_ok(hard_unwinder_submit(h, &request, on_answer, &answer));
+    assert_ok(user_workers_new(loop, &h));
+    assert_ok(libunwind_submit(h, &request, on_answer, &answer));
     while (!answer.has_come)
         assert_ok(sd_event_run(loop, UINT64_MAX));
-    hard_unwinder_free(h);
+    user_workers_free(h);
     return answer;
 }
 
@@ -175,23 +177,23 @@ static void code_overrules_a_wrong_fde(void **state) {
     assert_int_equal(walk(registers), STEP_OUTERMOST);
 }
 
-static void requests_are_capped_and_each_is_answered(void **state) {
+static void each_request_is_answered_also_at_the_end(void **state) {
     (void)state;
-    static Answer answers[4096];
+    static Answer answers[20];
     AUTO(sd_event_unrefp) sd_event *loop = NULL;
-    HardUnwinder *h = NULL;
+    UserWorkers *h = NULL;
     take_sample();
-    HardRequest request = request_for(1);
+    LibunwindRequest request = request_for(1);
     assert_ok(sd_event_new(&loop));
-    assert_ok(hard_unwinder_new(loop, &h));
+    assert_ok(user_workers_new(loop, &h));
     size_t count = 0;
     while (count < ARRAY_SIZE(answers) &&
-           hard_unwinder_submit(h, &request, on_answer, &answers[count]) >= 0)
+           libunwind_submit(h, &request, on_answer, &answers[count]) >= 0)
         count++;
-    assert_in_range(count, 10, ARRAY_SIZE(answers) - 1);
+    assert_int_equal(count, ARRAY_SIZE(answers));
     while (!answers[5].has_come)
         assert_ok(sd_event_run(loop, UINT64_MAX));
-    hard_unwinder_free(h);
+    user_workers_free(h);
     for (size_t i = 0; i < count; i++)
         assert_int_equal(answers[i].result, i <= 5 ? STEP_OK : STEP_HARD);
 }
@@ -302,7 +304,7 @@ int main(void) {
         cmocka_unit_test(rules_and_libunwind_agree_up_to_the_start),
         cmocka_unit_test(libunwind_gets_past_hard_frames),
         cmocka_unit_test(code_overrules_a_wrong_fde),
-        cmocka_unit_test(requests_are_capped_and_each_is_answered),
+        cmocka_unit_test(each_request_is_answered_also_at_the_end),
 #ifdef __x86_64__
         cmocka_unit_test(a_signal_frame_leads_to_the_interrupted_code),
         cmocka_unit_test(half_a_switch_to_or_from_a_handler_is_seen),

@@ -6,11 +6,11 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
+#include "common/elf/symbols.h"
+#include "runtime/decoder.h"
 #include "tests/unit/indexes.h"
 #include "tests/unit/unit.h"
 #include "worker/cfi/cfi.h"
-#include "worker/elf/go.h"
-#include "worker/elf/symbols.h"
 #include "worker/infer/infer_cfi.h"
 #include "worker/infer/plt.h"
 
@@ -172,6 +172,10 @@ static void add_inferred(Builder *b) {
     infer_cfi(b);
 }
 
+static void add_runtime_rules(Builder *b) {
+    runtime_detect(b, (const ElfFile *[]){b->binary, NULL});
+}
+
 static void add_debug_frame(Builder *b) {
     cfi_add_debug_frame(b, b->binary);
 }
@@ -269,7 +273,7 @@ static void go_frames_are_those_of_its_debug_frame(void **state) {
     assert_ok(chdir("/"));
     AUTO(elf_file_done) ElfFile binary = {0};
     assert_ok(elf_file_open(&binary, fd, NULL));
-    AUTO(index_unref_at) Index *from_table = index_by(&binary, go_add);
+    AUTO(index_unref_at) Index *from_table = index_by(&binary, add_runtime_rules);
     AUTO(index_unref_at) Index *from_dwarf = index_by(&binary, add_debug_frame);
 
     size_t counts[RULE_SWITCH + 1] = {0};

@@ -140,7 +140,7 @@ static void test_ptrace_registers_get_their_dwarf_numbers(void **state) {
     (void)state;
     union {
         struct user_regs_struct named;
-        unsigned long long words[SAMPLE_RING_REGISTERS];
+        unsigned long long words[PTRACE_REGISTERS];
     } regs = {0};
 #if defined(__x86_64__)
     regs.named = (struct user_regs_struct){.rax = 100,

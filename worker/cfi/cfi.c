@@ -2,8 +2,8 @@
 
 #include <dwarf.h>
 
+#include "common/elf/trampolines.h"
 #include "worker/cfi/cfi_program.h"
-#include "worker/cfi/trampolines.h"
 
 /* Each FDE runs its CIE's program again, so a long one would cost quadratic time. */
 #define CIE_BYTES_MAX 1024

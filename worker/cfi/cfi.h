@@ -2,7 +2,7 @@
  * runs the function's program from its start for each, so this is a reader of its own. */
 #pragma once
 
-#include "worker/elf/builder.h"
+#include "common/elf/builder.h"
 
 /* Found by its section, or else by PT_GNU_EH_FRAME. */
 void cfi_add_eh_frame(Builder *b);

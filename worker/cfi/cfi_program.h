@@ -1,7 +1,7 @@
 /* Runs the instructions of one FDE, and turns each row into a compact rule. */
 #pragma once
 
-#include "worker/elf/builder.h"
+#include "common/elf/builder.h"
 
 /* A Common Information Entry. */
 typedef struct Cie {

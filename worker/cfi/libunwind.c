@@ -22,7 +22,7 @@ int search_unwind_table(unw_addr_space_t space, unw_word_t pc, unw_dyn_info_t *t
 typedef struct Target {
     StepRequest request;
     StackCopy stack;
-    Index *indexes[HARD_MAPPINGS_MAX];
+    Index *indexes[LIBUNWIND_MAPPINGS_MAX];
     size_t index_count;
 
     Registers registers;

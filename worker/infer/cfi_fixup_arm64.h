@@ -2,6 +2,6 @@
  * of some assembly, holds only at calls. Elsewhere it would give a wrong caller. */
 #pragma once
 
-#include "worker/elf/builder.h"
+#include "common/elf/builder.h"
 
 void cfi_fixup_arm64(Builder *b);

@@ -1,7 +1,7 @@
 #include "worker/infer/infer_cfi.h"
 
 #include "common/base/text.h"
-#include "worker/cfi/trampolines.h"
+#include "common/elf/trampolines.h"
 #include "worker/infer/flow.h"
 
 #define GAP_BYTES_MAX (16 * MIB)
@@ -77,10 +77,11 @@ static void find_gaps(Inference *s) {
         find_gaps_in(s, binary->segments[i].address, binary->segments[i].size, &next);
 }
 
-/* V8 embeds a megabyte of generated code, whose conventions are not C's. */
+/* Code that a runtime generated when it was built does not follow C's conventions. */
 static bool is_built_in_code(const Builder *b, uint64_t size) {
-    for (size_t i = 0; size >= BUILT_IN_BYTES_MIN && i < b->function_count; i++)
-        if (text_after(b->functions[i].name, "_ZN2v87Isolate"))
+    for (size_t i = 0; size >= BUILT_IN_BYTES_MIN && b->built_in_code_sign && i < b->function_count;
+         i++)
+        if (text_after(b->functions[i].name, b->built_in_code_sign))
             return true;
     return false;
 }

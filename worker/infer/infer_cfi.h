@@ -1,7 +1,7 @@
 /* Rules for code without unwind information, such as start-up files, musl and some assembly. */
 #pragma once
 
-#include "worker/elf/builder.h"
+#include "common/elf/builder.h"
 
 /* Call it once all other rules and the symbols are in. */
 void infer_cfi(Builder *b);

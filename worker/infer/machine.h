@@ -1,7 +1,7 @@
 /* What one machine instruction does to the flow of control and to the stack frame. */
 #pragma once
 
-#include "worker/elf/builder.h"
+#include "common/elf/builder.h"
 
 /* The values that a caller needs back. */
 typedef enum Kept {

@@ -3,6 +3,6 @@
  * and its like. A step from there would find frames that are gone, or that never were. */
 #pragma once
 
-#include "worker/elf/builder.h"
+#include "common/elf/builder.h"
 
 void nonlocal_exits_add(Builder *b);

@@ -2,7 +2,7 @@
 
 #include "common/base/map.h"
 #include "common/base/text.h"
-#include "worker/elf/symbols.h"
+#include "common/elf/symbols.h"
 #include "worker/infer/machine.h"
 
 #define STUB_BYTES 16

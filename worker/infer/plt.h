@@ -2,7 +2,7 @@
  * writes unwind information for them, and only on x86. */
 #pragma once
 
-#include "worker/elf/builder.h"
+#include "common/elf/builder.h"
 
 /* Call it once the symbols are in. */
 void plt_add(Builder *b);

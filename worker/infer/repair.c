@@ -1,7 +1,7 @@
 #include "worker/infer/repair.h"
 
 #include "common/base/text.h"
-#include "worker/elf/symbols.h"
+#include "common/elf/symbols.h"
 #include "worker/infer/flow.h"
 
 /* Larger binaries are not checked: they rarely hold such assembly, and it would be slow. */

@@ -2,6 +2,6 @@
  * it, has an FDE that leaves its pushes out, so a saved register would pass for a caller. */
 #pragma once
 
-#include "worker/elf/builder.h"
+#include "common/elf/builder.h"
 
 void repair_rules(Builder *b);

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "common/base/buffer.h"
-#include "daemon/source/bpf/format.h"
+#include "common/bpf/format.h"
 #include "daemon/source/source.h"
 
 /* Works when zeroed. */
 typedef struct Assembly {
-    Buffer stack, interpreter;
+    Buffer stack, items;
     uint32_t next_index;
     bool is_broken;
 } Assembly;
@@ -18,7 +18,7 @@ void assembly_done(Assembly *a);
  * never ended, which the kernel has counted as lost. */
 void assembly_add(Assembly *a, const void *payload, size_t size);
 
-/* Takes the last record, and sets the sample's stack and interpreter bytes. They point into the
+/* Takes the last record, and sets the sample's stack and items. They point into the
  * payload or the assembly. -EBADMSG if a piece is missing or makes no sense. */
 int assembly_finish(Assembly *a, const void *payload, size_t size, RawSample *sample,
                     uint64_t *ret_period);

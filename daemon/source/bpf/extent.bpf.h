@@ -4,14 +4,10 @@
  * time, and one that is too low leaves the stack marked as cut. */
 #pragma once
 
-#include "common/bpf/kernel.bpf.h"
+#include "runtime/stack_top.bpf.h"
 
 /* argc and argv[0], so that the copy is not empty at the entry point. */
 #define ARGUMENTS_BYTES 16
-#define GO_STACK_MAX (1ULL << 30)
-#define GO_HEAP_REACH (1ULL << 38)
-#define GO_GUARD_MAX 16384
-#define GO_PREEMPT_MARKS (-4096ULL)
 
 /* Just under glibc's default size. Further from the thread pointer lie other mappings, such as the
  * stacks of coroutines. */
@@ -19,21 +15,6 @@
 
 static __always_inline bool is_below(__u64 sp, __u64 top, __u64 size) {
     return top - sp - 1 < size;
-}
-
-static __always_inline __u64 goroutine_top(const UserThread *t) {
-    struct {
-        __u64 low, high, guard;
-    } g;
-    /* Reading through what is no pointer would take a fault. */
-    if (t->goroutine < 1ULL << 16 || t->goroutine % 8 ||
-        t->goroutine - t->sp + GO_HEAP_REACH > 2 * GO_HEAP_REACH ||
-        !read_user(&g, sizeof g, t->goroutine))
-        return 0;
-    bool is_guarded = g.guard - g.low - 1 < GO_GUARD_MAX || g.guard >= GO_PREEMPT_MARKS;
-    return is_guarded && g.high - g.low <= GO_STACK_MAX && is_below(t->sp, g.high, g.high - g.low)
-               ? g.high
-               : 0;
 }
 
 /* glibc and musl put a thread's control block above its stack, in the same mapping. The first
@@ -57,6 +38,6 @@ static __always_inline __u64 stack_top(struct task_struct *task, const UserThrea
     top = task->sas_ss_sp + task->sas_ss_size;
     if (is_below(t->sp, top, task->sas_ss_size))
         return top;
-    top = goroutine_top(t);
+    top = runtime_stack_top(t->registers, t->sp);
     return top ? top : thread_top(task, t, cap);
 }

@@ -20,8 +20,19 @@ static const uint8_t object_bytes[] __attribute__((aligned(8))) = {
 #include "daemon/source/bpf/sample.bpf.h"
 };
 
+/* The maps that the readers share. */
+enum {
+    MAP_OUTPUTS,
+    MAP_PROCESSES,
+    MAP_PROGRAMS,
+    MAP_SCRATCH,
+    MAP_COUNT
+};
+static const char *const shared_maps[MAP_COUNT] = {"outputs", "processes", "programs", "scratch"};
+
 struct StackProgram {
-    int fd, outputs_fd, processes_fd, wakeup_fd;
+    int fd, wakeup_fd, maps[MAP_COUNT];
+    uint32_t tried_readers, loaded_readers; /* a bit for each slot */
     struct ring_buffer *wakeup;
     SampleRingMemory *sample_rings;
     unsigned sample_ring_count;
@@ -90,24 +101,49 @@ static int map_sample_rings(struct bpf_object *object, StackProgram *p) {
     return 0;
 }
 
+static int fill_slot(StackProgram *p, uint32_t slot, const struct bpf_program *program) {
+    int fd = bpf_program__fd(program);
+    p->bytes += locked_bytes(fd);
+    return bpf_map_update_elem(p->maps[MAP_PROGRAMS], &slot, &fd, BPF_ANY);
+}
+
 static int load(struct bpf_object *object, StackProgram *p) {
     int r = configure(object, p);
     if (r >= 0)
         r = bpf_object__load(object);
     if (r >= 0)
-        r = keep_fd(bpf_program__fd(bpf_object__next_program(object, NULL)), &p->fd);
+        r = keep_fd(bpf_program__fd(bpf_object__find_program_by_name(object, "perfd_sample")),
+                    &p->fd);
+    for (size_t i = 0; r >= 0 && i < MAP_COUNT; i++)
+        r = keep_fd(bpf_object__find_map_fd_by_name(object, shared_maps[i]), &p->maps[i]);
     if (r >= 0)
-        r = keep_fd(bpf_object__find_map_fd_by_name(object, "outputs"), &p->outputs_fd);
-    if (r >= 0)
-        r = keep_fd(bpf_object__find_map_fd_by_name(object, "processes"), &p->processes_fd);
+        r = fill_slot(p, PROGRAM_SEND, bpf_object__find_program_by_name(object, "perfd_send"));
     if (r >= 0)
         r = map_sample_rings(object, p);
     if (r < 0)
         return r;
-    p->bytes = locked_bytes(p->fd);
+
+    p->bytes += locked_bytes(p->fd);
     for (struct bpf_map *map = NULL; (map = bpf_object__next_map(object, map));)
         p->bytes += locked_bytes(bpf_map__fd(map));
     return 0;
+}
+
+static int load_reader(StackProgram *p, uint32_t slot, Cursor bytes) {
+    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "perfd");
+    struct bpf_object *object = bpf_object__open_mem(bytes.data, bytes.size, &options);
+    int r = object ? 0 : -errno;
+    for (size_t i = 0; r >= 0 && i < MAP_COUNT; i++)
+        r = bpf_map__reuse_fd(bpf_object__find_map_by_name(object, shared_maps[i]), p->maps[i]);
+    if (r >= 0)
+        r = bpf_object__load(object);
+    if (r >= 0)
+        r = fill_slot(p, slot, bpf_object__next_program(object, NULL));
+    if (r >= 0)
+        p->bytes += locked_bytes(bpf_object__find_map_fd_by_name(object, "described")) +
+                    locked_bytes(bpf_object__find_map_fd_by_name(object, "reader_state"));
+    bpf_object__close(object);
+    return r;
 }
 
 static int explain(int error, Problem *problem) {
@@ -136,8 +172,7 @@ int stack_program_load(unsigned sample_rings, StackProgram **ret, Problem *probl
     if (!p)
         return problem_set(problem, -ENOMEM, "Out of memory");
     *p = (StackProgram){.fd = -1,
-                        .outputs_fd = -1,
-                        .processes_fd = -1,
+                        .maps = {-1, -1, -1, -1},
                         .wakeup_fd = -1,
                         .sample_ring_count = MAX(MIN(sample_rings, SAMPLE_RINGS_MAX), 1),
                         .attachment_capacity = attachments};
@@ -161,8 +196,8 @@ void stack_program_free(StackProgram *p) {
     if (!p)
         return;
     close_at(&p->fd);
-    close_at(&p->outputs_fd);
-    close_at(&p->processes_fd);
+    for (size_t i = 0; i < MAP_COUNT; i++)
+        close_at(&p->maps[i]);
     ring_buffer__free(p->wakeup);
     close_at(&p->wakeup_fd);
     if (p->sample_rings)
@@ -178,9 +213,18 @@ bool stack_program_has_free_sample_ring(const StackProgram *p) {
     return memchr(p->attachment_is_taken, false, MIN(p->sample_ring_count, p->attachment_capacity));
 }
 
-int stack_program_read_interpreter(StackProgram *p, uint32_t pid, const InterpreterProcess *how) {
-    return how ? bpf_map_update_elem(p->processes_fd, &pid, how, BPF_ANY)
-               : bpf_map_delete_elem(p->processes_fd, &pid);
+int stack_program_start_reading(StackProgram *p, uint32_t pid, const ReaderProcess *how,
+                                Cursor reader) {
+    uint32_t bit = 1U << how->runtime;
+    if (!(p->tried_readers & bit) && load_reader(p, how->runtime, reader) >= 0)
+        p->loaded_readers |= bit;
+    p->tried_readers |= bit;
+    return p->loaded_readers & bit ? bpf_map_update_elem(p->maps[MAP_PROCESSES], &pid, how, BPF_ANY)
+                                   : -ENOEXEC;
+}
+
+void stack_program_stop_reading(StackProgram *p, uint32_t pid) {
+    bpf_map_delete_elem(p->maps[MAP_PROCESSES], &pid);
 }
 
 int stack_program_wakeup_fd(const StackProgram *p) {
@@ -221,7 +265,7 @@ static int open_output(BpfAttachment *t, BpfOutput which, const struct perf_even
         ioctl(fd, PERF_EVENT_IOC_ID, &t->ids[which]) < 0)
         return -errno;
     uint32_t key = t->cookie.output + which;
-    return bpf_map_update_elem(t->program->outputs_fd, &key, &fd, BPF_ANY);
+    return bpf_map_update_elem(t->program->maps[MAP_OUTPUTS], &key, &fd, BPF_ANY);
 }
 
 int attachment_new(StackProgram *p, const struct perf_event_attr plan[OUTPUT_COUNT], int event_fd,
@@ -261,7 +305,7 @@ void attachment_free(BpfAttachment *t) {
         return;
     close_at(&t->link_fd);
     for (BpfOutput which = 0; which < OUTPUT_COUNT; which++) {
-        bpf_map_delete_elem(t->program->outputs_fd, &(uint32_t){t->cookie.output + which});
+        bpf_map_delete_elem(t->program->maps[MAP_OUTPUTS], &(uint32_t){t->cookie.output + which});
         close_at(&t->fds[which]);
     }
     t->program->attachment_is_taken[t->cookie.output / OUTPUT_COUNT] = false;

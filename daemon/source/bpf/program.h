@@ -21,8 +21,11 @@ uint64_t stack_program_bytes(const StackProgram *p);
 /* Whether the next attachment would get a sample ring. */
 bool stack_program_has_free_sample_ring(const StackProgram *p);
 
-/* Has samples of the process carry its interpreter's frames, or with NULL no longer. */
-int stack_program_read_interpreter(StackProgram *p, uint32_t pid, const InterpreterProcess *how);
+/* Loads a runtime's reader, unless that has been tried, and has the samples of the process carry
+ * its items. -ENOEXEC: the kernel has refused the reader. */
+int stack_program_start_reading(StackProgram *p, uint32_t pid, const ReaderProcess *how,
+                                Cursor reader);
+void stack_program_stop_reading(StackProgram *p, uint32_t pid);
 
 /* Readable when a sample ring is nearly full, until it is cleared. */
 int stack_program_wakeup_fd(const StackProgram *p);

@@ -1,15 +1,9 @@
 /* Runs at each sample, and sends the live part of the thread's stack in place of the kernel's
- * fixed-size copy, with the frames of an interpreter if it runs one. It unwinds nothing. */
+ * fixed-size copy, with what its runtime's reader adds. It unwinds nothing. */
 #include "daemon/source/bpf/extent.bpf.h"
-#include "daemon/source/bpf/python.bpf.h"
 #include "daemon/source/bpf/sample_ring.bpf.h"
 
 #define ABSENT_BLOCKS_MAX 64 /* each costs a fault */
-
-enum {
-    DROP_ORDINARY_SAMPLE,
-    KEEP_ORDINARY_SAMPLE,
-};
 
 /* The kernel lends its tracing helpers only to programs that declare this. */
 char program_license[] SEC("license") = "Dual MIT/GPL";
@@ -56,12 +50,18 @@ static __always_inline bool has_user_stack(struct task_struct *task) {
     return task->mm && !(task->flags & PF_KTHREAD) && !BPF_CORE_READ_BITFIELD(task, in_execve);
 }
 
-static __always_inline void read_interpreter(void *context, Output *o, struct task_struct *task,
-                                             __u32 pid, const UserThread *thread) {
-    const InterpreterProcess *process = bpf_map_lookup_elem(&processes, &pid);
-    o->interpreter_bytes = 0;
-    if (process && process->kind == INTERPRETER_PYTHON)
-        python_read(context, o, process, task->pid, thread->tls);
+/* Returns only if there is none, as when the verifier has refused it. */
+static __always_inline void pass_to_reader(void *context, Output *o, struct task_struct *task,
+                                           const UserThread *thread) {
+    const ReaderProcess *process = bpf_map_lookup_elem(&processes, &o->pid);
+    if (!process)
+        return;
+    o->all_items_size = 0;
+    o->thread.tid = task->pid;
+    o->thread.sp = thread->sp;
+    o->thread.tls = thread->tls;
+    bpf_probe_read_kernel(o->thread.registers, sizeof o->thread.registers, thread->registers);
+    bpf_tail_call(context, &programs, process->runtime);
 }
 
 /* Some kernels, such as Debian's 6.1, garble the cgroup in the ordinary sample of a task that has
@@ -70,7 +70,18 @@ static __always_inline bool is_exiting(struct task_struct *task) {
     return !task->mm && !(task->flags & PF_KTHREAD);
 }
 
-static __always_inline int send_last_piece(void *context, Output *o) {
+SEC("perf_event")
+int perfd_send(void *context) {
+    Output *o = bpf_map_lookup_elem(&scratch, &(__u32){0});
+    if (!o)
+        return KEEP_ORDINARY_SAMPLE;
+    SampleRingCopy whole = {o->header.stack_address, o->stack_end, o->pid, o->tid};
+    if (whole.end && sample_ring_send(context, o, &whole))
+        return DROP_ORDINARY_SAMPLE;
+
+    Copy copy = {.context = context, .output = o, .next = whole.start, .end = whole.end};
+    if (whole.end)
+        bpf_loop(STACK_CAP_MAX / STACK_BLOCK_BYTES + 1, copy_block, &copy, 0);
     output_send(context, o, true);
     o->losses += o->error != 0;
 
@@ -89,8 +100,9 @@ int perfd_sample(struct bpf_perf_event_data *context) {
     o->cookie.word = bpf_get_attach_cookie(context);
     o->error = 0;
     o->header = (PieceHeader){.period = context->sample_period};
+    o->stack_end = 0;
     if (is_exiting(task))
-        return send_last_piece(context, o);
+        bpf_tail_call(context, &programs, PROGRAM_SEND);
     if (!has_user_stack(task))
         return KEEP_ORDINARY_SAMPLE;
 
@@ -102,15 +114,10 @@ int perfd_sample(struct bpf_perf_event_data *context) {
 
     __u64 start = thread.sp - RED_ZONE_BYTES;
     o->header.stack_address = start;
-    SampleRingCopy whole = {.start = start,
-                            .end = top - start > cap ? start + cap : top,
-                            .pid = visible_tid(task->group_leader, constants.pid_namespace),
-                            .tid = visible_tid(task, constants.pid_namespace)};
-    read_interpreter(context, o, task, whole.pid, &thread);
-    if (sample_ring_send(context, o, &whole))
-        return DROP_ORDINARY_SAMPLE;
-
-    Copy copy = {.context = context, .output = o, .next = start, .end = whole.end};
-    bpf_loop(STACK_CAP_MAX / STACK_BLOCK_BYTES + 1, copy_block, &copy, 0);
-    return send_last_piece(context, o);
+    o->stack_end = top - start > cap ? start + cap : top;
+    o->pid = visible_tid(task->group_leader, constants.pid_namespace);
+    o->tid = visible_tid(task, constants.pid_namespace);
+    pass_to_reader(context, o, task, &thread);
+    bpf_tail_call(context, &programs, PROGRAM_SEND);
+    return KEEP_ORDINARY_SAMPLE;
 }

@@ -2,7 +2,7 @@
  * mapped. A perf record would cost a second copy and the kernel's work on each of its fields. */
 #pragma once
 
-#include "daemon/source/bpf/interpreter.bpf.h"
+#include "common/bpf/output.bpf.h"
 
 #define SAMPLE_RING_WAKE_BYTES                                                                     \
     (SAMPLE_RING_BYTES - 32 * 1024) /* late: what does not fit goes to the perf ring */
@@ -44,14 +44,14 @@ static __always_inline void sample_ring_copy_stack(SampleRingRecord *record, __u
 /* Takes over what `o` has gathered. Returns false if the sample has to go to the ring. */
 static __always_inline bool sample_ring_send(void *context, const Output *o,
                                              const SampleRingCopy *c) {
-    __u64 interpreter_size = o->header.interpreter_size;
-    OPAQUE(interpreter_size);
-    __u64 size = sample_ring_record_bytes(interpreter_size, c->end - c->start);
+    __u64 items_size = o->header.items_size;
+    OPAQUE(items_size);
+    __u64 size = sample_ring_record_bytes(items_size, c->end - c->start);
     SampleRingMemory *sample_ring =
         bpf_map_lookup_elem(&sample_rings, &(__u32){o->cookie.output / OUTPUT_COUNT});
     if (!sample_ring || !is_in_user_code(context) || o->header.index > 0 ||
         size > SAMPLE_RING_RECORD_MAX ||
-        interpreter_size > SAMPLE_RING_RECORD_MAX - sizeof(SampleRingRecord))
+        items_size > SAMPLE_RING_RECORD_MAX - sizeof(SampleRingRecord))
         return false;
 
     __u64 head = sample_ring->head, used = head - *(volatile __u64 *)&sample_ring->tail;
@@ -68,13 +68,13 @@ static __always_inline bool sample_ring_send(void *context, const Output *o,
     record->period = o->header.period;
     record->cgroup_id = bpf_get_current_cgroup_id();
     record->stack_address = c->start;
-    record->interpreter_size = interpreter_size;
+    record->items_size = items_size;
 #pragma unroll
-    for (unsigned i = 0; i < SAMPLE_RING_REGISTERS; i++)
+    for (unsigned i = 0; i < PTRACE_REGISTERS; i++)
         record->registers[i] = context_word(context, i);
-    if (interpreter_size && bpf_probe_read_kernel(record + 1, interpreter_size, o->data) < 0)
+    if (items_size && bpf_probe_read_kernel(record + 1, items_size, o->data) < 0)
         return false;
-    sample_ring_copy_stack(record, sizeof *record + interpreter_size, c);
+    sample_ring_copy_stack(record, sizeof *record + items_size, c);
 
     store_release(&sample_ring->head, head + size);
     if (used < SAMPLE_RING_WAKE_BYTES && used + size >= SAMPLE_RING_WAKE_BYTES)

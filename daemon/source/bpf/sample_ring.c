@@ -18,7 +18,7 @@ static SampleRingRecord *next_record(const SampleRing *l) {
 
 static bool is_sound(const SampleRing *l, const SampleRingRecord *record) {
     return record->size <= MIN(SAMPLE_RING_RECORD_MAX, l->head - l->tail) &&
-           record->size >= sample_ring_record_bytes(record->interpreter_size, record->stack_size);
+           record->size >= sample_ring_record_bytes(record->items_size, record->stack_size);
 }
 
 uint64_t sample_ring_next_ns(const SampleRing *l) {
@@ -39,7 +39,7 @@ int sample_ring_read(const SampleRing *l, RawSample *ret) {
     SampleRingRecord *record = next_record(l);
     if (!is_sound(l, record))
         return -EBADMSG;
-    uint8_t *interpreter = (uint8_t *)(record + 1), *stack = interpreter + record->interpreter_size;
+    uint8_t *items = (uint8_t *)(record + 1), *stack = items + record->items_size;
     mark_absent_blocks(record, stack);
     *ret = (RawSample){
         .time_ns = record->time_ns,
@@ -48,8 +48,8 @@ int sample_ring_read(const SampleRing *l, RawSample *ret) {
         .cgroup_id = record->cgroup_id,
         .values = {record->period},
         .stack = {record->stack_address, stack, record->stack_size},
-        .interpreter = interpreter,
-        .interpreter_size = record->interpreter_size,
+        .items = items,
+        .items_size = record->items_size,
     };
     registers_from_ptrace(record->registers, &ret->registers);
     return 0;

@@ -1,7 +1,7 @@
 /* Reads the samples that the BPF program has put into one CPU's sample ring, in place. */
 #pragma once
 
-#include "daemon/source/bpf/format.h"
+#include "common/bpf/format.h"
 #include "daemon/source/source.h"
 
 typedef struct SampleRing {

@@ -1,0 +1,294 @@
+#include "daemon/unwind/merge_frames.h"
+
+#include "common/base/hash.h"
+#include "common/base/text.h"
+
+#define CACHE_SIZE 1024
+
+typedef enum Role {
+    ROLE_OTHER,
+    ROLE_EVALUATOR,
+    ROLE_CALL_HELPER,
+} Role;
+
+typedef struct CacheEntry {
+    uint64_t key;
+    uint32_t value;
+} CacheEntry;
+
+struct Merger {
+    RuntimeWalk *runtime_walk;
+    FoundRuntime *runtime;
+    const BinaryFile *file; /* that has it */
+    const IndexRuntime *claim;
+    Walk *walk;
+    size_t next;  /* the first native frame that has not been dealt with */
+    size_t depth; /* of `frames` */
+    bool has_frames;
+    CacheEntry roles[CACHE_SIZE];
+    WalkFrame frames[PROFILE_DEPTH_MAX]; /* the user frames that result */
+};
+
+/* The frames that one run of the evaluator has. */
+typedef struct Group {
+    Cursor items;
+    size_t count;
+    uint64_t anchor; /* or 0 */
+} Group;
+
+int merger_new(Merger **ret) {
+    Merger *w = calloc(1, sizeof *w);
+    if (!w)
+        return -ENOMEM;
+    *ret = w;
+    return 0;
+}
+
+void merger_free(Merger *w) {
+    free(w);
+}
+
+/* Compilers move a function's unlikely paths elsewhere. Without a symbol, such a part is known by
+ * starting with the function's frame already in place. */
+static bool is_part_of(const Index *index, const IndexFunction *part, const char *name,
+                       uint64_t middle) {
+    if (*part->name)
+        return strncmp(part->name, name, strlen(name)) == 0 && part->name[strlen(name)] == '.';
+    UnwindRule own = index_find_rule(index, part->start), body = index_find_rule(index, middle);
+    return own.kind != RULE_NONE && memcmp(&own, &body, sizeof own) == 0;
+}
+
+static Role look_up_role(const RuntimeChain *chain, const WalkFrame *frame) {
+    const Index *index = mapping_index(frame->mapping);
+    const IndexRuntime *claim = &index_info(index)->runtime;
+    uint64_t offset = frame->address - frame->mapping->start + frame->mapping->offset;
+    uint64_t start = claim->evaluator_offset, size = claim->evaluator_size;
+    if (offset - start < size)
+        return ROLE_EVALUATOR;
+
+    IndexFunction function;
+    if (!index_find_function(index, offset, &function))
+        return ROLE_OTHER;
+    if (is_part_of(index, &function, chain->evaluator, start + size / 2))
+        return ROLE_EVALUATOR;
+    for (const char *const *prefix = chain->call_helpers; *prefix; prefix++)
+        if (text_after(function.name, *prefix))
+            return ROLE_CALL_HELPER;
+    return ROLE_OTHER;
+}
+
+static bool is_in_interpreter(const Merger *w, size_t i) {
+    const WalkFrame *frame = &w->walk->frames[i];
+    return frame->kind == FRAME_NATIVE && frame->mapping && frame->mapping->file == w->file;
+}
+
+static Role role_of(Merger *w, size_t i) {
+    const WalkFrame *frame = &w->walk->frames[i];
+    if (!is_in_interpreter(w, i))
+        return ROLE_OTHER;
+    CacheEntry *cached = &w->roles[hash_u64(frame->key) % CACHE_SIZE];
+    if (cached->key != frame->key || !frame->key)
+        *cached = (CacheEntry){frame->key,
+                               look_up_role(runtime_drivers[w->runtime->process.id]->chain, frame)};
+    return cached->value;
+}
+
+/* The walk's depth if there is none. */
+static size_t find_evaluator(Merger *w, size_t from) {
+    while (from < w->walk->depth && role_of(w, from) != ROLE_EVALUATOR)
+        from++;
+    return from;
+}
+
+/* The walk's depth if it is not within a frame whose extent is known. */
+static size_t find_anchor(const Merger *w, uint64_t anchor) {
+    const Walk *walk = w->walk;
+    for (size_t i = w->next; i + 1 < walk->depth; i++)
+        if (anchor >= walk->frames[i].sp && anchor < walk->frames[i + 1].sp)
+            return i;
+    return walk->depth;
+}
+
+static void put(Merger *w, const WalkFrame *frame) {
+    if (w->depth < PROFILE_DEPTH_MAX)
+        w->frames[w->depth++] = *frame;
+}
+
+static void put_native_until(Merger *w, size_t end) {
+    for (; w->next < end; w->next++)
+        put(w, &w->walk->frames[w->next]);
+}
+
+static void skip_call_helpers_until(Merger *w, size_t end) {
+    size_t i = w->next;
+    while (i < end && role_of(w, i) == ROLE_CALL_HELPER)
+        i++;
+    if (i == end)
+        w->next = end;
+}
+
+static uint32_t find_line(const RuntimeAnswer *code, int32_t offset) {
+    if (offset < 0)
+        return code->frames->first_line;
+    const LineRange *rows = (const LineRange *)code->data.data;
+    size_t count = code->data.size / sizeof *rows, low = 0;
+    for (size_t high = count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (rows[middle].end <= (uint32_t)offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < count ? rows[low].line : 0;
+}
+
+static int put_interpreted(Merger *w, const Item *item, const WalkFrame *evaluator) {
+    const CachedAnswer *code;
+    AnswerState state = runtimes_ask(w->runtime_walk->runtimes, w->runtime,
+                                     &(RuntimeQuery){QUERY_CODE, {item->value}},
+                                     w->runtime_walk->sample->time_ns, 0, &code);
+    if (state != ANSWER_HOLDS || code->answer.frame_count != 1)
+        return state == ANSWER_AWAITED ? -EAGAIN : -ENOENT;
+    walk_note_answer(w->walk, code);
+    RuntimeFrame frame = *code->answer.frames;
+    frame.line = find_line(&code->answer, item->number);
+    WalkFrame merged = walk_frame_of(&frame, evaluator);
+    put(w, &merged);
+    return 0;
+}
+
+static int replace(Merger *w, size_t evaluator, Group *group) {
+    if (w->has_frames)
+        skip_call_helpers_until(w, evaluator);
+    put_native_until(w, evaluator);
+    w->next++;
+    w->has_frames = true;
+    Item item;
+    Cursor bytes;
+    for (size_t left = group->count; left > 0 && items_next(&group->items, &item, &bytes);) {
+        int r =
+            item.kind == ITEM_FRAME ? put_interpreted(w, &item, &w->walk->frames[evaluator]) : 0;
+        if (r < 0)
+            return r;
+        left -= item.kind == ITEM_FRAME;
+    }
+    return 0;
+}
+
+/* False after the last. */
+static bool next_group(Cursor *items, bool has_anchors, Group *ret) {
+    Group group = {.items = *items};
+    Item item;
+    Cursor bytes;
+    while ((has_anchors || group.count == 0) && items_next(items, &item, &bytes)) {
+        group.count += item.kind == ITEM_FRAME;
+        if (item.kind == ITEM_ANCHOR && group.count > 0) {
+            group.anchor = item.value;
+            break;
+        }
+    }
+    *ret = group;
+    return group.count > 0;
+}
+
+/* ITEM_END, ITEM_TOO_DEEP, or another kind if the chain is broken. */
+static ItemKind survey(Cursor items, size_t *ret_frames) {
+    Item item;
+    Cursor bytes;
+    ItemKind last = ITEM_FRAME;
+    for (*ret_frames = 0; items_next(&items, &item, &bytes); last = item.kind)
+        *ret_frames += item.kind == ITEM_FRAME;
+    return last;
+}
+
+static bool is_all_interpreter(const Merger *w, size_t from, size_t to) {
+    while (from < to && is_in_interpreter(w, from))
+        from++;
+    return from == to;
+}
+
+/* Without anchors, frames and runs of the evaluator are paired by counting. The innermost run has
+ * no frame while it starts and while it ends, which only the totals can show. */
+static int pass_idle_evaluator(Merger *w, size_t frames, bool is_whole) {
+    const Walk *walk = w->walk;
+    size_t innermost = find_evaluator(w, w->next), outermost = innermost, second = innermost;
+    size_t count = 0;
+    for (size_t i = innermost; i < walk->depth; i = find_evaluator(w, i + 1), count++) {
+        second = outermost;
+        outermost = i;
+    }
+    bool is_running = innermost == walk->kernel_depth;
+    if (!is_whole)
+        return is_running ? -EBADMSG : 0;
+    if (count == frames)
+        return 0;
+    /* A greenlet leaves runs below it whose frames are in another chain. */
+    if (count != frames + 1 || !is_running || !is_all_interpreter(w, second, outermost))
+        return -EBADMSG;
+    put_native_until(w, innermost + 1);
+    return 0;
+}
+
+static int replace_all(Merger *w, Cursor items, bool is_too_deep) {
+    const Walk *walk = w->walk;
+    bool has_anchors = w->claim->has_anchors;
+    for (Group group; next_group(&items, has_anchors, &group);) {
+        if (has_anchors && !group.anchor && !is_too_deep)
+            return -EBADMSG;
+        size_t at = group.anchor ? find_anchor(w, group.anchor) : find_evaluator(w, w->next);
+        /* The frames that are left belong to the part of the stack that was cut off. */
+        if (at == walk->depth && walk->end != STACK_COMPLETE && w->has_frames)
+            return 0;
+        if (at == walk->depth || !is_in_interpreter(w, at))
+            return -EBADMSG;
+        int r = replace(w, at, &group);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+static int merge(Merger *w, Cursor items) {
+    Walk *walk = w->walk;
+    size_t frames;
+    ItemKind last = survey(items, &frames);
+    if (last != ITEM_END && (last != ITEM_TOO_DEEP || frames == 0))
+        return -EBADMSG;
+    w->next = walk->kernel_depth;
+    w->depth = 0;
+    w->has_frames = false;
+
+    bool is_too_deep = last == ITEM_TOO_DEEP;
+    int r = w->claim->has_anchors
+                ? 0
+                : pass_idle_evaluator(w, frames, walk->end == STACK_COMPLETE && !is_too_deep);
+    if (r >= 0)
+        r = replace_all(w, items, is_too_deep);
+    if (r < 0)
+        return r;
+    if (!is_too_deep)
+        put_native_until(w, walk->depth);
+
+    size_t depth = MIN(w->depth, walk->depth_max - walk->kernel_depth);
+    if (is_too_deep || depth < w->depth)
+        walk->end = STACK_TOO_DEEP;
+    memcpy(walk->frames + walk->kernel_depth, w->frames, depth * sizeof *w->frames);
+    walk->depth = walk->kernel_depth + depth;
+    return 0;
+}
+
+void merge_frames(Merger *m, RuntimeWalk *w, FoundRuntime *runtime, const Mapping *mapping) {
+    const RawSample *sample = w->sample;
+    m->runtime_walk = w;
+    m->runtime = runtime;
+    m->file = mapping->file;
+    m->claim = &index_info(mapping_index(mapping))->runtime;
+    m->walk = w->walk;
+    int r = merge(m, cursor_make(sample->items, sample->items_size));
+    w->walk->has_runtime_frames |= r >= 0;
+    if (r == -EAGAIN && w->walk->status == WALK_DONE)
+        w->walk->status = WALK_WAITS;
+    /* The description may have come with a sample that was passed over. */
+    if (r == -ENOENT || (!sample->items_size && !w->context->thread->exited_ns))
+        runtimes_restart_reader(w->runtimes, runtime, sample->time_ns, r == -ENOENT);
+}

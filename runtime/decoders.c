@@ -1,0 +1,59 @@
+#include "runtime/decoder.h"
+
+#include <stdarg.h>
+
+#include "common/elf/symbols.h"
+
+#define DECODER_OF(name) &name##_decoder,
+const RuntimeDecoder *const runtime_decoders[RUNTIME_COUNT] = {RUNTIME_TABLE(DECODER_OF)};
+
+GElf_Sym detection_symbol(const Detection *d, const char *name) {
+    GElf_Sym symbol;
+    SymbolTable table = symbols_dynamic(d->files[0]);
+    bool is_found = symbols_find(&table, name, &symbol);
+    for (size_t i = 0; d->files[i] && !is_found; i++) {
+        table = symbols_static(d->files[i]);
+        is_found = symbols_find(&table, name, &symbol);
+    }
+    return is_found ? symbol : (GElf_Sym){0};
+}
+
+bool detection_refuse(const Detection *d, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(d->claim->problem, sizeof d->claim->problem, format, arguments);
+    va_end(arguments);
+    return true;
+}
+
+static void note_evaluator(const Detection *d, const RuntimeChain *chain) {
+    GElf_Sym symbol = detection_symbol(d, chain->evaluator);
+    const Segment *segment = elf_file_code_segment(d->files[0], symbol.st_value);
+    if (segment) {
+        d->claim->evaluator_offset = symbol.st_value - segment->address + segment->offset;
+        d->claim->evaluator_size = symbol.st_size;
+    }
+}
+
+void runtime_detect(Builder *b, const ElfFile *const *files) {
+    for (RuntimeId id = 0; id < RUNTIME_COUNT; id++) {
+        const RuntimeDriver *driver = runtime_drivers[id];
+        b->runtime = (IndexRuntime){id, driver->version};
+        buffer_clear(&b->runtime_layout);
+        Detection d = {files, b, buffer_extend(&b->runtime_layout, driver->layout_size + 1),
+                       &b->runtime};
+        b->failed |= !d.layout;
+        if (!d.layout)
+            return;
+        memset(d.layout, 0, --b->runtime_layout.size);
+        if (!runtime_decoders[id]->detect || !runtime_decoders[id]->detect(&d))
+            continue;
+        if (driver->chain)
+            note_evaluator(&d, driver->chain);
+        if (files[0]->arch != ARCH_NATIVE)
+            detection_refuse(&d, "perfd cannot read a 32-bit build, or one for another machine");
+        return;
+    }
+    b->runtime = (IndexRuntime){RUNTIME_FALLBACK, .ids_tried = RUNTIME_COUNT};
+    buffer_clear(&b->runtime_layout);
+}

@@ -1,0 +1,146 @@
+/* The half of a runtime's driver that runs in perfd, as root. It reads the copied stack, the items
+ * of its reader, and fixed-size answers of its decoder (see decoder.h), all of them untrusted. It
+ * never reads the process, allocates, or makes a system call. docs/runtimes.md is the guide. */
+#pragma once
+
+#include "common/bpf/items.h"
+#include "common/index/index.h"
+#include "runtime/query.h"
+#include "runtime/table.h"
+
+typedef enum CodePlace {
+    PLACE_GENERATED,  /* in no binary */
+    PLACE_OWN_BINARY, /* in the one that the driver has claimed */
+    PLACE_NO_RULE,    /* in another, which has no unwind rule there */
+} CodePlace;
+
+typedef enum AskFlags {
+    /* The stack is true without the answer, if less telling. Otherwise a sample that cannot wait
+     * for it is cut at this frame, and while it waits an outdated answer is given, so that the walk
+     * goes on to ask for the rest in the same batch. */
+    ASK_OPTIONAL = 1 << 0,
+    ASK_AFTER_SAMPLE = 1 << 1, /* an answer from before the sample is outdated */
+} AskFlags;
+
+typedef struct RuntimeStep RuntimeStep;
+
+/* All that a step may call. */
+typedef struct RuntimeServices {
+    /* The answer that holds for this sample. NULL after an error, and while the decoder is asked:
+     * the sample then waits, and is walked again. It lasts for the walk. */
+    const RuntimeAnswer *(*ask)(RuntimeStep *step, RuntimeQuery query, unsigned flags);
+
+    /* Innermost first. Inlined frames go before the machine's frame; any other takes its place. */
+    void (*add_frame)(RuntimeStep *step, const RuntimeFrame *frame);
+
+    /* Leaves the machine's frame out, as for a stub that only passes a call on. */
+    void (*hide_frame)(RuntimeStep *step);
+
+    /* Whether the process has executable memory there. */
+    bool (*is_code)(const RuntimeStep *step, uint64_t address);
+
+    /* Whether it has mapped a file whose name ends so, or with NULL any generated code. */
+    bool (*has_mapping)(const RuntimeStep *step, const char *path_suffix);
+} RuntimeServices;
+
+#define RUNTIME_SCRATCH_BYTES 128
+
+/* One frame of one walk. */
+struct RuntimeStep {
+    const RuntimeServices *services;
+
+    const void *layout;        /* of `layout_size` bytes */
+    uint64_t bias;             /* from the ELF addresses of its binary to the process's */
+    bool keeps_frame_pointers; /* the process was started with its command's flag for that */
+
+    uint64_t time_ns;
+    const StackCopy *stack; /* NULL for a recorded call chain, whose frames only need names */
+    Cursor items;
+    void *scratch; /* the driver's, for this walk; zero at its start */
+
+    uint64_t address; /* of the frame: in a caller, within the call instruction */
+    CodePlace place;
+    const char *path;       /* of the file that is mapped there, or "" */
+    const UnwindRule *rule; /* that a binary has for it; else NULL */
+    bool is_guessing;     /* an answer is awaited, so this walk serves only to learn what to ask */
+    bool is_named;        /* by a binary or by another driver */
+    Registers *registers; /* of the frame; a step makes them its caller's */
+    bool sp_is_inexact;   /* a step sets it if it could only tell the caller's frame pointer */
+};
+
+typedef enum RuntimeResult {
+    RUNTIME_NOT_MINE, /* the registers are unchanged. Frames that were added stay */
+    RUNTIME_STEPPED,
+    RUNTIME_OUTERMOST,
+    RUNTIME_COPY_ENDED,
+    RUNTIME_CUT, /* the caller cannot be told for sure */
+} RuntimeResult;
+
+/* For a runtime whose reader gives a chain of frames. They take the places of the native frames of
+ * its evaluator function. */
+typedef struct RuntimeChain {
+    const char *evaluator; /* its symbol */
+    /* How the names start of the functions that merely lead from one frame to the next. */
+    const char *const *call_helpers;
+} RuntimeChain;
+
+/* How a program of the runtime is started. Lists have a space around each word. */
+typedef struct RuntimeCommand {
+    const char *names;              /* of the executable, without its version */
+    const char *script_options;     /* whose value names the script. NULL: it has no script */
+    const char *valued_options;     /* with a separate value */
+    const char *plain_letters;      /* of the short options that take none */
+    const char *frame_pointer_flag; /* an argument, or part of the environment; or NULL */
+    const char *advice;             /* for generated code that has no names; or NULL */
+} RuntimeCommand;
+
+typedef struct RuntimeDriver {
+    const char *name; /* for people */
+    uint32_t version; /* of what `detect` gives. Raising it outdates the indexes that have one */
+    size_t layout_size;
+    /* A file with one of these in its name is looked at before a sample needs it, and is indexed
+     * again when the driver is new. NULL after the last. */
+    const char *file_hints[4];
+    const RuntimeCommand *commands; /* ended by one without names; or NULL */
+
+    bool reads_memory; /* its decoder does, so its samples are looked at while the process lives */
+    bool reads_perf_map; /* likewise */
+    bool needs_setup;    /* see QUERY_SETUP. Nothing else is called before that has worked */
+
+    /* Each may be missing. */
+    Cursor reader; /* a BPF object: see reader.h */
+    const RuntimeChain *chain;
+    RuntimeResult (*step)(RuntimeStep *step);
+} RuntimeDriver;
+
+extern const RuntimeDriver *const runtime_drivers[RUNTIME_COUNT];
+
+#define RUNTIME_DECLARE_DRIVER(name) extern const RuntimeDriver name##_driver;
+RUNTIME_TABLE(RUNTIME_DECLARE_DRIVER)
+
+bool runtime_is_hinted(RuntimeId id, const char *path);
+
+/* Whether today's drivers would say of the binary at `path` what its index does. */
+bool runtime_index_is_current(const IndexInfo *info, const char *path);
+
+/* NULL if no driver knows the executable. */
+const RuntimeCommand *runtime_find_command(const char *executable);
+
+/* The script among a command's arguments, each ended by NUL; or "". */
+const char *runtime_find_script(const RuntimeCommand *command, Cursor arguments);
+
+static inline const RuntimeAnswer *step_ask(RuntimeStep *step, RuntimeQuery query, unsigned flags) {
+    return step->services->ask(step, query, flags);
+}
+
+/* Adds all frames of an answer, which may be NULL. */
+static inline void step_add_frames(RuntimeStep *step, const RuntimeAnswer *answer) {
+    for (size_t i = 0; answer && i < answer->frame_count; i++)
+        step->services->add_frame(step, &answer->frames[i]);
+}
+
+/* Steps by a rule, if that leads to code. */
+RuntimeResult step_by_rule(RuntimeStep *step, const UnwindRule *rule);
+
+/* The rule of a frame that its frame pointer describes. */
+UnwindRule frame_pointer_rule(Arch arch);

@@ -1,0 +1,209 @@
+/* Tells the builds of CPython 3.9 to 3.13 apart, and decodes their tables of lines. */
+#include "runtime/decoder.h"
+#include "runtime/python/layout.h"
+#include "runtime/reader.h"
+
+#define OLDEST 9
+#define NEWEST 13
+
+/* From 3.13 on the runtime starts with offsets for debuggers. */
+#define DEBUG_FREE_THREADED 16
+#define DEBUG_INTERPRETER_NEXT 64
+#define DEBUG_INTERPRETER_THREADS 72
+
+/* For 64-bit machines. tests/e2e/test_python.py compares these with each version's headers. */
+static const PythonOffsets offsets[NEWEST + 1] = {
+    [9] = {.runtime_interpreters = 32,
+           .interpreter_threads = 8,
+           .thread_id = 176,
+           .thread_frame = 24,
+           .frame_bytes = 108,
+           .frame_previous = 24,
+           .frame_code = 32,
+           .frame_instruction = 104,
+           .instruction_bytes = 1,
+           .code_bytes = 128,
+           .code_name = 112,
+           .code_file = 104,
+           .code_first_line = 40,
+           .code_lines = 120,
+           .ascii_text = 48,
+           .unicode_text = 72},
+    [10] = {.runtime_interpreters = 32,
+            .interpreter_threads = 8,
+            .thread_id = 176,
+            .thread_frame = 24,
+            .frame_bytes = 100,
+            .frame_previous = 24,
+            .frame_code = 32,
+            .frame_instruction = 96,
+            .instruction_bytes = 2,
+            .code_bytes = 128,
+            .code_name = 112,
+            .code_file = 104,
+            .code_first_line = 40,
+            .code_lines = 120,
+            .ascii_text = 48,
+            .unicode_text = 72},
+    [11] = {.runtime_interpreters = 40,
+            .interpreter_threads = 16,
+            .thread_id = 152,
+            .thread_frame = 56,
+            .cframe_frame = 8,
+            .cframe_previous = 16,
+            .frame_bytes = 72,
+            .frame_previous = 48,
+            .frame_code = 32,
+            .frame_instruction = 56,
+            .code_bytes = 184,
+            .code_name = 120,
+            .code_file = 112,
+            .code_first_line = 72,
+            .code_lines = 136,
+            .code_first_traceable = 168,
+            .ascii_text = 48,
+            .unicode_text = 72},
+    [12] = {.runtime_interpreters = 40,
+            .interpreter_threads = 72,
+            .thread_id = 136,
+            .thread_frame = 56,
+            .cframe_previous = 8,
+            .frame_bytes = 72,
+            .frame_previous = 8,
+            .frame_instruction = 56,
+            .frame_owner = 70,
+            .code_bytes = 192,
+            .code_name = 120,
+            .code_file = 112,
+            .code_first_line = 68,
+            .code_lines = 136,
+            .code_first_traceable = 176,
+            .ascii_text = 40,
+            .unicode_text = 56},
+    [13] = {.runtime_interpreters = 632,
+            .thread_id = 152,
+            .thread_frame = 72,
+            .frame_bytes = 72,
+            .frame_previous = 8,
+            .frame_instruction = 56,
+            .frame_owner = 70,
+            .code_bytes = 200,
+            .code_name = 120,
+            .code_file = 112,
+            .code_first_line = 68,
+            .code_lines = 136,
+            .code_first_traceable = 184,
+            .ascii_text = 40,
+            .unicode_text = 56},
+};
+
+static uint64_t word_at(const Detection *d, uint64_t address) {
+    Cursor bytes = detection_bytes(d, address);
+    return cursor_u64(&bytes);
+}
+
+/* The minor version, or 0 if that cannot be told. */
+static unsigned find_version(const Detection *d) {
+    char *text = d->claim->version_text;
+    size_t size = sizeof d->claim->version_text;
+    uint64_t address = detection_symbol(d, "Py_Version").st_value; /* from 3.11 on */
+    if (address) {
+        uint32_t hex = word_at(d, address);
+        unsigned major = hex >> 24, minor = hex >> 16 & 0xff;
+        snprintf(text, size, "%u.%u.%u", major, minor, hex >> 8 & 0xff);
+        return major == 3 ? minor : 0;
+    }
+    unsigned minor = detection_symbol(d, "Py_NewRef").st_value       ? 10
+                     : detection_symbol(d, "PyCMethod_New").st_value ? 9
+                                                                     : 0;
+    snprintf(text, size, minor ? "3.%u" : "3.8 or older", minor);
+    return minor;
+}
+
+static bool detect(const Detection *d) {
+    if (!detection_symbol(d, python_driver.chain->evaluator).st_value)
+        return false;
+    unsigned minor = find_version(d);
+    uint64_t runtime = detection_symbol(d, "_PyRuntime").st_value;
+    if (minor < OLDEST || minor > NEWEST)
+        return detection_refuse(d, "perfd reads only Python 3.%d to 3.%d", OLDEST, NEWEST);
+    if (!runtime)
+        return detection_refuse(d, "the binary has no symbol _PyRuntime");
+    if (minor >= 13 && word_at(d, runtime + DEBUG_FREE_THREADED))
+        return detection_refuse(d, "perfd cannot read a free-threaded build");
+    if (minor < 13 && detection_symbol(d, "_Py_ForgetReference").st_value)
+        return detection_refuse(d, "perfd cannot read a build with Py_TRACE_REFS");
+
+    PythonLayout *l = d->layout;
+    *l =
+        (PythonLayout){runtime, detection_symbol(d, "PyCode_Type").st_value, minor, offsets[minor]};
+    if (minor >= 13) {
+        l->offsets.interpreter_next = word_at(d, runtime + DEBUG_INTERPRETER_NEXT);
+        l->offsets.interpreter_threads = word_at(d, runtime + DEBUG_INTERPRETER_THREADS);
+    }
+    d->claim->has_anchors = minor >= 11;
+    return true;
+}
+
+/* Pairs of steps, in offset and in line. The line holds from the new offset on. */
+static void add_lines_3_9(Reply *reply, Cursor table, int64_t line) {
+    for (uint64_t offset = 0; cursor_left(&table) >= 2; line += (int8_t)cursor_u8(&table))
+        reply_add_line(reply, offset += cursor_u8(&table), line);
+    if (table.size < LINES_BYTES_MAX)
+        reply_add_line(reply, UINT32_MAX, line);
+}
+
+/* Pairs of a length and the step to its line. */
+static void add_lines_3_10(Reply *reply, Cursor table, int64_t line) {
+    for (uint64_t offset = 0; cursor_left(&table) >= 2;) {
+        offset += cursor_u8(&table);
+        int step = (int)(int8_t)cursor_u8(&table);
+        line += step == INT8_MIN ? 0 : step;
+        reply_add_line(reply, offset, step == INT8_MIN ? 0 : line);
+    }
+}
+
+/* Six bits to a byte, the lowest first, and then the sign in the lowest of all. */
+static int64_t read_line_step(Cursor *table) {
+    uint64_t value = 0;
+    for (unsigned shift = 0, byte = 0x40; (byte & 0x40) && shift < 36; shift += 6) {
+        byte = cursor_u8(table);
+        value |= (uint64_t)(byte & 0x3f) << shift;
+    }
+    return value & 1 ? -(int64_t)(value >> 1) : (int64_t)(value >> 1);
+}
+
+/* Only an entry's first byte has the top bit. It gives the entry's form and its length. */
+static void add_lines_3_11(Reply *reply, Cursor table, int64_t line) {
+    enum {
+        SAME_LINE = 10,
+        WITH_STEP = 13,
+        NO_LINE = 15
+    };
+    for (uint64_t offset = 0; cursor_left(&table);) {
+        unsigned head = cursor_u8(&table), form = head >> 3 & 0xf;
+        if (!(head & 0x80))
+            continue;
+        if (form >= SAME_LINE && form < WITH_STEP)
+            line += form - SAME_LINE;
+        else if (form >= WITH_STEP && form < NO_LINE)
+            line += read_line_step(&table);
+        offset += 2 * (uint64_t)((head & 7) + 1);
+        reply_add_line(reply, offset, form == NO_LINE || table.failed ? 0 : line);
+    }
+}
+
+static int resolve(Target *t, const RuntimeQuery *query, Cursor payload, Reply *reply) {
+    AUTO(code_description_done) CodeDescription code = {0};
+    int r = query->kind == QUERY_CODE ? code_description_read(&code, payload, reply) : -EINVAL;
+    unsigned minor = ((const PythonLayout *)t->layout)->minor_version;
+    (minor == 9 ? add_lines_3_9
+     : minor == 10
+         ? add_lines_3_10
+         : add_lines_3_11)(reply, cursor_make(code.lines.data, code.lines.size), code.first_line);
+    return r;
+}
+
+READER_SIGNATURE(python_read);
+
+const RuntimeDecoder python_decoder = {.detect = detect, .resolve = resolve, .read = python_read};

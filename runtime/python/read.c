@@ -1,0 +1,271 @@
+/* Reads the chain of a CPython thread's frames. The thread is interrupted, so its frames and their
+ * codes stand still whoever holds the GIL. Anything else may be garbage. */
+#include "runtime/python/layout.h"
+#include "runtime/reader.h"
+
+#define PYTHON_STATES_MAX 2048 /* interpreters and threads looked at in a search */
+#define PYTHON_FRAMES_MAX 2048
+#define PYTHON_CIRCLE_MAX 64 /* frames */
+#define PYTHON_KNOWN_THREADS 512
+#define PYTHON_LINE_PARTS 4
+#define PYTHON_LINE_PART_BYTES (LINES_BYTES_MAX / PYTHON_LINE_PARTS)
+#define PYTHON_TEXT_MAX 1000 /* characters */
+
+/* The same in every version. */
+#define PYTHON_THREAD_NEXT 8
+#define PYTHON_OBJECT_TYPE 8
+#define PYTHON_OBJECT_SIZE 16
+#define PYTHON_TYPE_NAME 24
+#define PYTHON_BYTES_DATA 32
+#define PYTHON_OWNED_BY_C_STACK 3
+#define PYTHON_REFERENCES_MAX (1ULL << 33)
+
+/* On arm64 pthread_self() lies a little below the thread pointer. */
+#define PTHREAD_BYTES_MAX 4096
+
+typedef struct PythonText {
+    __u64 length;
+    __s64 hash; /* -1 until it has been needed */
+    __u8 interned : 2, width : 3, is_compact : 1, is_ascii : 1;
+} PythonText;
+
+typedef struct PythonState {
+    __u64 tls, interpreter, thread; /* of the search */
+    __u64 frame;                    /* the next to read */
+    __u64 landmark;                 /* an earlier one, to which a circular chain comes back */
+    __u64 cframe, outer_cframe, outer_frame;
+    __u64 code_type;                      /* that has been checked */
+    __u64 code, code_id, file, file_hash; /* of the last frame, which the next often shares */
+    __u64 end;                            /* ItemKind, or ITEM_FRAME if the chain makes no sense */
+    __u64 frame_words[32], code_words[32], text_words[8];
+    struct {
+        __u64 tag, thread;
+    } known[PYTHON_KNOWN_THREADS];
+} PythonState;
+
+static __always_inline const PythonLayout *layout_of(const Reader *r) {
+    return (const PythonLayout *)r->process->layout;
+}
+
+static __always_inline void python_enter_cframe(PythonState *s, const PythonOffsets *l, __u64 at) {
+    s->cframe = at;
+    s->outer_cframe = at ? read_user_word(at + l->cframe_previous) : 0;
+    s->outer_frame = s->outer_cframe ? read_user_word(s->outer_cframe + l->cframe_frame) : 0;
+}
+
+/* Whether a thread state is the running thread's, and has frames. One that was made for a thread
+ * that has not started yet has its maker's ID, but no frame. */
+static __noinline bool python_try_thread(PythonState *s, const PythonOffsets *l, __u64 thread) {
+    if (s->tls - read_user_word(thread + l->thread_id) >= PTHREAD_BYTES_MAX)
+        return false;
+    s->frame = read_user_word(thread + l->thread_frame);
+    if (l->cframe_previous && s->frame) {
+        if (!l->frame_owner)
+            python_enter_cframe(s, l, s->frame);
+        s->frame = read_user_word(s->frame + l->cframe_frame);
+    }
+    return s->frame;
+}
+
+static long python_search_step(__u32 index, Reader *r) {
+    (void)index;
+    PythonState *s = r->state;
+    const PythonOffsets *l = &layout_of(r)->offsets;
+    if (s->thread) {
+        if (python_try_thread(s, l, s->thread))
+            return 1;
+        s->thread = read_user_word(s->thread + PYTHON_THREAD_NEXT);
+        return 0;
+    }
+    if (!s->interpreter)
+        return 1;
+    s->thread = read_user_word(s->interpreter + l->interpreter_threads);
+    s->interpreter = read_user_word(s->interpreter + l->interpreter_next);
+    return 0;
+}
+
+/* Tells apart two strings that were at one address, at different times. 0 if it cannot be read. */
+static __noinline __u64 python_text_hash(PythonState *s, const PythonOffsets *l, __u64 address) {
+    PythonText text;
+    if (!read_user(&text, sizeof text, address + PYTHON_OBJECT_SIZE))
+        return 0;
+    if (text.hash != -1 || !text.is_compact)
+        return mix(text.length, text.hash) | 1;
+
+    __u64 size = text.length * text.width, hash = size;
+    __u64 end = address + (text.is_ascii ? l->ascii_text : l->unicode_text) + size;
+    __builtin_memset(s->text_words, 0, sizeof s->text_words);
+    OPAQUE(size);
+    if (size > sizeof s->text_words)
+        size = sizeof s->text_words;
+    if (!read_user(s->text_words, size, end - size))
+        return 0;
+    for (unsigned i = 0; i < sizeof s->text_words / sizeof(__u64); i++)
+        hash = mix(hash, s->text_words[i]);
+    return hash | 1;
+}
+
+static __noinline bool python_add_text(const Reader *r, ItemKind kind, __u64 address) {
+    const PythonOffsets *l = &layout_of(r)->offsets;
+    PythonText text;
+    if (!read_user(&text, sizeof text, address + PYTHON_OBJECT_SIZE))
+        return false;
+    __u64 length = text.length < PYTHON_TEXT_MAX ? text.length : PYTHON_TEXT_MAX;
+    Item item = {.kind = kind,
+                 .size = text.is_compact ? length * text.width : 0,
+                 .number = text.width,
+                 .value = ((PythonState *)r->state)->code_id};
+    return add_item(r, &item, address + (text.is_ascii ? l->ascii_text : l->unicode_text));
+}
+
+static __always_inline bool python_add_lines(const Reader *r, __u64 address) {
+    __u64 left = read_user_word(address + PYTHON_OBJECT_SIZE);
+    address += PYTHON_BYTES_DATA;
+    for (unsigned part = 0; part < PYTHON_LINE_PARTS && left; part++) {
+        Item item = {.kind = ITEM_LINES,
+                     .size = left < PYTHON_LINE_PART_BYTES ? left : PYTHON_LINE_PART_BYTES,
+                     .value = ((PythonState *)r->state)->code_id};
+        if (!add_item(r, &item, address))
+            return false;
+        address += item.size;
+        left -= item.size;
+    }
+    return true;
+}
+
+static __always_inline bool python_describe_code(const Reader *r) {
+    const PythonOffsets *l = &layout_of(r)->offsets;
+    const PythonState *s = r->state;
+    if (!needs_description(r, s->code_id))
+        return true;
+
+    Item last = {.kind = ITEM_CODE,
+                 .number = member(s->code_words, l->code_first_line),
+                 .value = s->code_id};
+    if (!python_add_text(r, ITEM_NAME, member(s->code_words, l->code_name)) ||
+        !python_add_text(r, ITEM_FILE, s->file) ||
+        !python_add_lines(r, member(s->code_words, l->code_lines)) || !add_item(r, &last, 0))
+        return false;
+    note_described(r, s->code_id);
+    return true;
+}
+
+/* A program that embeds Python may have a copy of the library's type, at another address. */
+static __always_inline bool python_is_code_type(PythonState *s, __u64 type) {
+    __u64 name = 0;
+    if (type == s->code_type)
+        return true;
+    if (!read_user(&name, sizeof "code", read_user_word(type + PYTHON_TYPE_NAME)) ||
+        name != ('c' | 'o' << 8 | 'd' << 16 | 'e' << 24))
+        return false;
+    s->code_type = type;
+    return true;
+}
+
+/* A freed code's address is soon used again, and so are those of its strings. So its ID is made of
+ * what they say, too. */
+static __always_inline bool python_read_code(const Reader *r, __u64 address) {
+    const PythonOffsets *l = &layout_of(r)->offsets;
+    PythonState *s = r->state;
+    const __u64 *code = s->code_words;
+    if (!read_user(s->code_words, l->code_bytes, address) || code[0] - 1 >= PYTHON_REFERENCES_MAX ||
+        !python_is_code_type(s, member(code, PYTHON_OBJECT_TYPE)))
+        return false;
+    if (s->file != member(code, l->code_file)) {
+        s->file = member(code, l->code_file);
+        s->file_hash = python_text_hash(s, l, s->file);
+    }
+    __u64 name_hash = python_text_hash(s, l, member(code, l->code_name));
+    __u64 id = mix(mix(mix(r->process->secret, address), name_hash), s->file_hash);
+    id = mix(mix(id, member(code, l->code_lines)), member(code, PYTHON_OBJECT_SIZE));
+    s->code_id = mix(id, (__u32)member(code, l->code_first_line));
+    s->code = address;
+    return name_hash && s->file_hash && python_describe_code(r);
+}
+
+static __always_inline bool python_add_frame(const Reader *r) {
+    const PythonOffsets *l = &layout_of(r)->offsets;
+    const PythonState *s = r->state;
+    __u64 code = member(s->frame_words, l->frame_code);
+    if (!code || (code != s->code && !python_read_code(r, code)))
+        return false;
+
+    __s64 offset = member(s->frame_words, l->frame_instruction);
+    if (l->instruction_bytes) {
+        offset = (__s64)(__s32)offset * l->instruction_bytes;
+    } else {
+        offset -= code + l->code_bytes;
+        if (offset < -2 || offset >= 2 * (__s64)member(s->code_words, PYTHON_OBJECT_SIZE))
+            return false;
+        /* Python itself hides a frame that has not reached its first RESUME. */
+        if (offset < 2 * (__s64)(__s32)member(s->code_words, l->code_first_traceable))
+            return true;
+    }
+    Item item = {.kind = ITEM_FRAME, .number = offset, .value = s->code_id};
+    return add_item(r, &item, 0);
+}
+
+static __always_inline bool python_add_anchor(const Reader *r, __u64 address) {
+    return add_item(r, &(Item){.kind = ITEM_ANCHOR, .value = address}, 0);
+}
+
+static __always_inline long python_stop(PythonState *s, ItemKind end) {
+    s->end = end;
+    return 1;
+}
+
+/* Each run of the evaluator keeps something on the C stack: in 3.11 a C frame, which names its
+ * innermost frame, and later a dummy frame below its outermost. */
+static long python_frame_step(__u32 index, Reader *r) {
+    PythonState *s = r->state;
+    const PythonOffsets *l = &layout_of(r)->offsets;
+    if (s->outer_cframe && s->frame == s->outer_frame) {
+        if (!python_add_anchor(r, s->cframe))
+            return python_stop(s, ITEM_FRAME);
+        python_enter_cframe(s, l, s->outer_cframe);
+        return 0;
+    }
+    if (!s->frame)
+        return python_stop(s, s->outer_cframe ? ITEM_FRAME : ITEM_END);
+    /* While the evaluator starts, it points at what an earlier run left, which can be a circle. */
+    if (s->frame == s->landmark || !read_user(s->frame_words, l->frame_bytes, s->frame))
+        return python_stop(s, ITEM_FRAME);
+    if (index % PYTHON_CIRCLE_MAX == 0)
+        s->landmark = s->frame;
+    bool is_dummy =
+        l->frame_owner && (__u8)member(s->frame_words, l->frame_owner) == PYTHON_OWNED_BY_C_STACK;
+    if (!(is_dummy ? python_add_anchor(r, s->frame) : python_add_frame(r)))
+        return python_stop(s, ITEM_FRAME);
+    s->frame = member(s->frame_words, l->frame_previous);
+    return 0;
+}
+
+static __always_inline void python_read_chain(Reader *r) {
+    const ReaderProcess *p = r->process;
+    const PythonOffsets *l = &layout_of(r)->offsets;
+    PythonState *s = r->state;
+    __u64 tag = mix(p->secret, r->thread->tid), slot = tag % PYTHON_KNOWN_THREADS;
+    s->tls = r->thread->tls;
+    if (!s->tls)
+        return;
+    s->frame = s->landmark = s->outer_cframe = s->code = s->file = s->file_hash = 0;
+    s->thread = s->known[slot].thread;
+    if (s->known[slot].tag != tag || !python_try_thread(s, l, s->thread)) {
+        s->thread = 0;
+        s->interpreter = read_user_word(p->bias + layout_of(r)->runtime + l->runtime_interpreters);
+        READER_LOOP(PYTHON_STATES_MAX, python_search_step, r);
+    }
+    s->known[slot].tag = 0;
+    if (!s->frame)
+        return;
+
+    s->code_type = p->bias + layout_of(r)->code_type;
+    s->end = ITEM_TOO_DEEP;
+    READER_LOOP(PYTHON_FRAMES_MAX, python_frame_step, r);
+    if (s->end == ITEM_FRAME || !add_item(r, &(Item){.kind = s->end}, 0))
+        return;
+    s->known[slot].tag = tag;
+    s->known[slot].thread = s->thread;
+}
+
+READER_PROGRAM(python_read, PythonState, python_read_chain)

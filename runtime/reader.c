@@ -1,0 +1,46 @@
+/* reader.h's services, in the worker. It has one thread. */
+#include "runtime/reader.h"
+
+#include "common/base/map.h"
+
+static int memory = -1;
+
+bool read_user(void *out, __u32 size, __u64 address) {
+    bool is_read = pread(memory, out, size, (off_t)address) == size;
+    if (!is_read)
+        memset(out, 0, size); /* as the kernel does */
+    return is_read;
+}
+
+__u64 read_user_word(__u64 address) {
+    __u64 word;
+    read_user(&word, sizeof word, address);
+    return word;
+}
+
+bool add_item(const Reader *r, const Item *item, __u64 address) {
+    uint8_t bytes[ITEM_BYTES_MAX];
+    if (item->size > sizeof bytes || r->items->size + item->size > ITEMS_BYTES_MAX ||
+        (item->size && !read_user(bytes, item->size, address)))
+        return false;
+    buffer_append(r->items, item, sizeof *item);
+    buffer_append(r->items, bytes, item->size);
+    return !r->items->failed;
+}
+
+bool needs_description(const Reader *r, __u64 id) {
+    return !map_get(r->context, id);
+}
+
+void note_described(const Reader *r, __u64 id) {
+    map_put(r->context, id, r->context);
+}
+
+void reader_run(void (*read)(Reader *r), size_t state_size, int memory_fd,
+                const ReaderProcess *process, const ReaderThread *thread, Buffer *items) {
+    AUTO(map_done) Map described = {0};
+    AUTO_FREE void *state = calloc(1, state_size);
+    memory = memory_fd;
+    if (state)
+        read(&(Reader){process, thread, state, &described, items});
+}

@@ -1,0 +1,76 @@
+/* For a driver's read.c, which takes at the instant of a sample what will be gone later.
+ *
+ * That one source is compiled twice. As BPF it is a program of its own, to which the sampling
+ * program passes control. In the worker it reads a thread that stands still, and can be tested and
+ * fuzzed. Every read can fail and can give garbage, and every loop needs a bound. */
+#pragma once
+
+#include "common/bpf/items.h"
+
+#ifdef __bpf__
+#include "common/bpf/output.bpf.h"
+#else
+#include "common/base/buffer.h"
+#endif
+
+typedef struct Reader {
+    const ReaderProcess *process;
+    const ReaderThread *thread;
+    void *state; /* the driver's. In BPF there is one to a CPU, which lasts from sample to sample */
+    void *context;
+#ifdef __bpf__
+    Output *output;
+#else
+    Buffer *items;
+#endif
+} Reader;
+
+static __always_inline __u64 mix(__u64 hash, __u64 value) {
+    hash = (hash ^ value) * 0x9e3779b97f4a7c15;
+    return hash ^ hash >> 29;
+}
+
+/* The member at an offset in a copied structure, with whatever follows it in its word. */
+static __always_inline __u64 member(const __u64 words[32], __u8 offset) {
+    __u64 aligned = offset & 0xf8;
+    __asm__ volatile("" : "+r"(aligned)); /* so that the verifier sees the mask that follows */
+    return *(const __u64 *)((const __u8 *)words + (aligned & 0xf8)) >> (offset % 8 * 8);
+}
+
+#ifdef __bpf__
+#include "runtime/reader.bpf.h"
+#else
+
+#define __noinline
+#define OPAQUE(variable) (void)(variable)
+
+bool read_user(void *out, __u32 size, __u64 address);
+
+/* 0 if it cannot be read. */
+__u64 read_user_word(__u64 address);
+
+/* Adds an item, with its `size` bytes from the process's memory at `address`. */
+bool add_item(const Reader *r, const Item *item, __u64 address);
+
+/* Whether perfd has yet to be told what the code with this ID is, and that it now has been. */
+bool needs_description(const Reader *r, __u64 id);
+void note_described(const Reader *r, __u64 id);
+
+/* Calls `long step(__u32 index, Reader *r)` until it returns 1, at most `count` times. */
+#define READER_LOOP(count, step, reader)                                                           \
+    for (__u32 index_ = 0; index_ < (count) && !step(index_, reader); index_++)
+
+void reader_run(void (*read)(Reader *r), size_t state_size, int memory_fd,
+                const ReaderProcess *process, const ReaderThread *thread, Buffer *items);
+
+#define READER_SIGNATURE(name)                                                                     \
+    void name(int memory_fd, const ReaderProcess *process, const ReaderThread *thread,             \
+              Buffer *items)
+
+/* Ends read.c, and defines `name` for the decoder's `read`. A State has at most 32 KiB. */
+#define READER_PROGRAM(name, State, read)                                                          \
+    READER_SIGNATURE(name);                                                                        \
+    READER_SIGNATURE(name) {                                                                       \
+        reader_run(read, sizeof(State), memory_fd, process, thread, items);                        \
+    }
+#endif
