@@ -11,12 +11,17 @@ UNIT_PROGRAMS := $(patsubst tests/%.c,$(BUILD)/%,$(UNIT_SOURCES))
 SANITIZED := $(BUILD)/sanitized
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
-.PHONY: test test-programs unit-programs test-vm bench bench-programs demo fixtures
+.PHONY: test test-runtimes test-programs unit-programs test-vm bench bench-programs demo fixtures
 test: packages-test
 	+@$(SUBMAKE) test-programs
 	+@$(SUBMAKE) BUILD=$(SANITIZED) CFLAGS='$(SANITIZE)' all unit-programs
 	@PERFD_BUILD=$(BUILD) $(PYTHON) -B tests/run.py \
 		$(UNIT_PROGRAMS) $(UNIT_PROGRAMS:$(BUILD)/%=$(SANITIZED)/%)
+
+# Every version of every runtime, from conda-forge. ONLY="NAME..." picks tests/runtimes/test_NAME.py.
+test-runtimes: packages-test
+	+@$(SUBMAKE) all
+	@PERFD_BUILD=$(BUILD) $(PYTHON) -B -m pytest $(or $(ONLY:%=tests/runtimes/test_%.py),tests/runtimes)
 
 test-programs: all man unit-programs $(TOOLS) $(NODE_MODULES)
 	@:

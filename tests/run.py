@@ -32,7 +32,8 @@ def run_pytest():
     counts = collections.Counter()
     with tempfile.NamedTemporaryFile() as report:
         status = subprocess.call([sys.executable, "-B", "-m", "pytest", "--durations=10",
-                                  f"--junitxml={report.name}", "--ignore=tests/vm", "tests"])
+                                  f"--junitxml={report.name}", "--ignore=tests/vm",
+                                  "-m", "not all_versions", "tests"])
         for case in ElementTree.parse(report).iter("testcase"):
             tags = {child.tag for child in case}
             failed = tags & {"failure", "error"}

@@ -35,9 +35,8 @@ typedef struct Binary {
     unsigned references;
     uint32_t id; /* keys caches; not used twice */
     PerfMmap identity;
-    bool
-        is_generated; /* in a recording: at most its names are of use, as after perf inject --jit */
-    char *path;       /* a label */
+    bool is_generated; /* in a recording. It may still be a library that perf inject --jit made */
+    char *path;        /* a label */
     BinaryVersion versions[BINARY_VERSIONS_MAX]; /* the latest first */
     Job *opening;
     Backoff backoff;

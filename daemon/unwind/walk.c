@@ -242,7 +242,6 @@ static bool step_by_own_rule(Trail *t, const UnwindRule *rule) {
 
 /* Moves from the last frame to its caller. */
 static bool step(Trail *t, const WalkFrame *frame) {
-    static const UnwindRule generated = {.kind = RULE_NONE, .flags = RULE_BUILT_IN};
     const UnwindRule *rule = NULL;
     if (frame->kind == FRAME_NATIVE) {
         const Index *index = mapping_index(frame->mapping);
@@ -250,7 +249,7 @@ static bool step(Trail *t, const WalkFrame *frame) {
             return stop(t, STACK_NO_BINARY);
         if (index_info(index)->arch != t->registers.arch)
             return stop(t, STACK_NO_RULE);
-        rule = frame->mapping->binary->is_generated ? &generated : find_rule(t->walker, frame);
+        rule = find_rule(t->walker, frame);
         if (rule->kind != RULE_NONE && !(t->owner && runtime_drivers[t->owner->process.id]->step))
             return step_by_own_rule(t, rule);
     }

@@ -7,6 +7,7 @@
 #include "runtime/generic/follow_code.h"
 #include "runtime/generic/perf_map.h"
 #include "runtime/generic/queries.h"
+#include "runtime/generic/x86.h"
 
 #define MAP_BYTES_MAX (8 * MIB)
 #define MAP_BYTES_MIN (256 * KIB) /* what a process still gets when its user's maps are full */
@@ -16,6 +17,7 @@
 #define GENERATED_CODE_TRUST_NS (5 * NS_PER_SEC) /* then other code may be in its place */
 #define FILE_CODE_TRUST_NS NS_PER_MIN
 #define EARLIER_MAPS 16
+#define INJECTED_BYTES_MAX (32 * KIB)
 
 typedef struct State {
     PerfMap map;
@@ -101,8 +103,36 @@ static int resolve(Target *t, const RuntimeQuery *query, Cursor payload, Reply *
     return rule.kind == RULE_NONE ? -ENOENT : 0;
 }
 
-/* V8 embeds a megabyte of generated code, whose conventions are not C's. */
+static size_t read_file_code(void *file, uint64_t address, void *out, size_t size) {
+    Cursor code = elf_file_at(file, address).bytes;
+    size = MIN(size, cursor_left(&code));
+    cursor_read(&code, out, size);
+    return size;
+}
+
+/* perf inject --jit makes a library of each function, with no dynamic section. Its unwind
+ * information is missing or made up. */
+static void add_rules_of_injected_code(Builder *b) {
+    const ElfFile *file = b->binary;
+    const Segment *text = file->segments;
+    if (file->header.e_type != ET_DYN || file->header.e_phnum != 1 || file->segment_count != 1 ||
+        !builder_begin_span(b, SOURCE_RUNTIME, text->address, text->size))
+        return;
+    bool can_follow = file->arch == ARCH_X86_64 && text->size <= INJECTED_BYTES_MAX;
+    uint64_t address = text->address;
+    for (X86Instruction i; can_follow && x86_decode(elf_file_at(file, address).bytes, &i);
+         address += i.size) {
+        UnwindRule rule =
+            follow_code((CodePoint){address, .is_generated = true}, read_file_code, (void *)file);
+        rule.flags = rule.kind == RULE_NONE ? RULE_BUILT_IN : 0;
+        builder_add_rule(b, address, &rule);
+    }
+    builder_add_rule(b, address, &(UnwindRule){.kind = RULE_NONE, .flags = RULE_BUILT_IN});
+}
+
 static bool detect(const Detection *d) {
+    add_rules_of_injected_code(d->builder);
+    /* V8 embeds a megabyte of generated code, whose conventions are not C's. */
     d->builder->built_in_code_sign = "_ZN2v87Isolate";
     return false;
 }
