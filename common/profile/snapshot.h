@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/base/log.h"
-#include "common/profile/batch.h"
+#include "common/profile/extras.h"
 
 #define SNAPSHOT_SUFFIX ".perfd.zst"
 
@@ -41,8 +41,8 @@ typedef struct ChunkInfo {
     uint64_t number;                      /* from 0 in its file */
     uint64_t start_wall_ns, end_wall_ns;  /* the span in which sampling ran */
     uint64_t first_wall_ns, last_wall_ns; /* its samples lie within, ends included */
-    uint64_t sample_count;
-    uint64_t offset, size; /* in the file */
+    uint64_t sample_count, extra_count;   /* the first does not include the second */
+    uint64_t offset, size;                /* in the file */
 } ChunkInfo;
 
 /* What a whole file holds. */
@@ -59,6 +59,9 @@ typedef struct SnapshotSummary {
 int snapshot_reader_new(int fd, uint64_t offset, SnapshotReader **ret, Problem *problem);
 void snapshot_reader_free(SnapshotReader *r);
 DEFINE_AUTO(SnapshotReader, snapshot_reader_free)
+
+/* Before the first load: asks for these extras, which are otherwise left out. */
+void snapshot_reader_include(SnapshotReader *r, unsigned extras);
 
 const Origin *snapshot_reader_origin(const SnapshotReader *r);
 

@@ -66,6 +66,10 @@ void snapshot_reader_free(SnapshotReader *r) {
     free(r);
 }
 
+void snapshot_reader_include(SnapshotReader *r, unsigned extras) {
+    r->rows.extras = extras;
+}
+
 const Origin *snapshot_reader_origin(const SnapshotReader *r) {
     return &r->origin;
 }
@@ -208,6 +212,8 @@ int snapshot_reader_load(SnapshotReader *r, const Profile **ret_profile, const B
         result = chunk_decode(&r->rows, &r->current.header, &r->columns, &r->batch);
     if (result < 0)
         return explain(problem, result, r->next.number - 1);
+    if (r->current.header.extra_count && !(r->rows.extras & EXTRAS_AS_STORED))
+        batch_drop_extras(&r->batch, r->rows.profile);
     *ret_profile = r->rows.profile;
     *ret_batch = &r->batch;
     return 0;

@@ -139,7 +139,8 @@ static void settle(Aggregator *a, Pending *pending) {
 static bool wants_event(const Aggregator *a, const Profile *profile, EventId event) {
     const char *name = profile_string(profile, profile_event(profile, event)->name);
     const char *rest = a->query.event ? text_after(name, a->query.event) : "";
-    return rest && (!*rest || (*rest == ':' && !rest[1 + strspn(rest + 1, "ukhIGHpPSD")]));
+    return rest && !event_is_extra(profile, event) &&
+           (!*rest || (*rest == ':' && !rest[1 + strspn(rest + 1, "ukhIGHpPSD")]));
 }
 
 /* Also those without samples, so that a report can say that there were none. */

@@ -26,7 +26,7 @@ void history_done(History *h) {
 static Window chunk_span(const ChunkInfo *info) {
     /* One of no length can still have counters. */
     Window span = {info->start_wall_ns, MAX(info->end_wall_ns, info->start_wall_ns + 1)};
-    if (!info->sample_count)
+    if (!info->sample_count && !info->extra_count)
         return span;
     return window_hull(span, (Window){info->first_wall_ns, info->last_wall_ns + 1});
 }
@@ -211,6 +211,7 @@ typedef struct Reading {
     const Selector *hosts;
     ChunkVisitor *visit;
     void *userdata;
+    unsigned extras;
     uint64_t bytes_done, bytes_wanted;
     const char *id; /* of the file that was read last */
     Table chunks;   /* of ChunkMark, for all copies of it */
@@ -261,6 +262,7 @@ static int read_file(Reading *reading, HistoryFile *f, Problem *problem) {
     AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
     if (history_file_open(f, &fd, &reader, problem) < 0)
         return 1;
+    snapshot_reader_include(reader, reading->extras);
 
     ChunkInfo info;
     int r;
@@ -298,6 +300,7 @@ int history_read(History *h, Window window, const Selector *hosts, ChunkVisitor 
                                           hosts,
                                           visit,
                                           userdata,
+                                          h->extras,
                                           .chunks = TABLE_KEYED(ChunkMark, is_given),
                                           .bytes_wanted = history_bytes(h, window, hosts),
                                           .id = ""};
@@ -354,8 +357,9 @@ void history_split(History *h, Window window, const Selector *hosts, History *pa
         while (end < h->file_count &&
                (bytes < goal || (end > 0 && text_equal(h->files[end].id, h->files[end - 1].id))))
             bytes += wanted_bytes(&h->files[end++], window, hosts);
-        parts[part] =
-            (History){.files = start < end ? &h->files[start] : NULL, .file_count = end - start};
+        parts[part] = (History){.files = start < end ? &h->files[start] : NULL,
+                                .file_count = end - start,
+                                .extras = h->extras};
     }
 }
 

@@ -39,6 +39,7 @@ struct Store {
 
     Profile *profile;
     Batch batch;
+    size_t extra_count; /* of its samples */
     ChunkEncoder encoder;
     uint64_t unrecorded[COUNTER_KIND_COUNT]; /* counts that the next chunk must carry */
     Absence unwritten;                       /* likewise */
@@ -197,14 +198,14 @@ static int seal(Store *s, uint64_t end_ns, bool sync, bool rotate) {
     for (size_t kind = 0; kind < COUNTER_KIND_COUNT; kind++)
         if (batch_count(batch, kind, 0, s->unrecorded[kind]) >= 0)
             s->unrecorded[kind] = 0;
-    Pending draft = {.sample_count = batch->sample_count,
+    Pending draft = {.sample_count = batch->sample_count - s->extra_count,
                      .span = {batch->start_ns + batch->wall_offset_ns,
                               batch->end_ns + batch->wall_offset_ns, ABSENCE_NOT_WRITTEN}};
     for (size_t i = 0; i < batch->counter_count; i++)
         draft.counters[batch->counters[i].kind] += batch->counters[i].value;
 
     /* A chunk that says only "nothing ran" is not worth waking the disk for. */
-    draft.job.sync = sync || batch->sample_count > 0;
+    draft.job.sync = sync || draft.sample_count > 0;
     draft.job.rotate_before = s->needs_new_file || file_is_full(s);
     draft.job.rotate_after = rotate;
     if (draft.job.rotate_before)
@@ -221,6 +222,7 @@ static int seal(Store *s, uint64_t end_ns, bool sync, bool rotate) {
         submit(s, TAKE(p));
     }
     batch_clear(batch);
+    s->extra_count = 0;
     batch->start_ns = batch->end_ns;
     s->needs_new_file = rotate || (r < 0 && draft.job.rotate_before);
     return r;
@@ -237,9 +239,12 @@ void store_set_horizon(Store *s, uint64_t time_ns) {
 }
 
 void store_add(Store *s, const Sample *sample) {
-    s->stats.samples_added++;
+    bool is_extra = event_is_extra(s->profile, sample->event);
+    s->stats.samples_added += !is_extra;
     if (batch_add(&s->batch, sample) < 0)
         lose(s, COUNTER_LOST_MEMORY, 1);
+    else
+        s->extra_count += is_extra;
     bool table_is_full = profile_bytes(s->profile) >= s->settings.table_bytes;
     if (table_is_full || s->batch.sample_count >= CHUNK_SAMPLES_MAX)
         seal(s, sample->time_ns, true, false);

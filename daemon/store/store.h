@@ -39,6 +39,7 @@ IndexCache *store_index_cache(const Store *s);
  * time as sampled, so that after a crash it is a gap, and does not look idle. */
 void store_set_horizon(Store *s, uint64_t time_ns);
 
+/* A sample of an extra (common/profile/extras.h) is in none of the counts. */
 void store_add(Store *s, const Sample *sample);
 void store_count(Store *s, CounterKind kind, const char *subject, uint64_t value);
 

@@ -41,7 +41,7 @@ static int copy_chunk(void *userdata, const Chunk *chunk) {
 }
 
 static int copy_history(const Incident *incident, SnapshotWriter *writer) {
-    AUTO(history_done) History history = {0};
+    AUTO(history_done) History history = {.extras = EXTRAS_AS_STORED};
     if (window_length_ns(incident->before) == 0 ||
         history_add_directory(&history, incident->state_directory) < 0)
         return 0; /* it has said why, and the rest is still worth keeping */

@@ -264,6 +264,43 @@ static void a_profile_too_big_for_one_segment_takes_several(void **state) {
     assert_in_range(assert_reads_back(f).chunks, 2, 4);
 }
 
+static size_t count_read(const Fixture *f, unsigned extras, const char *name) {
+    AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
+    assert_ok(snapshot_reader_new(f->fd, 0, &reader, NULL));
+    snapshot_reader_include(reader, extras);
+    ChunkInfo info;
+    assert_int_equal(snapshot_reader_next(reader, &info, NULL), 1);
+    assert_int_equal(info.sample_count, 70);
+    assert_int_equal(snapshot_reader_summary(reader, false).sample_count, 70);
+    const Profile *p;
+    const Batch *b;
+    assert_ok(snapshot_reader_load(reader, &p, &b, NULL));
+    size_t count = 0;
+    for (const Sample *s = b->samples; s < b->samples + b->sample_count; s++)
+        count += !name || !strcmp(profile_string(p, profile_event(p, s->event)->name), name);
+    return count;
+}
+
+static void extras_are_read_only_when_asked_for(void **state) {
+    Fixture *f = *state;
+    EventId waits, resident;
+    EventType type = {EXTRA_PREFIX "off-cpu", {{"value", UNIT_COUNT}}};
+    assert_ok(profile_intern_event_type(f->profile, &type, &waits));
+    type.name = EXTRA_PREFIX "resident";
+    assert_ok(profile_intern_event_type(f->profile, &type, &resident));
+    fill_batch(f, 100);
+    for (size_t i = 0; i < 30; i++)
+        f->batch.samples[i].event = i < 10 ? waits : resident;
+    write_batch(f);
+    assert_ok(snapshot_writer_finish(f->writer));
+
+    assert_int_equal(count_read(f, 0, NULL), 70);
+    assert_int_equal(count_read(f, EXTRA_WAITS, NULL), 80);
+    assert_int_equal(count_read(f, EXTRA_WAITS, "off-cpu"), 10);
+    assert_int_equal(count_read(f, EXTRA_MEMORY, "resident"), 20);
+    assert_int_equal(count_read(f, EXTRAS_AS_STORED, EXTRA_PREFIX "resident"), 20);
+}
+
 int main(void) {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
     const struct CMUnitTest tests[] = {
@@ -274,6 +311,7 @@ int main(void) {
         TEST(a_flipped_bit_never_changes_what_is_read),
         TEST(wrong_columns_give_an_error_or_valid_ids),
         TEST(columns_of_a_later_release_are_ignored),
+        TEST(extras_are_read_only_when_asked_for),
         TEST(a_bomb_is_refused),
         TEST(depth_is_limited),
         TEST(a_profile_too_big_for_one_segment_takes_several),

@@ -8,7 +8,7 @@ typedef struct ChunkHeader {
     bool starts_segment;
     uint64_t start_ns, end_ns;
     int64_t wall_offset_ns;
-    uint64_t sample_count;
+    uint64_t sample_count, extra_count;   /* all samples, and those of them that are extras' */
     uint64_t first_wall_ms, last_wall_ms; /* of its samples */
 } ChunkHeader;
 

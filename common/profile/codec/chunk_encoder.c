@@ -179,6 +179,8 @@ static int put_samples(Part *p, ChunkHeader *header) {
         while (end < p->count && p->entries[end].run == p->entries[start].run)
             end++;
         put_run(p, start, end, header->first_wall_ms);
+        if (event_is_extra(p->rows->profile, sample_at(p, start)->event))
+            header->extra_count += end - start;
     }
     return 0;
 }

@@ -92,6 +92,8 @@ void envelope_put_chunk(Buffer *out, uint64_t number, const ChunkEnvelope *chunk
         buffer_varint(out, zigzag_fold(h->first_wall_ms - start_wall_ms(h)));
         buffer_varint(out, h->last_wall_ms - h->first_wall_ms);
     }
+    if (h->extra_count)
+        buffer_varint(out, h->extra_count);
     end_frame(out, start, number);
 }
 
@@ -113,9 +115,11 @@ int envelope_get_chunk(Cursor *c, uint64_t number, ChunkEnvelope *ret) {
     if (h->sample_count) {
         h->first_wall_ms += zigzag_unfold(cursor_varint(&in));
         h->last_wall_ms = h->first_wall_ms + cursor_varint(&in);
+        h->extra_count = cursor_left(&in) ? cursor_varint(&in) : 0;
     }
-    if (in.failed || h->end_ns < h->start_ns || h->sample_count > CHUNK_SAMPLES_MAX ||
-        h->last_wall_ms < h->first_wall_ms || h->last_wall_ms > UINT64_MAX / NS_PER_MS ||
+    if (in.failed || h->extra_count > h->sample_count || h->end_ns < h->start_ns ||
+        h->sample_count > CHUNK_SAMPLES_MAX || h->last_wall_ms < h->first_wall_ms ||
+        h->last_wall_ms > UINT64_MAX / NS_PER_MS ||
         MAX(chunk.rows_size, chunk.samples_size) > SEGMENT_BYTES_MAX ||
         (number == 0 && !h->starts_segment))
         return -EBADMSG;
@@ -161,7 +165,8 @@ ChunkInfo chunk_info_of(const ChunkHeader *header) {
         .end_wall_ns = header->end_ns + header->wall_offset_ns,
         .first_wall_ns = header->sample_count ? header->first_wall_ms * NS_PER_MS : start,
         .last_wall_ns = header->sample_count ? header->last_wall_ms * NS_PER_MS : start,
-        .sample_count = header->sample_count,
+        .sample_count = header->sample_count - header->extra_count,
+        .extra_count = header->extra_count,
     };
 }
 

@@ -1,5 +1,7 @@
 #include "common/profile/codec/row_decoder.h"
 
+#include "common/base/text.h"
+
 /* The mirror of row_encoder.c. A fault sets `error`, and then no ID that was read may be used. */
 
 /* Lists only grow, so two ranks from one caller always lead to one frame. Remembering that makes a
@@ -224,9 +226,20 @@ static void get_lone_text(RowDecoder *d) {
     get_text(d);
 }
 
+static StringId get_event_name(RowDecoder *d) {
+    StringId name = get_string(d);
+    const char *unmarked = text_after(profile_string(d->profile, name), EXTRA_PREFIX);
+    if (unmarked && (d->extras & extra_of_name(unmarked))) {
+        char copy[32]; /* the pool may move */
+        snprintf(copy, sizeof copy, "%s", unmarked);
+        check(d, profile_intern_string(d->profile, copy, &name));
+    }
+    return name;
+}
+
 static void get_event(RowDecoder *d) {
     ProfileEvent event = {0};
-    event.name = get_string(d);
+    event.name = get_event_name(d);
     event.column_count = below(d, get(d, ROWS_OTHER), PROFILE_VALUES_MAX + 1);
     for (size_t i = 0; i < event.column_count; i++) {
         event.columns[i].name = get_string(d);

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "common/profile/codec/format.h"
+#include "common/profile/extras.h"
 
 typedef struct RowDecoder {
+    unsigned extras; /* that get their plain names */
     Profile *profile;
     StringId host, labels; /* for the tasks that have none */
     ProfileTask last_task;
