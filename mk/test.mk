@@ -59,7 +59,7 @@ demo: packages-demo
 # Runs every tests/bench/bench_NAME.py; ONLY="NAME..." picks some.
 bench: packages-test
 	+@$(SUBMAKE) bench-programs
-	@$(AS_ROOT) env PERFD_BUILD=$(BUILD) BENCH_SCALE=$(BENCH_SCALE) \
+	@$(AS_ROOT) env PERFD_BUILD=$(BUILD) BENCH_SCALE=$(BENCH_SCALE) BENCH_RELEASE=$(BENCH_RELEASE) \
 		$(PYTHON) -B tests/bench/run.py $(ONLY)
 
 bench-programs: all $(TOOLS) $(NODE_MODULES)

@@ -5,7 +5,7 @@ import time
 import meter
 from harness import Cgroup, Perfd, share, total, wait_for
 from loads import MIXED
-from meter import MB, SCALE
+from meter import MB, RELEASE, SCALE
 from peer import run_perf
 from table import Row
 
@@ -60,6 +60,28 @@ def at_high_rate():
               at_most=10)
 
 
+def beside_the_release():
+    """Both sample one load at the same time."""
+    with Cgroup() as cgroup, Perfd(cgroup) as ours, Perfd(cgroup, build=RELEASE) as theirs:
+        both = (ours, theirs)
+        cgroup.start(*MIXED)
+        time.sleep(WARM_UP_S)
+        for perfd in both:
+            wait_for(lambda: perfd.status()["samples"]["waiting"] == 0, "the indexes")
+        cold = [meter.read(perfd) for perfd in both]
+        time.sleep(60 * SCALE)
+        warm = [meter.read(perfd) - then for perfd, then in zip(both, cold)]
+        peaks = [meter.peak_resident_bytes(perfd.process.pid)
+                 + perfd.status()["usage"].get("worker_resident_bytes", 0) for perfd in both]
+    yield Row("beside the release: share of the profiled CPU time",
+              *(100 * each.cpu_seconds / each.load_seconds for each in warm), "%",
+              at_most=1, of_peer=True)
+    yield Row("  peak resident memory, with the users' workers", *(peak / MB for peak in peaks),
+              "MB", at_most=1, of_peer=True)
+
+
 def measure():
+    if RELEASE:
+        yield from beside_the_release()
     yield from at_default_rate()
     yield from at_high_rate()

@@ -7,6 +7,8 @@ from pathlib import Path
 
 # BENCH_SCALE=10 makes the runs as long as a whole snapshot; 0.2 is enough while tuning.
 SCALE = float(os.environ.get("BENCH_SCALE") or 1)
+# The build directory of an earlier release, to measure beside this one.
+RELEASE = Path(os.environ["BENCH_RELEASE"]) if os.environ.get("BENCH_RELEASE") else None
 MB = 1e6
 
 

@@ -187,7 +187,8 @@ class Perfd:
     cgroup `home`, whose CPU time is therefore that of the daemon and all its workers.
     """
 
-    def __init__(self, cgroup, *settings, frequency=None, config="", args=(), env=None):
+    def __init__(self, cgroup, *settings, frequency=None, config="", args=(), env=None,
+                 build=BUILD):
         self.cgroup = cgroup
         self.home = Cgroup()
         self.directory = Path(tempfile.mkdtemp(prefix="perfd-test-"))
@@ -198,7 +199,7 @@ class Perfd:
         self.config.write_text(config)
         self.env = env
         self.process = None
-        self.argv = [BUILD / "perfd", "--config", self.config, "--socket", self.socket,
+        self.argv = [build / "perfd", "--config", self.config, "--socket", self.socket,
                      "--state-dir", self.state, "--cgroup", cgroup.path, *args]
         if frequency:
             self.argv += ["--frequency", frequency]
