@@ -181,7 +181,7 @@ static const char *stack_end_explanation(StackEnd end) {
         [STACK_NO_BINARY] = "the binary could not be read",
         [STACK_NOT_INDEXED] = "the binary was not indexed yet",
         [STACK_BAD_FRAME] = "an impossible frame",
-        [STACK_HARD_RULE] = "libunwind failed or was busy",
+        [STACK_LIBUNWIND_FAILED] = "libunwind failed or was busy",
         [STACK_JIT] = "generated code without frame pointers",
         [STACK_NO_USER_STACK] = "no user stack, as in exec or exit",
         [STACK_CALL_CHAIN] = "a recorded chain, which may end early",

@@ -6,7 +6,7 @@ static StepResult find_cfa(const UnwindRule *rule, const StackCopy *stack, const
                            uint64_t *ret) {
     const ArchInfo *arch = arch_info(r->arch);
     if (!registers_know(r, rule->cfa_register))
-        return STEP_HARD;
+        return STEP_NEEDS_LIBUNWIND;
     uint64_t cfa = r->value[rule->cfa_register] + rule->cfa_offset;
     if (rule->kind == RULE_INDIRECT) {
         if (cfa < stack->address)
@@ -31,21 +31,21 @@ static inline StepResult recover(const StackCopy *stack, const Registers *r, uin
         break;
     case SAVED_AT_FP:
         if (!registers_know(r, arch->fp))
-            return STEP_HARD;
+            return STEP_NEEDS_LIBUNWIND;
         address = r->value[arch->fp] + offset;
         if (address >= r->value[arch->sp] && address < cfa)
             break;
         /* GCC leaves this rule in force after the epilogue has restored the registers. */
         *ret = r->value[number % REGISTERS_MAX];
-        return registers_know(r, number) ? STEP_OK : STEP_HARD;
+        return registers_know(r, number) ? STEP_OK : STEP_NEEDS_LIBUNWIND;
     case SAVED_IN_REGISTER:
         number = offset;
         __attribute__((fallthrough));
     case SAVED_SAME:
         *ret = r->value[number % REGISTERS_MAX];
-        return registers_know(r, number) ? STEP_OK : STEP_HARD;
+        return registers_know(r, number) ? STEP_OK : STEP_NEEDS_LIBUNWIND;
     default:
-        return STEP_HARD;
+        return STEP_NEEDS_LIBUNWIND;
     }
     return stack_copy_read(stack, address, arch->word_size, ret) ? STEP_OK : STEP_COPY_ENDED;
 }
@@ -97,8 +97,8 @@ StepResult rule_step(const UnwindRule *rule, const StackCopy *stack, Registers *
         return signal_frame_read(
             registers->arch, stack,
             registers->value[arch_info(registers->arch)->sp] + rule->cfa_offset, registers);
-    case RULE_HARD:
-        return STEP_HARD;
+    case RULE_COMPLEX:
+        return STEP_NEEDS_LIBUNWIND;
     default:
         return STEP_NO_RULE;
     }

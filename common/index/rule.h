@@ -11,7 +11,7 @@ typedef enum RuleKind {
     RULE_INDIRECT,  /* CFA = *(register + cfa_offset) + cfa_addend, as after realigning the stack */
     RULE_PLT,       /* as plain, and one word more from byte `cfa_addend` of each 16 on */
     RULE_SIGNAL,    /* a signal trampoline: the kernel saved all registers at sp + cfa_offset */
-    RULE_HARD,      /* anything else: ask libunwind */
+    RULE_COMPLEX,   /* anything else: ask libunwind */
     RULE_SWITCH,    /* the function changes stacks: not even a frame pointer finds its caller */
 } RuleKind;
 
@@ -45,9 +45,9 @@ typedef enum StepResult {
     STEP_OK,
     STEP_OUTERMOST,
     STEP_NO_RULE,
-    STEP_COPY_ENDED, /* it needs bytes that the copy lacks */
-    STEP_HARD,       /* libunwind may manage: a hard rule, or a register that rules do not follow */
-    STEP_BAD,        /* the result cannot be a frame */
+    STEP_COPY_ENDED,      /* it needs bytes that the copy lacks */
+    STEP_NEEDS_LIBUNWIND, /* a complex rule, or a register that rules do not follow */
+    STEP_BAD,             /* the result cannot be a frame */
 } StepResult;
 
 /* Turns a frame's registers into its caller's; they change only on STEP_OK. The rule comes from an

@@ -14,7 +14,7 @@ const char *const stack_end_names[STACK_END_COUNT] = {
     [STACK_COPY_ENDED] = "copy-ended", [STACK_TOO_DEEP] = "too-deep",
     [STACK_NO_RULE] = "no-rule",       [STACK_NO_MAPPING] = "no-mapping",
     [STACK_NO_BINARY] = "no-binary",   [STACK_NOT_INDEXED] = "not-indexed",
-    [STACK_BAD_FRAME] = "bad-frame",   [STACK_HARD_RULE] = "hard-rule",
+    [STACK_BAD_FRAME] = "bad-frame",   [STACK_LIBUNWIND_FAILED] = "hard-rule",
     [STACK_JIT] = "jit-frame",         [STACK_NO_USER_STACK] = "no-user-stack",
     [STACK_CALL_CHAIN] = "call-chain", [STACK_NOT_SEEN] = "not-seen",
 };

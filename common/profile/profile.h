@@ -32,19 +32,19 @@ typedef enum FrameKind {
 /* How unwinding ended. All but the first two mean that outer frames are missing. */
 typedef enum StackEnd {
     STACK_COMPLETE,
-    STACK_JOINED,        /* completed from an earlier stack of the thread, which is a guess */
-    STACK_COPY_ENDED,    /* the copied bytes ran out */
-    STACK_TOO_DEEP,      /* the limit on frames */
-    STACK_NO_RULE,       /* the binary has no unwind information there */
-    STACK_NO_MAPPING,    /* an address in no known executable mapping */
-    STACK_NO_BINARY,     /* the mapped file could not be opened or indexed */
-    STACK_NOT_INDEXED,   /* the sample could not wait for the index */
-    STACK_BAD_FRAME,     /* a step gave an impossible frame */
-    STACK_HARD_RULE,     /* libunwind was needed, and failed or was busy */
-    STACK_JIT,           /* generated code without a frame pointer that checks out */
-    STACK_NO_USER_STACK, /* no usable registers, as in exec, exit or a signal's switch */
-    STACK_CALL_CHAIN,    /* a recorded call chain, which may have ended early */
-    STACK_NOT_SEEN,      /* the stack was never sampled, as for a wait that began earlier */
+    STACK_JOINED,           /* completed from an earlier stack of the thread, which is a guess */
+    STACK_COPY_ENDED,       /* the copied bytes ran out */
+    STACK_TOO_DEEP,         /* the limit on frames */
+    STACK_NO_RULE,          /* the binary has no unwind information there */
+    STACK_NO_MAPPING,       /* an address in no known executable mapping */
+    STACK_NO_BINARY,        /* the mapped file could not be opened or indexed */
+    STACK_NOT_INDEXED,      /* the sample could not wait for the index */
+    STACK_BAD_FRAME,        /* a step gave an impossible frame */
+    STACK_LIBUNWIND_FAILED, /* libunwind was needed, and failed or was busy */
+    STACK_JIT,              /* generated code without a frame pointer that checks out */
+    STACK_NO_USER_STACK,    /* no usable registers, as in exec, exit or a signal's switch */
+    STACK_CALL_CHAIN,       /* a recorded call chain, which may have ended early */
+    STACK_NOT_SEEN,         /* the stack was never sampled, as for a wait that began earlier */
     STACK_END_COUNT,
 } StackEnd;
 

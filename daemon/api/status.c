@@ -74,7 +74,7 @@ static void add_stacks(json_object *status, const StatusSources *from, const Str
     json_set_uint(json, "complete", stream->ends[STACK_COMPLETE]);
     json_set_uint(json, "joined", stream->ends[STACK_JOINED]);
     add_truncated(json, stream->ends);
-    json_set_uint(json, "hard_frames", unwinder_stats(from->unwinder).hard_frames);
+    json_set_uint(json, "hard_frames", unwinder_stats(from->unwinder).libunwind_frames);
 }
 
 static int compare_trouble(const void *left, const void *right) {

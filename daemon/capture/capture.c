@@ -306,7 +306,7 @@ static int check_limits(const Captures *all, const CaptureRequest *request,
                            "may keep them");
     if (request_needs_collectors(request, config) && !owner->may_open_events)
         return problem_set(problem, -EACCES,
-                           "Permission denied: UID %u may tap the always-on samples, but not open "
+                           "Permission denied: UID %u may read the always-on samples, but not open "
                            "another rate or event. Run as root, or see Access.EventsGroup in "
                            "perfd.conf(5)",
                            owner->uid);

@@ -49,15 +49,11 @@ typedef struct OffCpu {
 } OffCpu;
 
 static Wait *find_half(OffCpu *o, uint64_t id) {
-    Wait *known = map_get(&o->halves, id);
-    if (known)
-        return known;
-    AUTO_FREE Wait *wait = calloc(1, sizeof *wait);
-    if (wait && o->halves.count < o->program.memory_bytes / sizeof *wait &&
-        map_put(&o->halves, id, wait) >= 0)
-        return TAKE(wait);
-    collector_count(&o->program.collector, COUNTER_LOST_MEMORY, 1);
-    return NULL;
+    bool has_room = o->halves.count < o->program.memory_bytes / sizeof(Wait);
+    Wait *wait = has_room ? map_ensure(&o->halves, id, sizeof *wait) : map_get(&o->halves, id);
+    if (!wait)
+        collector_count(&o->program.collector, COUNTER_LOST_MEMORY, 1);
+    return wait;
 }
 
 static void add_wait(OffCpu *o, Wait *wait, uint64_t sleeping_ns, uint64_t runnable_ns) {

@@ -121,14 +121,6 @@ static bool make_room(Control *c, const Peer *peer, const User *user) {
     return true;
 }
 
-static User *find_user(Control *c, uint32_t uid) {
-    User *known = map_get(&c->users, uid);
-    if (known)
-        return known;
-    AUTO_FREE User *user = calloc(1, sizeof *user);
-    return user && map_put(&c->users, uid, user) >= 0 ? TAKE(user) : NULL;
-}
-
 static int admit(Control *c, int fd) {
     struct ucred credentials;
     socklen_t size = sizeof credentials;
@@ -139,7 +131,7 @@ static int admit(Control *c, int fd) {
         .uid = credentials.uid,
         .right = credentials.uid == 0 || credentials.uid == geteuid() ? RIGHT_ALL : RIGHT_NONE,
     };
-    User *user = find_user(c, peer.uid);
+    User *user = map_ensure(&c->users, peer.uid, sizeof *user);
     if (!user)
         return -ENOMEM;
     return make_room(c, &peer, user) ? connection_new(c, fd, &peer, user) : -EBUSY;

@@ -15,7 +15,7 @@ typedef struct Call Call;
 /* Each includes the ones before it. */
 typedef enum Right {
     RIGHT_NONE,
-    RIGHT_READ,   /* read history and tap the stream */
+    RIGHT_READ,   /* read history and the always-on stream */
     RIGHT_EVENTS, /* open extra events */
     RIGHT_ALL,    /* root, and the user that perfd runs as */
 } Right;

@@ -16,7 +16,6 @@ struct Quota {
     Map accounts;
 };
 
-
 int quota_new(uint64_t credit_ns, uint64_t room, Quota **ret) {
     Quota *q = malloc(sizeof *q);
     if (!q)
@@ -45,14 +44,6 @@ void quota_unref(Quota *q) {
     free(q);
 }
 
-static Account *find_account(Quota *q, uint64_t owner) {
-    Account *known = map_get(&q->accounts, owner);
-    if (known)
-        return known;
-    AUTO_FREE Account *account = calloc(1, sizeof *account);
-    return account && map_put(&q->accounts, owner, account) >= 0 ? TAKE(account) : NULL;
-}
-
 bool quota_has_cpu(Quota *q, uint64_t owner) {
     if (!q)
         return true;
@@ -67,7 +58,7 @@ void quota_spend_cpu(Quota *q, uint64_t owner, uint64_t cpu_ns) {
     if (!q)
         return;
     pthread_mutex_lock(&q->lock);
-    Account *account = find_account(q, owner);
+    Account *account = map_ensure(&q->accounts, owner, sizeof *account);
     if (account)
         account->debt_ns += cpu_ns;
     pthread_mutex_unlock(&q->lock);
@@ -100,7 +91,7 @@ bool quota_take_room(Quota *q, uint64_t owner, uint64_t room) {
     if (!q)
         return true;
     pthread_mutex_lock(&q->lock);
-    Account *account = find_account(q, owner);
+    Account *account = map_ensure(&q->accounts, owner, sizeof *account);
     bool fits = account && account->room + 2 * room <= q->free_room;
     if (fits) {
         account->room += room;

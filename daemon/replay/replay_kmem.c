@@ -44,8 +44,8 @@ void replay_kmem_done(ReplayKmem *k) {
 static const KnownLayout *find_layout(ReplayKmem *k, uint64_t id) {
     if (map_get(&k->layouts, id))
         return map_get(&k->layouts, id);
-    AUTO_FREE KnownLayout *known = calloc(1, sizeof *known);
-    if (!known || map_put(&k->layouts, id, known) < 0)
+    KnownLayout *known = map_ensure(&k->layouts, id, sizeof *known);
+    if (!known)
         return NULL;
     TracepointFormat format;
     known->is_slab =
@@ -53,7 +53,7 @@ static const KnownLayout *find_layout(ReplayKmem *k, uint64_t id) {
         text_equal(format.system, "kmem") &&
         slab_layout_parse(format.text, format.size, &known->layout) >= 0;
     recording_unlock_info(k->recording);
-    return TAKE(known);
+    return known;
 }
 
 static int allocate(ReplayKmem *k, const SlabLayout *layout, Cursor *payload, RawSample sample) {

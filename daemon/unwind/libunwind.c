@@ -25,7 +25,8 @@ static void on_reply(UserRequest *request, Cursor bytes) {
     for (size_t i = 0; i < request->fd_count; i++)
         index_unref(job->indexes[i]);
     buffer_done(&request->packet);
-    job->done(job->userdata, bytes.failed || reply.result > STEP_BAD ? STEP_HARD : reply.result,
+    job->done(job->userdata,
+              bytes.failed || reply.result > STEP_BAD ? STEP_NEEDS_LIBUNWIND : reply.result,
               &registers);
 }
 

@@ -192,7 +192,7 @@ static bool await(Unwinder *u, Waiting *w, const Walk *walk) {
     }
     w->is_with_libunwind =
         libunwind_submit(u->workers, &walk->libunwind, on_libunwind_step, w) >= 0;
-    u->stats.hard_frames += w->is_with_libunwind;
+    u->stats.libunwind_frames += w->is_with_libunwind;
     return w->is_with_libunwind;
 }
 

@@ -66,7 +66,7 @@ void unwinder_trim(Unwinder *u);
 
 typedef struct UnwinderStats {
     uint64_t waiting, waiting_bytes;
-    uint64_t hard_frames; /* sent to libunwind */
+    uint64_t libunwind_frames;
 } UnwinderStats;
 
 UnwinderStats unwinder_stats(const Unwinder *u);

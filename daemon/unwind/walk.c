@@ -192,7 +192,7 @@ static void set_checkpoint(Trail *t) {
 static StepResult step_by_libunwind(Trail *t) {
     if (!t->steps || t->steps_used == t->steps->count) {
         ask_libunwind(t);
-        return STEP_HARD;
+        return STEP_NEEDS_LIBUNWIND;
     }
     StepResult result = t->steps->steps[t->steps_used].result;
     Arch arch = t->registers.arch;
@@ -222,7 +222,7 @@ static bool step_by_own_rule(Trail *t, const UnwindRule *rule) {
         return stop(t, STACK_JIT);
 
     StepResult result = rule_step(rule, &t->sample->stack, &t->registers);
-    if (result == STEP_HARD)
+    if (result == STEP_NEEDS_LIBUNWIND)
         result = step_by_libunwind(t);
     switch (result) {
     case STEP_OK:
@@ -233,8 +233,8 @@ static bool step_by_own_rule(Trail *t, const UnwindRule *rule) {
         return stop(t, STACK_NO_RULE);
     case STEP_COPY_ENDED:
         return stop(t, STACK_COPY_ENDED);
-    case STEP_HARD:
-        return stop(t, STACK_HARD_RULE);
+    case STEP_NEEDS_LIBUNWIND:
+        return stop(t, STACK_LIBUNWIND_FAILED);
     default:
         return stop(t, STACK_BAD_FRAME);
     }

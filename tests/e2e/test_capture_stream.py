@@ -42,13 +42,13 @@ def test_call_without_more_gets_one_whole_reply_after_half_closing(perfd, spinne
 
 
 def test_extra_rate_is_true_and_stays_out_of_history(perfd, spinner):
-    fast, tap = Capture(perfd, frequency=999, secs=60), Capture(perfd, secs=60)
+    fast, plain = Capture(perfd, frequency=999, secs=60), Capture(perfd, secs=60)
     perfd.cgroup.run(spinner, 1)
-    for capture in (fast, tap):
+    for capture in (fast, plain):
         perfd.call("io.perfd.Stop", id=capture.batches[0]["id"])
         perfd.cgroup.assert_used(total(capture.finish().stacks(column=0)) / 1e9, 0.15)
-    assert fast.count() > 8 * tap.count()
-    assert status(perfd)["samples"]["recorded"] == tap.count()
+    assert fast.count() > 8 * plain.count()
+    assert status(perfd)["samples"]["recorded"] == plain.count()
 
 
 def test_ends_when_its_last_process_exits(perfd, spinner):

@@ -175,7 +175,7 @@ def test_each_sample_takes_one_path(start_perfd, cgroup, shapes, shape, live):
 
 
 @pytest.mark.parametrize("shape, chain", [("deep", ["deep", *["descend"] * 200]),
-                                          ("plain", ["plain"])], ids=["ring", "lane and ring"])
+                                          ("plain", ["plain"])], ids=["perf ring", "both rings"])
 def test_a_sample_that_does_not_fit_is_lost_once(start_perfd, cgroup, shapes, shape, chain):
     perfd = start_perfd("Sampling.StackCopy=8K", frequency=HZ)
     process = cgroup.start("taskset", "-c", min(os.sched_getaffinity(0)), shapes, shape)

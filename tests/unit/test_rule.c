@@ -155,10 +155,10 @@ static void rules_and_libunwind_agree_up_to_the_start(void **state) {
     assert_int_equal(walk(registers), STEP_COPY_ENDED);
 }
 
-static void libunwind_gets_past_hard_frames(void **state) {
+static void libunwind_gets_past_complex_rules(void **state) {
     (void)state;
     call_with_odd_base(take_sample);
-    assert_int_equal(walk(registers), STEP_HARD);
+    assert_int_equal(walk(registers), STEP_NEEDS_LIBUNWIND);
     Answer answer = ask_libunwind(2);
     assert_int_equal(answer.result, STEP_OK);
     assert_int_equal(answer.registers.pc, (uintptr_t)after_odd_base);
@@ -168,7 +168,7 @@ static void libunwind_gets_past_hard_frames(void **state) {
     stack.size = answer.registers.value[arch_info(ARCH_NATIVE)->sp] - stack.address;
     assert_int_equal(ask_libunwind(3).result, STEP_COPY_ENDED);
     registers.pc = 1;
-    assert_int_equal(ask_libunwind(1).result, STEP_HARD);
+    assert_int_equal(ask_libunwind(1).result, STEP_NEEDS_LIBUNWIND);
 }
 
 static void code_overrules_a_wrong_fde(void **state) {
@@ -195,7 +195,7 @@ static void each_request_is_answered_also_at_the_end(void **state) {
         assert_ok(sd_event_run(loop, UINT64_MAX));
     user_workers_free(h);
     for (size_t i = 0; i < count; i++)
-        assert_int_equal(answers[i].result, i <= 5 ? STEP_OK : STEP_HARD);
+        assert_int_equal(answers[i].result, i <= 5 ? STEP_OK : STEP_NEEDS_LIBUNWIND);
 }
 
 #ifdef __x86_64__
@@ -302,7 +302,7 @@ static void a_clones_child_has_no_caller(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rules_and_libunwind_agree_up_to_the_start),
-        cmocka_unit_test(libunwind_gets_past_hard_frames),
+        cmocka_unit_test(libunwind_gets_past_complex_rules),
         cmocka_unit_test(code_overrules_a_wrong_fde),
         cmocka_unit_test(each_request_is_answered_also_at_the_end),
 #ifdef __x86_64__

@@ -154,7 +154,7 @@ static void check_against_libdw(const char *path) {
             for (unsigned edge = 0; edge < 2; edge++) {
                 t.registers.pc = edge ? end - 1 : at;
                 UnwindRule rule = index_find_rule(index, t.registers.pc - s->address + s->offset);
-                bool is_other = rule.kind == RULE_HARD || (rule.flags & RULE_INFERRED);
+                bool is_other = rule.kind == RULE_COMPLEX || (rule.flags & RULE_INFERRED);
                 other += edge && is_other;
                 if (!is_other && !agrees(&t, frame, &rule))
                     fail_msg("%s: the rule at %" PRIx64 " differs", path, t.registers.pc);
@@ -162,7 +162,7 @@ static void check_against_libdw(const char *path) {
         }
     }
     dwarf_cfi_end(cfi);
-    print_message("%s: %zu rows, %zu hard or repaired\n", path, rows, other);
+    print_message("%s: %zu rows, %zu complex or repaired\n", path, rows, other);
     assert_true(rows > 10000 && other < rows / 200);
 }
 

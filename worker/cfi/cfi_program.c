@@ -101,20 +101,20 @@ static bool read_plt_tail(const Machine *m, Cursor c, int64_t *ret_threshold) {
 static RuleKind read_cfa_expression(Machine *m, Cursor c) {
     Row *row = &m->row;
     if (!read_base(&c, &row->cfa_register, &row->cfa_offset))
-        return RULE_HARD;
+        return RULE_COMPLEX;
     if (!cursor_left(&c))
         return RULE_PLAIN;
     if (read_plt_tail(m, c, &row->cfa_addend))
         return RULE_PLT;
     row->cfa_addend = 0;
     if (cursor_u8(&c) != DW_OP_deref)
-        return RULE_HARD;
+        return RULE_COMPLEX;
     if (!cursor_left(&c))
         return RULE_INDIRECT;
     if (cursor_u8(&c) != DW_OP_plus_uconst)
-        return RULE_HARD;
+        return RULE_COMPLEX;
     row->cfa_addend = (int64_t)cursor_varint(&c);
-    return c.failed || cursor_left(&c) ? RULE_HARD : RULE_INDIRECT;
+    return c.failed || cursor_left(&c) ? RULE_COMPLEX : RULE_INDIRECT;
 }
 
 static void save_by_expression(Machine *m, uint64_t number, Cursor c) {
@@ -151,10 +151,10 @@ static UnwindRule compile_row(Machine *m) {
         return (UnwindRule){.kind = RULE_NONE};
     if (back.how == SAVED_SAME && m->cie->return_register != m->arch->link)
         back = (Saved){.how = SAVED_IN_REGISTER, .offset = MIN(m->cie->return_register, INT32_MAX)};
-    if (row->kind == RULE_HARD || back.how > SAVED_LOST || back.how == SAVED_AT_FP ||
+    if (row->kind == RULE_COMPLEX || back.how > SAVED_LOST || back.how == SAVED_AT_FP ||
         (sp_how != SAVED_SAME && sp_how != SAVED_IS_CFA) || row->cfa_register >= REGISTERS_MAX ||
         row->cfa_offset != (int32_t)row->cfa_offset || row->cfa_addend != (int16_t)row->cfa_addend)
-        return (UnwindRule){.kind = RULE_HARD};
+        return (UnwindRule){.kind = RULE_COMPLEX};
 
     UnwindRule rule = {.kind = row->kind,
                        .flags = m->cie->is_signal ? RULE_INJECTED : 0,
@@ -228,7 +228,7 @@ static bool run_register_instruction(Machine *m, uint8_t op, Cursor *c) {
         if (m->row.kind == RULE_PLAIN)
             m->row.cfa_register = number;
         else
-            m->row.kind = RULE_HARD;
+            m->row.kind = RULE_COMPLEX;
         return true;
     default:
         return false;
@@ -257,7 +257,7 @@ static bool run_instruction(Machine *m, Cursor *c) {
         m->row.cfa_offset =
             op == DW_CFA_def_cfa_offset ? (int64_t)cursor_varint(c) : scaled(m, cfi_read_signed(c));
         if (m->row.kind != RULE_PLAIN)
-            m->row.kind = RULE_HARD;
+            m->row.kind = RULE_COMPLEX;
         return true;
     case DW_CFA_def_cfa_expression:
         m->row.cfa_addend = 0;

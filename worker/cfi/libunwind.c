@@ -132,9 +132,9 @@ static StepResult step_by_entry(Target *t) {
     unw_word_t value;
     t->copy_ended = false;
     if (!address_space() || unw_init_remote(&cursor, address_space(), t) < 0)
-        return STEP_HARD;
+        return STEP_NEEDS_LIBUNWIND;
     if (unw_step(&cursor) <= 0 || unw_get_reg(&cursor, UNW_REG_IP, &value) < 0)
-        return t->copy_ended ? STEP_COPY_ENDED : STEP_HARD;
+        return t->copy_ended ? STEP_COPY_ENDED : STEP_NEEDS_LIBUNWIND;
     Registers caller = {.arch = ARCH_NATIVE, .pc = rule_strip_signature(ARCH_NATIVE, value)};
     caller.pc_is_return = true;
     for (unsigned number = 0; number < GENERAL_REGISTERS; number++)
@@ -153,17 +153,17 @@ static StepResult step(Target *t) {
            (pc < t->request.mappings[i].start || pc >= t->request.mappings[i].end))
         i++;
     if (i == t->index_count)
-        return STEP_HARD;
+        return STEP_NEEDS_LIBUNWIND;
     uint64_t offset = pc - t->request.mappings[i].start + t->request.mappings[i].offset;
     UnwindRule rule = index_find_rule(t->indexes[i], offset);
     Registers by_rule = t->registers;
     StepResult result = rule_step(&rule, &t->stack, &by_rule);
-    if (result != STEP_OK && result != STEP_HARD)
+    if (result != STEP_OK && result != STEP_NEEDS_LIBUNWIND)
         return result;
     StepResult by_entry = rule.kind != RULE_SIGNAL && show_frame_entry(t, t->indexes[i], pc, offset)
                               ? step_by_entry(t)
-                              : STEP_HARD;
-    if (result == STEP_HARD)
+                              : STEP_NEEDS_LIBUNWIND;
+    if (result == STEP_NEEDS_LIBUNWIND)
         return by_entry;
     for (unsigned number = 0; by_entry == STEP_OK && number < GENERAL_REGISTERS; number++)
         if (!registers_know(&by_rule, number) && registers_know(&t->registers, number))
@@ -182,7 +182,7 @@ StepReply step_with_libunwind(Cursor body, const int *index_fds, size_t index_co
            index_open(index_fds[t.index_count], &t.indexes[t.index_count]) >= 0)
         t.index_count++;
 
-    StepReply reply = {.result = body.failed ? STEP_HARD : STEP_OK};
+    StepReply reply = {.result = body.failed ? STEP_NEEDS_LIBUNWIND : STEP_OK};
     for (uint64_t i = 0; i < t.request.steps && reply.result == STEP_OK; i++)
         reply.result = step(&t);
     reply.known = t.registers.known;
