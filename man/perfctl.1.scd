@@ -52,7 +52,8 @@ character is written as *\\x*_NN_.
 
 *status*
 	Show what *perfd* samples, keeps, loses and costs, and the binaries in which
-	stacks were cut.
+	stacks were cut. While workers decode users' runtimes, it shows their number
+	and memory: _user_workers_ and _worker_resident_bytes_ with *--json*.
 
 *doctor*
 	Check the kernel's settings and perfd's rights, also with no daemon running.

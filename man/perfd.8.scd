@@ -23,8 +23,8 @@ directory. Snapshots rotate and expire by themselves, and can be read on another
 machine without the binaries. *perfctl*(1) reads them, and asks *perfd* for live
 captures over the control socket.
 
-*perfd* runs as root and stays in the foreground. It parses no binary itself:
-*perfd-worker* does that, without privileges.
+*perfd* runs as root and stays in the foreground. It parses no binary, perf map
+or container metadata itself: *perfd-worker* does that, without privileges.
 
 # OPTIONS
 

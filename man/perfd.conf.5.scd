@@ -135,8 +135,9 @@ after a restart. perfd logs a warning, and *perfctl status* shows it. Mend them 
 *Memory=*
 	The resident memory that perfd may use: by default 256M, plus 4M for each CPU. Past it perfd
 	first gives back the pages of its indexes. If that is not enough, it lowers its rate as above,
-	and stores samples with a cut stack rather than let them wait. Workers have
-	*WorkerMemory=* instead, and the unit's *MemoryMax=* caps them and perfd together.
+	and stores samples with a cut stack rather than let them wait. The workers that decode users'
+	runtimes count toward it. Those that index binaries have *WorkerMemory=* instead, and the
+	unit's *MemoryMax=* caps all workers and perfd together.
 
 *StackTable=*
 	Memory for the table of distinct stacks: by default 4M, plus 512K for each CPU. A full table
