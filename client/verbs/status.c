@@ -112,6 +112,10 @@ static void print_cost(const Status *s) {
                 100 * (double)cpu_ns / (double)MAX(json_get_uint(s->json, "uptime_ns"), 1),
                 format_size(number(s, "usage", "resident_bytes")).text,
                 format_size(number(s, "usage", "peak_resident_bytes")).text);
+    if (number(s, "usage", "user_workers"))
+        print_field(s, "Workers", "%s for users' runtimes, with %s of memory",
+                    count(s, "usage", "user_workers").text,
+                    format_size(number(s, "usage", "worker_resident_bytes")).text);
     print_field(s, "Tracking", "%s processes, %s threads, %s binaries",
                 count(s, "tracking", "processes").text, count(s, "tracking", "threads").text,
                 count(s, "tracking", "files").text);

@@ -61,6 +61,7 @@ def test_dead_lines_do_not_push_out_a_hot_name(sample):
     assert share(after, lambda s: s.frames[-1] == "hot_and_old_[j]") > 0.9
     usage = perfd.status()["usage"]
     assert usage["user_workers"] == 1 and 0 < usage["worker_resident_bytes"] < 16 << 20
+    assert re.search(r"Workers:? +1 ", perfd.ctl("status").stdout)
 
 
 def test_a_worker_that_is_killed_costs_names_only_for_a_while(start_perfd, cgroup, tmp_path,
