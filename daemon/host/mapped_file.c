@@ -174,5 +174,9 @@ int live_open_jit_map(Host *h, uint32_t pid) {
     /* Anyone can write to /tmp, and could otherwise name another user's frames. */
     if ((st.st_uid != facts.uid && st.st_uid != 0) || st.st_nlink != 1)
         return -EPERM;
+    /* Closing a file on FUSE waits for its server, and the event loop closes this one. */
+    struct statfs fs;
+    if (fstatfs(fd, &fs) < 0 || fs.f_type == FUSE_SUPER_MAGIC)
+        return -EOPNOTSUPP;
     return file_reopen_regular(fd);
 }

@@ -107,8 +107,11 @@ static size_t keep_answers(const QueryBatch *b, Cursor reply, bool is_of_next_pr
     RuntimeProcess *p = b->process;
     Cursor queries = cursor_make(p->queries.data, b->queries_size);
     while (cursor_left(&queries) && cursor_left(&reply)) {
+        size_t answered = queries.position;
         RuntimeQuery query = take_query(&queries);
         CachedAnswer *a = answer_decode(p->id, &query, &reply);
+        if (reply.failed) /* no answer at all, so it must not end a back-off */
+            return answered;
         if (!a || (is_of_next_program && query.kind != QUERY_CODE)) {
             free(a);
             a = answer_failure(p->id, &query, -ESRCH, UINT64_MAX * is_of_next_program);
