@@ -114,9 +114,11 @@ static ProcessRuntimes *runtimes_of(Runtimes *all, Process *p) {
 
 static FoundRuntime *add_found(Runtimes *all, Process *p, RuntimeId id, const void *layout) {
     size_t size = runtime_drivers[id]->layout_size;
-    FoundRuntime *f = runtimes_of(all, p) ? calloc(1, sizeof *f + size) : NULL;
+    FoundRuntime *f =
+        runtimes_of(all, p) ? p->runtimes->found[id] ?: malloc(sizeof *f + size) : NULL;
     if (!f)
         return NULL;
+    memset(f, 0, sizeof *f);
     uint64_t serial = ++all->last_serial;
     f->process =
         (RuntimeProcess){id, p, serial, hash_pair(serial, clock_now_ns()), .layout = f->own_layout};
@@ -139,7 +141,8 @@ static void on_forked(Process *parent, Process *child) {
         f->process.secret = model->process.secret;
         f->process.bias = model->process.bias;
         f->build = model->build;
-        f->file_id = model->file_id;
+        f->address = model->address;
+        f->binary_id = model->binary_id;
         f->is_refused = model->is_refused;
         f->setup = copy_answer(model->setup);
         send_layout_to_bpf(all, f);
@@ -166,6 +169,16 @@ static uint64_t load_bias(const Mapping *m, const IndexInfo *info) {
     return m->start - m->offset + segment->offset - segment->address;
 }
 
+/* Only one copy of a runtime is followed in a process: the executable's, or else the first that is
+ * still mapped. If copies took turns, each would outdate what the other has asked. */
+static bool gives_way(const FoundRuntime *f, const Mapping *other) {
+    const Process *p = f->process.process;
+    const Mapping *own = mappings_find(p->mappings, f->address);
+    return !f->process.is_busy && (!own || !own->binary || own->binary->id != f->binary_id ||
+                                   (other->binary->id != f->binary_id &&
+                                    text_equal(other->binary->path, p->executable ?: "")));
+}
+
 FoundRuntime *runtimes_find_in_mapping(Runtimes *all, Process *p, const Mapping *m) {
     const Index *index = mapping_index(m);
     const IndexInfo *info = index ? index_info(index) : NULL;
@@ -173,22 +186,24 @@ FoundRuntime *runtimes_find_in_mapping(Runtimes *all, Process *p, const Mapping 
     if (id == RUNTIME_FALLBACK || id >= RUNTIME_COUNT || !all->is_enabled)
         return NULL;
     FoundRuntime *f = p->runtimes ? p->runtimes->found[id] : NULL;
-    if (f && (f->process.bias == load_bias(m, info) || f->process.is_busy))
-        return f->process.bias == load_bias(m, info) ? f : NULL;
-    if (f) { /* its library was loaded again, or an exec went unseen */
+    if (f && f->process.bias == load_bias(m, info))
+        return f;
+    Cursor layout = index_runtime_layout(index);
+    if (layout.size != runtime_drivers[id]->layout_size || (f && !gives_way(f, m)))
+        return NULL;
+    if (f) {
         resolver_forget(&all->resolver, &f->process);
         p->runtimes->read = p->runtimes->read == f ? NULL : p->runtimes->read;
         stop_reading(p);
-        free(f->setup);
-        free(TAKE(p->runtimes->found[id]));
+        /* This walk may have used it, so it is left to age. */
+        answers_put(&all->resolver.answers, f->process.serial, TAKE(f->setup));
     }
 
-    Cursor layout = index_runtime_layout(index);
-    if (layout.size != runtime_drivers[id]->layout_size ||
-        !(f = add_found(all, p, id, layout.data)))
+    if (!(f = add_found(all, p, id, layout.data)))
         return NULL;
     f->process.bias = load_bias(m, info);
-    f->file_id = m->file->id;
+    f->address = m->start;
+    f->binary_id = m->binary->id;
     f->build = find_build(all, &info->runtime, m->file->path);
     f->is_refused = *info->runtime.problem;
     if (f->is_refused)

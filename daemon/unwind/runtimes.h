@@ -25,7 +25,8 @@ typedef struct RuntimeBuild {
 typedef struct FoundRuntime {
     RuntimeProcess process;
     RuntimeBuild *build; /* NULL for RUNTIME_FALLBACK */
-    uint32_t file_id;
+    uint64_t address;    /* of the mapping that it was found in */
+    uint32_t binary_id;
     bool is_refused;
     CachedAnswer *setup; /* once that has worked */
     uint64_t sent_ns;    /* when its layout last went to BPF, or could not */
