@@ -19,11 +19,12 @@ def program(build_program):
     return build_program("generated", PROGRAM, "-O1", "-fno-omit-frame-pointer", "-fno-inline")
 
 
-def start(cgroup, tmp_path, *argv):
+def start(cgroup, tmp_path, *argv, uid=0):
     """With a /tmp of its own, which takes its map with it."""
     return cgroup.start("unshare", "--mount", "sh", "-c",
                         'exec 3<"$1" && mount -t tmpfs none /tmp && shift && '
-                        'exec /proc/self/fd/3 "$@"', "sh", *argv, cwd=tmp_path)
+                        f'exec setpriv --reuid {uid} /proc/self/fd/3 "$@"', "sh", *argv,
+                        cwd=tmp_path)
 
 
 @pytest.fixture
@@ -105,3 +106,13 @@ def test_stacks_are_whole_after_perf_inject(tool, shared, cgroup, tmp_path):
     hot = [stack for stack in stacks if "hotLeaf" in stack.frames[-1]]
     assert share(hot, lambda s: not s.mark and "node::Start" in s.frames
                  and "hotOuter" in s.frames[-2]) > 0.95
+
+
+def test_more_users_than_workers_all_get_names(start_perfd, cgroup, tmp_path, program):
+    perfd = start_perfd(frequency=499)
+    pids = [start(cgroup, tmp_path, program, "forever", uid=61000 + n).pid for n in range(10)]
+    for pid in pids:
+        wait_for(lambda: any("generated_[j]" in s.frames for s in perfd.report("--pid", pid)),
+                 "names")
+    assert perfd.status()["usage"]["user_workers"] == 8
+    assert perfd.stop() == 0
