@@ -86,6 +86,17 @@ static void print_sampling(const Status *s) {
         print_field(s, "", "%s", buffer_string(&list));
 }
 
+static void print_limits_of_readers(const Status *s) {
+    json_object *builds = json_get(s->json, "interpreters");
+    for (size_t i = 0; i < json_length(builds); i++) {
+        json_object *build = json_object_array_get_idx(builds, i);
+        if (json_get_uint(build, "over_limit"))
+            print_field(s, "", "in %s samples of %s the search for frames ended at a limit",
+                        format_count(json_get_uint(build, "over_limit")).text,
+                        json_get_string(build, "path"));
+    }
+}
+
 static void print_history(const Status *s) {
     uint64_t files = number(s, "history", "files");
     print_field(s, "History", "%s of at most %s, in %s file%s in %s",
@@ -154,6 +165,7 @@ static int print_text(json_object *json) {
                 (unsigned)json_get_uint(json, "pid"),
                 format_duration(json_get_uint(json, "uptime_ns")).text);
     print_sampling(&s);
+    print_limits_of_readers(&s);
     print_history(&s);
     print_cost(&s);
     return print_binaries(&s);

@@ -19,7 +19,8 @@ typedef enum ItemKind {
     /* The last item, if the chain made sense. */
     ITEM_END,
     ITEM_TOO_DEEP,
-    ITEM_OWN, /* the first of a driver's own kinds, for its `step` */
+    ITEM_OVER_LIMIT, /* before the chain: the reader gave up looking for it, or for a part */
+    ITEM_OWN,        /* the first of a driver's own kinds, for its `step` */
 } ItemKind;
 
 typedef struct Item {

@@ -116,6 +116,7 @@ static void add_interpreters(json_object *status, const StatusSources *from) {
         json_set_name(json, "problem", *build->problem.text ? build->problem.text : NULL);
         json_set_uint(json, "samples", build->samples);
         json_set_uint(json, "with_frames", build->with_frames);
+        json_set_uint(json, "over_limit", build->over_limit);
     }
 }
 

@@ -280,10 +280,12 @@ void runtimes_add_record(Runtimes *all, const PerfRecord *record) {
                 add_candidate(all, (Candidate){record->pid, all->candidates[i].address});
 }
 
-static void ask_for_codes(Runtimes *all, RuntimeProcess *p, Cursor items) {
+static void take_items(Runtimes *all, FoundRuntime *f, Cursor items) {
+    RuntimeProcess *p = &f->process;
     Item item;
     Cursor bytes, description = items;
     for (size_t position = 0; items_next(&items, &item, &bytes); position = items.position) {
+        f->build->over_limit += item.kind == ITEM_OVER_LIMIT;
         if (item.kind == ITEM_NAME)
             description.position = position;
         if (item.kind != ITEM_CODE)
@@ -303,8 +305,7 @@ void runtimes_add_sample(Runtimes *all, const RawSample *sample, Process *proces
             if (!answers_put(&all->saved, 0, answer_restore(&saved)))
                 break;
     } else if (sample->items_size && process->runtimes && process->runtimes->read) {
-        ask_for_codes(all, &process->runtimes->read->process,
-                      cursor_make(sample->items, sample->items_size));
+        take_items(all, process->runtimes->read, cursor_make(sample->items, sample->items_size));
     }
 }
 

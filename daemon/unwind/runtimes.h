@@ -19,6 +19,7 @@ typedef struct RuntimeBuild {
     Problem problem;      /* why its stacks stay native; empty if they don't */
     uint64_t samples;     /* that ran in it */
     uint64_t with_frames; /* those of them that got its frames */
+    uint64_t over_limit;  /* samples in which its reader gave up a search */
 } RuntimeBuild;
 
 /* A runtime in a process, with the binary that it was found in. */

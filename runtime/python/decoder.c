@@ -1,18 +1,17 @@
-/* Tells the builds of CPython 3.9 to 3.13 apart, and decodes their tables of lines. */
+/* Tells the builds of CPython 3.9 to 3.15 apart, and decodes their tables of lines. */
 #include "runtime/decoder.h"
 #include "runtime/python/layout.h"
 #include "runtime/reader.h"
 
 #define OLDEST 9
-#define NEWEST 13
+#define NEWEST 15
 
-/* From 3.13 on the runtime starts with offsets for debuggers. */
-#define DEBUG_FREE_THREADED 16
-#define DEBUG_INTERPRETER_NEXT 64
-#define DEBUG_INTERPRETER_THREADS 72
+#define FIRST_TO_PUBLISH 13
+#define OBJECT_BYTES 16
+#define FREE_THREADED_OBJECT_BYTES 32
 
-/* For 64-bit machines. tests/e2e/test_python.py compares these with each version's headers. */
-static const PythonOffsets offsets[NEWEST + 1] = {
+/* For 64-bit machines. tests/runtimes/test_python.py compares both tables with the headers. */
+static const PythonOffsets offsets[FIRST_TO_PUBLISH] = {
     [9] = {.runtime_interpreters = 32,
            .interpreter_threads = 8,
            .thread_id = 176,
@@ -80,21 +79,15 @@ static const PythonOffsets offsets[NEWEST + 1] = {
             .code_first_traceable = 176,
             .ascii_text = 40,
             .unicode_text = 56},
-    [13] = {.runtime_interpreters = 632,
-            .thread_id = 152,
-            .thread_frame = 72,
-            .frame_bytes = 72,
-            .frame_previous = 8,
-            .frame_instruction = 56,
-            .frame_owner = 70,
-            .code_bytes = 200,
-            .code_name = 120,
-            .code_file = 112,
-            .code_first_line = 68,
-            .code_lines = 136,
-            .code_first_traceable = 184,
-            .ascii_text = 40,
-            .unicode_text = 56},
+};
+
+/* From 3.13 on _PyRuntime starts with offsets for debuggers. These say, in words, where. */
+static const struct Published {
+    uint8_t thread, thread_id, frame, code, object;
+} published[NEWEST + 1] = {
+    [13] = {.thread = 19, .thread_id = 24, .frame = 28, .code = 34, .object = 44},
+    [14] = {.thread = 22, .thread_id = 27, .frame = 31, .code = 39, .object = 50},
+    [15] = {.thread = 22, .thread_id = 30, .frame = 39, .code = 47, .object = 58},
 };
 
 static uint64_t word_at(const Detection *d, uint64_t address) {
@@ -120,6 +113,45 @@ static unsigned find_version(const Detection *d) {
     return minor;
 }
 
+/* False if they are not in the order of the version's release. */
+static bool read_published(Cursor runtime, unsigned minor, PythonOffsets *ret) {
+    uint64_t words[64];
+    cursor_read(&runtime, words, sizeof words);
+    const struct Published *at = &published[minor];
+    const uint64_t *thread = words + at->thread, *frame = words + at->frame;
+    const uint64_t *code = words + at->code, *object = words + at->object;
+    bool is_free_threaded = words[2], has_copies = is_free_threaded && minor >= 14;
+    *ret = (PythonOffsets){
+        .runtime_interpreters = words[5],
+        .interpreter_next = words[8],
+        .interpreter_threads = words[9],
+        .thread_id = words[at->thread_id],
+        .thread_frame = thread[4],
+        .thread_base_frame = minor >= 15 ? thread[5] : 0,
+        .frame_previous = frame[1],
+        .frame_code = frame[2],
+        .frame_instruction = frame[3],
+        .frame_bytes = frame[4],
+        .frame_owner = frame[5],
+        .frame_copy = has_copies ? frame[7] : 0,
+        .code_file = code[1],
+        .code_name = code[2],
+        .code_lines = code[4],
+        .code_first_line = code[5],
+        .code_bytes = code[9],
+        .code_copies = has_copies ? code[10] : 0,
+        /* The rest is not published, or not by every version. */
+        .code_first_traceable = code[has_copies ? 10 : 9] - 16,
+        .object_bytes = object[0],
+        .ascii_text = object[0] + 24,
+        .unicode_text = object[0] + 40,
+        .text_interned_bits = has_copies ? 8 : 2,
+    };
+    return !runtime.failed && memcmp(words, "xdebugpy", sizeof *words) == 0 &&
+           object[0] == (is_free_threaded ? FREE_THREADED_OBJECT_BYTES : OBJECT_BYTES) &&
+           object[1] == object[0] - 8 && frame[4] <= UINT8_MAX && code[9] <= UINT8_MAX;
+}
+
 static bool detect(const Detection *d) {
     if (!detection_symbol(d, python_driver.chain->evaluator).st_value)
         return false;
@@ -129,19 +161,22 @@ static bool detect(const Detection *d) {
         return detection_refuse(d, "perfd reads only Python 3.%d to 3.%d", OLDEST, NEWEST);
     if (!runtime)
         return detection_refuse(d, "the binary has no symbol _PyRuntime");
-    if (minor >= 13 && word_at(d, runtime + DEBUG_FREE_THREADED))
-        return detection_refuse(d, "perfd cannot read a free-threaded build");
-    if (minor < 13 && detection_symbol(d, "_Py_ForgetReference").st_value)
-        return detection_refuse(d, "perfd cannot read a build with Py_TRACE_REFS");
 
     PythonLayout *l = d->layout;
-    *l =
-        (PythonLayout){runtime, detection_symbol(d, "PyCode_Type").st_value, minor, offsets[minor]};
-    if (minor >= 13) {
-        l->offsets.interpreter_next = word_at(d, runtime + DEBUG_INTERPRETER_NEXT);
-        l->offsets.interpreter_threads = word_at(d, runtime + DEBUG_INTERPRETER_THREADS);
-    }
+    *l = (PythonLayout){runtime, detection_symbol(d, "PyCode_Type").st_value, minor};
     d->claim->has_anchors = minor >= 11;
+    if (minor >= FIRST_TO_PUBLISH) {
+        if (!read_published(detection_bytes(d, runtime), minor, &l->offsets))
+            return detection_refuse(d, "its offsets for debuggers are not those of a release");
+        if (l->offsets.object_bytes == FREE_THREADED_OBJECT_BYTES)
+            strcat(d->claim->version_text, "t");
+        return true;
+    }
+    if (detection_symbol(d, "_Py_ForgetReference").st_value)
+        return detection_refuse(d, "perfd cannot read a build with Py_TRACE_REFS");
+    l->offsets = offsets[minor];
+    l->offsets.object_bytes = OBJECT_BYTES;
+    l->offsets.text_interned_bits = 2;
     return true;
 }
 

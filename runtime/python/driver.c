@@ -13,6 +13,8 @@ static const char *const call_helpers[] = {
     "_PyObject_FastCall",
     "_PyObject_Vectorcall",
     "_PyVectorcall_Call",
+    "_Py_VectorCall",
+    "_TAIL_CALL_",
     "PyObject_Call",
     "PyObject_Vectorcall",
     "PyVectorcall_Call",
@@ -30,7 +32,7 @@ static const RuntimeCommand commands[] = {
 
 const RuntimeDriver python_driver = {
     .name = "Python",
-    .version = 1,
+    .version = 2,
     .layout_size = sizeof(PythonLayout),
     .file_hints = {"python"},
     .commands = commands,

@@ -21,4 +21,6 @@ def fetch(package):
 
 
 def python(version):
-    return fetch(f"python={version}") / f"bin/python{version}"
+    """A version such as 3.14t is the free-threaded build."""
+    package = "python-freethreading" if version.endswith("t") else "python"
+    return fetch(f"{package}={version.rstrip('t')}") / f"bin/python{version}"

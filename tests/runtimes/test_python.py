@@ -12,7 +12,8 @@ import conda
 from harness import PYTHON, ROOT, has_chain, parse_folded, run, share, total, wait_for
 
 PROGRAM = ROOT / "tests/e2e/programs/known_calls.py"
-VERSIONS = ["3.9", "3.10", "3.11", "3.12", "3.13"]
+VERSIONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"]
+ALWAYS_TESTED = ["debian", "3.14t", "3.15"]
 WORKS = ["plain", "through_c", "generators", "objects", "exceptions", "coroutines", "threads"]
 CHAINS = [
     "<module> main plain leaf",
@@ -41,13 +42,55 @@ while time.process_time() < 1:
 """
 
 MANY_THREADS = """
-import threading, time
-for _ in range(500):
-    threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
+import hashlib, sys, threading, time
+threading.stack_size(1 << 16)
 def spin(end):
     while time.process_time() < end:
         sum(range(9999))
-spin(time.process_time() + 0.5)
+def without_the_lock(end):
+    while time.process_time() < end:
+        hashlib.sha256(bytes(1 << 20))
+def oldest():
+    go.wait()
+    spin(time.process_time() + 0.2)
+    without_the_lock(time.process_time() + 0.2)
+go = threading.Event()
+threading.Thread(target=oldest).start()
+for _ in range(2200):
+    threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
+go.set()
+if sys.argv[1:]:  # a thread that has no state
+    import ctypes
+    libc = ctypes.CDLL(None)
+    libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pthread_spin_lock,
+                        ctypes.byref(held := ctypes.c_int(-1)))
+"""
+
+SUBINTERPRETER = """
+import threading, time
+try:
+    import _interpreters as interpreters
+except ImportError:
+    import _xxsubinterpreters as interpreters
+WORK = '''
+import time
+def leaf():
+    for _ in range(20000): pass
+def work():
+    end = time.process_time() + 0.2
+    while time.process_time() < end: leaf()
+work()
+'''
+def host():
+    interpreters.run_string(guest, WORK)
+def borrower():
+    host()
+exec(WORK)
+guest = interpreters.create()
+host()
+thread = threading.Thread(target=borrower)
+thread.start()
+thread.join()
 """
 
 # Using the type gives the program a copy of it, in place of the library's.
@@ -60,6 +103,15 @@ int main(int argc, char **argv) { return (void)PyCode_Type[0], Py_BytesMain(argc
 
 def interpreter(version):
     return PYTHON if version == "debian" else conda.python(version)
+
+
+def case(version, *rest):
+    marks = () if version in ALWAYS_TESTED else pytest.mark.all_versions
+    return pytest.param(version, *rest, marks=marks)
+
+
+def versions(*names):
+    return pytest.mark.parametrize("version", map(case, names))
 
 
 def json_stacks(perfd):
@@ -118,7 +170,7 @@ def warm_perfd(start_perfd, cgroup):
     return start
 
 
-@pytest.mark.parametrize("version", ["debian", *VERSIONS])
+@versions("debian", *VERSIONS)
 def test_calls_and_lines_are_the_programs(warm_perfd, cgroup, version):
     python = interpreter(version)
     perfd = warm_perfd(python)
@@ -140,7 +192,7 @@ def test_calls_and_lines_are_the_programs(warm_perfd, cgroup, version):
             assert between and (version == "debian" or any("sort" in name for name in between))
 
 
-@pytest.mark.parametrize("version", ["3.9", "3.13"])
+@versions("3.9", "3.13", "3.14t")
 def test_a_stripped_embedded_library(warm_perfd, cgroup, build_program, tmp_path, version):
     prefix = conda.python(version).parents[1]
     library = tmp_path / f"libpython{version}.so.1.0"
@@ -176,11 +228,33 @@ def test_a_process_that_was_running_before(start_perfd, cgroup):
         assert share(stacks, lambda stack: has_chain(stack, "<module>_[j]", "main_[j]")) > 0.95
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.13"])
+@versions("debian", "3.10", "3.13t", "3.14", "3.15")
 def test_the_oldest_of_many_threads(warm_perfd, cgroup, version):
     perfd = warm_perfd(interpreter(version))
     cgroup.run(interpreter(version), "-c", MANY_THREADS)
-    assert total(perfd.report(), lambda stack: python_names(stack) == ["<module>", "spin"]) > 300
+    stacks = perfd.report()
+    for work in ("spin", "without_the_lock"):
+        assert total(stacks, lambda stack: python_names(stack)[-2:] == ["oldest", work]) > 120
+
+
+def test_status_says_when_a_search_was_given_up(warm_perfd, cgroup):
+    perfd = warm_perfd(PYTHON)
+    cgroup.run(PYTHON, "-c", MANY_THREADS, "with a native thread")
+    perfd.report()
+    assert perfd.status()["interpreters"][0]["over_limit"] > 50
+    assert "at a limit" in perfd.ctl("status").stdout
+
+
+@versions("debian", *VERSIONS)
+def test_a_subinterpreter_is_below_its_host(warm_perfd, cgroup, version):
+    perfd = warm_perfd(interpreter(version))
+    cgroup.run(interpreter(version), "-c", SUBINTERPRETER)
+    stacks = [stack for stack in perfd.report() if "leaf_[j]" in stack.frames]
+    chains = ["<module> <module> work leaf", "<module> host <module> work leaf",
+              "_bootstrap _bootstrap_inner run borrower host <module> work leaf"]
+    counts = [total(stacks, lambda s: python_names(s) == chain.split()) for chain in chains]
+    assert sum(counts) == total(stacks), stacks
+    assert min(counts[:2] if version in ("3.9", "3.10") else counts) > 120
 
 
 def test_a_forked_child(warm_perfd, cgroup):
@@ -189,7 +263,7 @@ def test_a_forked_child(warm_perfd, cgroup):
     assert chain_counts(json_stacks(perfd))["<module> main forked leaf"] > 350
 
 
-@pytest.mark.parametrize("version", ["3.9", "debian", "3.13"])
+@versions("3.9", "debian", "3.13", "3.14t")
 def test_code_at_a_reused_address_has_its_own_name(warm_perfd, cgroup, version):
     perfd = warm_perfd(interpreter(version))
     cgroup.run(interpreter(version), "-c", REUSED_ADDRESSES)
@@ -205,8 +279,8 @@ def test_code_at_a_reused_address_has_its_own_name(warm_perfd, cgroup, version):
 
 
 @pytest.mark.parametrize("version, levels, mark", [
-    ("3.10", 200, None), ("debian", 900, None), ("debian", 3000, "truncated"),
-    ("3.13", 3000, "truncated")])
+    case("3.10", 200, None), ("debian", 900, None), ("debian", 3000, "truncated"),
+    case("3.13", 3000, "truncated")])
 def test_recursion_is_whole_or_marked(warm_perfd, cgroup, version, levels, mark):
     perfd = warm_perfd(interpreter(version))
     cgroup.run(interpreter(version), PROGRAM, 0.5, "recursion", env={"LEVELS": str(levels)})
@@ -233,7 +307,7 @@ def test_names_survive_lost_samples(warm_perfd, cgroup):
 
 
 @pytest.mark.parametrize("version, setting, problem", [
-    ("3.14", "Sampling.Interpreters=yes", "3.9 to 3.13"),
+    case("3.8", "Sampling.Interpreters=yes", "3.9 to 3.15"),
     ("debian", "Sampling.LiveStack=no", "BPF"),
     ("debian", "Sampling.Interpreters=no", None)])
 def test_an_unread_one_stays_native(start_perfd, cgroup, version, setting, problem):
@@ -262,7 +336,7 @@ def test_it_agrees_with_py_spy(warm_perfd, cgroup, tmp_path):
     assert len(hottest) == 6 and hottest in ours
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@versions(*VERSIONS)
 def test_the_offsets_are_those_of_the_headers(build_program, version):
     headers = conda.python(version).parents[1] / f"include/python{version}"
     probe = build_program("layout", (PROGRAM.parent / "python_layout.c.in").read_text(),
@@ -270,9 +344,9 @@ def test_the_offsets_are_those_of_the_headers(build_program, version):
     wanted = dict(map(str.split, run(probe).stdout.splitlines()))
 
     table = (ROOT / "runtime/python/decoder.c").read_text()
-    row = re.search(rf"\[{version[2:]}\] =\s*\{{(.*?)\}}", table, re.DOTALL)[1]
+    row = re.search(rf"\[{version[2:].rstrip('t')}\] =\s*\{{(.*?)\}}", table, re.DOTALL)[1]
     ours = dict(re.findall(r"\.(\w+) = (\d+)", row))
-    ours |= re.findall(r"#define (DEBUG_\w+) (\d+)", table)
-    ours |= re.findall(r"#define (PYTHON_\w+) (\d+)",
-                       (ROOT / "runtime/python/read.c").read_text())
+    for name in ("read.c", "search.h"):
+        ours |= re.findall(r"#define (PYTHON_\w+) (\d+)",
+                           (ROOT / "runtime/python" / name).read_text())
     assert {name: ours.get(name, "0") for name in wanted} == wanted
