@@ -69,7 +69,7 @@ struct Live {
     sd_event_source *sample_ring_wakeup;
 
     sd_event_source *timed_drain;
-    uint64_t early_drain_ns; /* since the one before */
+    uint64_t timed_delay_ns; /* the least that was asked for the one to come */
 
     sd_event_source *resize;
 
@@ -196,15 +196,15 @@ static int on_prompt(sd_event_source *source, uint64_t usec, void *userdata) {
     return 0;
 }
 
+/* More follow at growing intervals, since this one may find nothing that asks for the next. */
 static int on_timed_drain(sd_event_source *source, uint64_t usec, void *userdata) {
     (void)source, (void)usec;
     Live *l = userdata;
+    uint64_t next_ns = MAX(2 * l->timed_delay_ns, EARLY_DRAIN_FIRST_NS);
     l->wakeups++;
     live_drain(l);
-    if (l->early_drain_ns <= EARLY_DRAIN_LAST_NS)
-        l->early_drain_ns = MAX(2 * l->early_drain_ns, EARLY_DRAIN_FIRST_NS);
-    if (l->early_drain_ns <= EARLY_DRAIN_LAST_NS)
-        live_drain_within(l, l->early_drain_ns);
+    if (next_ns <= EARLY_DRAIN_LAST_NS)
+        live_drain_within(l, next_ns);
     return 0;
 }
 
@@ -462,6 +462,7 @@ void live_drain_within(Live *l, uint64_t delay_ns) {
     uint64_t due_us = (clock_now_ns() + delay_ns) / NS_PER_US, set_us = UINT64_MAX;
     if (sd_event_source_get_enabled(l->timed_drain, NULL) > 0)
         sd_event_source_get_time(l->timed_drain, &set_us);
+    l->timed_delay_ns = set_us == UINT64_MAX ? delay_ns : MIN(l->timed_delay_ns, delay_ns);
     if (due_us >= set_us)
         return;
     sd_event_source_set_time(l->timed_drain, due_us);
