@@ -122,7 +122,7 @@ static FoundRuntime *add_found(Runtimes *all, Process *p, RuntimeId id, const vo
     uint64_t serial = ++all->last_serial;
     f->process =
         (RuntimeProcess){id, p, serial, hash_pair(serial, clock_now_ns()), .layout = f->own_layout};
-    if (size)
+    if (layout)
         memcpy(f->own_layout, layout, size);
     return p->runtimes->found[id] = f;
 }
