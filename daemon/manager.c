@@ -41,9 +41,9 @@ typedef struct Manager {
 
 static void on_tracking_record(void *userdata, const PerfRecord *record) {
     Manager *m = userdata;
-    if (record->type == PERF_RECORD_LOST && m->recorder)
-        recorder_count(m->recorder, COUNTER_LOST_RECORDS, NULL, record->lost.count);
     stages_add_record(&m->stages, record);
+    if (m->recorder)
+        recorder_add_record(m->recorder, record);
 }
 
 static void on_drained(void *userdata, uint64_t time_ns) {
@@ -209,6 +209,7 @@ static int start_recording(Manager *m, Problem *problem) {
         .state_directory = m->state_directory,
         .live = m->live,
         .index_quota = indexer_quota(m->stages.indexer),
+        .tracker = m->stages.tracker,
         .workers = m->stages.workers,
         .unwinder = m->stages.unwinder,
         .store = m->store,

@@ -129,6 +129,11 @@ character is written as *\\x*_NN_.
 	Measure both waiting and running, so that each thread sums to the length of
 	the capture.
 
+*--memory*
+	For *capture*: find the stacks that make processes grow. It counts the bytes that were first
+	touched during the capture and are still resident at its end. For *report*: show each
+	process's resident memory over the window, and OOM kills, as text or JSON.
+
 *-c*, *--period* _N_
 	Sample every Nth event, and not at a rate.
 

@@ -64,6 +64,9 @@ Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, o
 	Record each process's whole command line. Command lines may hold secrets, and all who may
 	read the history will see them.
 
+*Memory=*yes
+	Keep each process's resident memory, and OOM kills, for *perfctl report --memory*.
+
 *Cgroup=*
 	A cgroup2 directory. Nothing outside it is sampled. By default the whole machine is.
 

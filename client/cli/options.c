@@ -142,7 +142,8 @@ static const Option option_table[] = {
     {"event", "NAME", " capture ", "Sample this event (see perfctl events), or kmem", INTO(set_text, event), 'e'},
     {"off-cpu", NULL, " capture ", "Measure time spent waiting, not running", INTO(set_flag, capture.off_cpu)},
     {"wall", NULL, " capture ", "Measure both waiting and running", INTO(set_flag, capture.wall)},
-    {"no-wait", NULL, " trigger ", "Return at once, before the snapshot is written", INTO(set_flag, no_wait)},
+    {"memory", NULL, " capture ", "Find the stacks that make processes grow", INTO(set_flag, memory)},
+{"no-wait", NULL, " trigger ", "Return at once, before the snapshot is written", INTO(set_flag, no_wait)},
 
     {HEADING("Window (03:12, -10m, yesterday, \"2026-12-25 03:12:00\", @1766650000)")},
     {"since", "TIME", WINDOWS, "From this time", set_since, .letter = 'S'},
@@ -164,6 +165,7 @@ static const Option option_table[] = {
     {"host", "NAME", WINDOWS, "A host", SELECTS(SELECT_HOST)},
     {"label", "KEY=VALUE", WINDOWS, "Hosts with this label", SELECTS(SELECT_LABEL)},
     {"event", "NAME", " report diff ", "One event, where there are several", INTO(set_text, event), 'e'},
+    {"memory", NULL, " report ", "Resident memory by process, and OOM kills", INTO(set_flag, memory)},
 
     {HEADING("Stacks")},
     {"focus", "REGEX", SELECTORS, "Only stacks with a function that matches", INTO(add_word, focus)},

@@ -55,6 +55,7 @@ struct Options {
 
     CaptureRequest capture; /* without its selector and event */
     const char *event;
+    bool memory;
     uint64_t before_ns;
     const char *keep_failed;
     bool no_wait;

@@ -1,5 +1,7 @@
 /* One JSON document, or with --samples a line for each sample. Stacks can be too many to build as
  * one tree, so they are printed one by one, from frames and tasks that are rendered once. */
+#include "client/formats/json.h"
+
 #include <inttypes.h>
 
 #include "client/formats/formats.h"
@@ -45,7 +47,7 @@ static json_object *frame_to_json(const Report *report, uint32_t id) {
     return json;
 }
 
-static json_object *task_to_json(const Report *report, uint32_t id) {
+json_object *task_to_json(const Report *report, uint32_t id) {
     const Profile *profile = report->views[SIDE_AFTER].result->profile;
     const ProfileTask *task = profile_task(profile, id);
     json_object *json = json_object_new_object();
@@ -169,7 +171,7 @@ static json_object *event_to_json(const Result *result, EventId id) {
     return json;
 }
 
-static json_object *result_to_json(const Result *result) {
+json_object *scope_to_json(const Result *result) {
     json_object *json = json_object_new_object();
     json_object *window = json_set(json, "window", window_to_json(result->window));
     json_set_uint(window, "sampled_ns", result_covered_ns(result, result->window));
@@ -180,6 +182,11 @@ static json_object *result_to_json(const Result *result) {
         json_append(gaps, window_to_json(gap));
 
     json_set(json, "origin", origin_to_json(&result->origin));
+    return json;
+}
+
+static json_object *result_to_json(const Result *result) {
+    json_object *json = scope_to_json(result);
     json_object *events = json_set(json, "events", json_object_new_array());
     for (EventId id = 0; id < result->totals.count; id++)
         json_append(events, event_to_json(result, id));

@@ -206,3 +206,21 @@ int input_open_files(Input *in, Options *o) {
     history_sort(&in->history);
     return r;
 }
+
+Window input_closed_window(const Input *input) {
+    Window window = input->window, span = history_span(&input->history);
+    /* Whole milliseconds, so that the window as it is printed selects the same samples again. */
+    if (window_length_ns(span) && span.until < INT64_MAX) {
+        span.since -= span.since % NS_PER_MS;
+        span.until = MAX(span.until, roundup(span.until - 1, NS_PER_MS));
+    }
+    if (input->is_recent && window_meets(window, span))
+        return window_overlap(window, span);
+    if (input->is_daemons && window.since < span.until && window.until > clock_wall_ns())
+        window.until = MIN(window.until, span.until);
+    if (window.since == WINDOW_ALL.since)
+        window.since = MIN(span.since, window.until);
+    if (window.until == WINDOW_ALL.until)
+        window.until = MAX(span.until, window.since);
+    return window.since > INT64_MAX ? (Window){0, 0} : window;
+}

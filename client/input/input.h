@@ -35,6 +35,9 @@ int input_add_daemon(Input *in);
 /* Adds the state directory without a flush, when perfd is known not to answer: `why` says why. */
 int input_add_daemons_files(Input *in, int error, const Problem *why);
 
+/* The window with both ends: one that the user left open is the data's. */
+Window input_closed_window(const Input *input);
+
 /* A file in memory, to write an input to. */
 int input_spool_new(FILE **ret);
 

@@ -124,6 +124,8 @@ void explain_empty(const Input *input, const Result *result, Buffer *out) {
                       format_count(result->passed_count).text);
     else if (!result->coverage.count)
         explain_no_sampling(input, window, out);
+    else if (input->options->memory)
+        buffer_puts(out, "no process that is still there kept memory that it touched first then");
     else if (selection.size)
         buffer_printf(out, "nothing that matched %s %s", buffer_string(&selection),
                       input->options->event ? "was sampled" : "used a CPU");

@@ -6,6 +6,7 @@
 #include "client/verbs/pipeline.h"
 #include "client/verbs/verbs.h"
 #include "common/base/text.h"
+#include "common/profile/memory.h"
 #include "common/protocol/capture_client.h"
 #include "common/protocol/varlink.h"
 
@@ -178,6 +179,9 @@ static int capture(Options *o, const Pipeline *pipeline, Input *input) {
 static int check_flags(const Options *o) {
     bool has_waits = o->capture.off_cpu || o->capture.wall;
     bool is_kmem = o->event && text_equal(o->event, "kmem");
+    if (o->memory && (o->event || has_waits || o->capture.period || o->before_ns))
+        return usage_error("--memory goes with none of --event, --period, --off-cpu, --wall and "
+                           "--before. For the past, use perfctl report --memory");
     if (o->capture.frequency_hz && o->capture.period)
         return usage_error("Give --frequency or --period, not both");
     if (has_waits && (o->event || o->capture.period))
@@ -197,6 +201,8 @@ int verb_capture(Options *o) {
     int r = check_flags(o);
     if (r < 0)
         return r;
+    if (o->memory)
+        o->event = GROWTH_EVENT;
     AUTO(pipeline_done) Pipeline pipeline = {0};
     AUTO(input_done) Input input = {
         .options = o, .window = WINDOW_ALL, .selector = &o->sides[0].selector, .is_selected = true};

@@ -218,25 +218,6 @@ static int run_pass(Pass *pass, Query query) {
     return r;
 }
 
-/* An end that the user left open is the data's. */
-static Window close_window(const Input *input) {
-    Window window = input->window, span = history_span(&input->history);
-    /* Whole milliseconds, so that the window as it is printed selects the same samples again. */
-    if (window_length_ns(span) && span.until < INT64_MAX) {
-        span.since -= span.since % NS_PER_MS;
-        span.until = MAX(span.until, roundup(span.until - 1, NS_PER_MS));
-    }
-    if (input->is_recent && window_meets(window, span))
-        return window_overlap(window, span);
-    if (input->is_daemons && window.since < span.until && window.until > clock_wall_ns())
-        window.until = MIN(window.until, span.until);
-    if (window.since == WINDOW_ALL.since)
-        window.since = MIN(span.since, window.until);
-    if (window.until == WINDOW_ALL.until)
-        window.until = MAX(span.until, window.since);
-    return window.since > INT64_MAX ? (Window){0, 0} : window;
-}
-
 static int narrow_to_peak(Pipeline *p, Input *input, Window *window) {
     uint64_t peak_ns = p->options->peak_ns, length_ns = window_length_ns(*window);
     if (!peak_ns || length_ns <= peak_ns)
@@ -276,7 +257,7 @@ static size_t affordable_slices(Pass *pass, Window window) {
 static int summarise(Pass *pass) {
     Pipeline *p = pass->pipeline;
     Query query = {
-        .window = close_window(pass->input),
+        .window = input_closed_window(pass->input),
         .detail = p->detail,
         .by_unit = p->format->flags & FORMAT_BY_UNIT,
     };

@@ -12,7 +12,8 @@ typedef struct PerfSample {
     uint64_t ip;
     uint64_t period; /* the attribute's, where the sample has none */
     uint64_t cgroup_id;
-    const uint64_t *callchain; /* with its context markers */
+    uint64_t address, address_page_bytes; /* the second is 0 where no page is mapped */
+    const uint64_t *callchain;            /* with its context markers */
     uint64_t callchain_count;
     const uint8_t *raw;
     uint64_t raw_size;

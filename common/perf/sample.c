@@ -58,7 +58,7 @@ static void decode_head(const struct perf_event_attr *attr, Cursor *c, PerfRecor
     if (type & PERF_SAMPLE_TIME)
         record->time_ns = cursor_u64(c);
     if (type & PERF_SAMPLE_ADDR)
-        skip_words(c, 1);
+        record->sample.address = cursor_u64(c);
     if (type & PERF_SAMPLE_ID)
         record->id = cursor_u64(c);
     if (type & PERF_SAMPLE_STREAM_ID)
@@ -97,7 +97,10 @@ static void decode_tail(const struct perf_event_attr *attr, Cursor *c, PerfSampl
         skip_words(c, 1);
     if (type & PERF_SAMPLE_CGROUP)
         s->cgroup_id = cursor_u64(c);
-    skip_words(c, count_bits(type & (PERF_SAMPLE_DATA_PAGE_SIZE | PERF_SAMPLE_CODE_PAGE_SIZE)));
+    if (type & PERF_SAMPLE_DATA_PAGE_SIZE)
+        s->address_page_bytes = cursor_u64(c);
+    if (type & PERF_SAMPLE_CODE_PAGE_SIZE)
+        skip_words(c, 1);
     if (type & PERF_SAMPLE_AUX)
         cursor_take(c, cursor_u64(c));
 }

@@ -61,29 +61,12 @@ struct Aggregator {
     uint32_t events_seen; /* of the segment */
 };
 
-static uint64_t round_slice_ns(uint64_t length_ns, size_t limit) {
-    static const uint32_t steps_ms[] = {
-        1,      2,      5,       10,      20,      50,      100,      200,      500,      1000,
-        2000,   5000,   10000,   15000,   20000,   30000,   60000,    120000,   180000,   300000,
-        600000, 900000, 1200000, 1800000, 3600000, 7200000, 10800000, 21600000, 43200000,
-    };
-    uint64_t least_ns = length_ns / limit + (length_ns % limit > 0);
-    for (size_t i = 0; i < ARRAY_SIZE(steps_ms); i++)
-        if (steps_ms[i] * NS_PER_MS >= least_ns)
-            return steps_ms[i] * NS_PER_MS;
-    return (least_ns / NS_PER_DAY + 1) * NS_PER_DAY;
-}
-
 static int start_result(Aggregator *a) {
     Result *r = &a->result;
     if (result_init(r) < 0)
         return -ENOMEM;
     r->detail = a->query.detail;
-    r->window = a->query.window;
-    uint64_t length_ns = window_length_ns(r->window);
-    r->slices_since = r->window.since;
-    r->slice_ns = round_slice_ns(length_ns, MAX(a->query.slice_limit, 1));
-    r->slice_count = length_ns ? (length_ns - 1) / r->slice_ns + 1 : 0;
+    result_set_window(r, a->query.window, a->query.slice_limit);
     return 0;
 }
 

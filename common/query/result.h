@@ -86,6 +86,9 @@ typedef struct Result {
 
 int result_init(Result *r);
 
+/* Divides the window into at most so many slices, of a round length. */
+void result_set_window(Result *r, Window window, size_t slice_limit);
+
 /* Empty, with the other's detail, window and slices. */
 int result_init_like(Result *r, const Result *other);
 void result_done(Result *r);

@@ -122,7 +122,7 @@ static void stop_sampling(Capture *c) {
     c->timer = sd_event_source_disable_unref(c->timer);
 }
 
-static void on_flushed(void *userdata) {
+static void on_concluded(void *userdata) {
     Capture *c = userdata;
     for (Collector **p = c->collectors; *p; p++)
         if ((*p)->kind->finish)
@@ -130,6 +130,13 @@ static void on_flushed(void *userdata) {
     stop_sampling(c);
     c->state = CAPTURE_ENDED;
     c->owner.progress(c->owner.userdata);
+}
+
+static void on_flushed(void *userdata) {
+    Capture *c = userdata;
+    Collector *p = c->collectors[0];
+    if (!p || !p->kind->conclude || p->kind->conclude(p, c->all->jobs, on_concluded) < 0)
+        on_concluded(c);
 }
 
 static void flush(Capture *c) {

@@ -9,6 +9,8 @@
 #define COST_FACTOR 2
 
 void collector_close(Collector *p) {
+    if (p->kind->close)
+        p->kind->close(p);
     /* Its kind may still hold one of the events. */
     if (p->stream)
         live_stream_stop(p->stream);

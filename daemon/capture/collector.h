@@ -32,8 +32,13 @@ typedef struct CollectorKind {
     void (*tick)(Collector *p, uint64_t now_ns);
     /* The stream has been stopped and drained. A flush of the unwinder follows. */
     void (*stop)(Collector *p);
+    /* Optional, for a capture's only collector. After that flush: starts work that may block.
+     * Unless that fails, it calls `done` with the host's userdata from the event loop. */
+    int (*conclude)(Collector *p, JobPool *jobs, void (*done)(void *userdata));
     /* Optional. After that flush: adds what it still holds. */
     void (*finish)(Collector *p);
+    /* Optional. From collector_close: lets go of what else it has of the stages. */
+    void (*close)(Collector *p);
     void (*free)(Collector *p);
 } CollectorKind;
 
@@ -52,6 +57,7 @@ struct Collector {
 Collector *sampler_new(const CollectorHost *host);
 Collector *off_cpu_new(const CollectorHost *host);
 Collector *kmem_new(const CollectorHost *host);
+Collector *growth_new(const CollectorHost *host);
 
 /* Lets go of the stages. All that remains is to call its `free`. */
 void collector_close(Collector *p);

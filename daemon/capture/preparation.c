@@ -1,6 +1,7 @@
 #include "daemon/capture/preparation.h"
 
 #include "common/profile/kmem.h"
+#include "common/profile/memory.h"
 
 struct Preparation {
     Job job;
@@ -120,6 +121,8 @@ static int make_collectors(Preparation *p, const CollectorHost *host) {
         return 0;
     if (request->off_cpu || request->wall)
         p->collectors[0] = off_cpu_new(host);
+    else if (strcasecmp(request->event, GROWTH_EVENT) == 0)
+        p->collectors[0] = growth_new(host);
     else
         p->collectors[0] = (strcasecmp(request->event, KMEM_EVENT) ? sampler_new : kmem_new)(host);
     if (request->wall)

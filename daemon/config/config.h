@@ -25,6 +25,7 @@ typedef struct Config {
     uint64_t frames_max;       /* MaxFrames: 2048, and at most 3072 */
     bool join;                 /* Join */
     bool command_lines;        /* CommandLines */
+    bool memory_history;       /* Memory */
     char *cgroup;              /* Cgroup: a directory, or NULL */
     TextList exclude_cgroups;  /* ExcludeCgroups: paths from cgroup2's root */
     CpuSet exclude_cpus;       /* ExcludeCPUs */

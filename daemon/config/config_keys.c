@@ -23,6 +23,7 @@ const ConfigKey config_keys[] = {
     KEY("Sampling", "MaxFrames", NUMBER, frames_max, "2048", 1, 3072),
     KEY("Sampling", "Join", BOOL, join, "yes"),
     KEY("Sampling", "CommandLines", BOOL, command_lines, "no"),
+    KEY("Sampling", "Memory", BOOL, memory_history, "yes"),
     KEY("Sampling", "Cgroup", TEXT, cgroup, ""),
     KEY("Sampling", "ExcludeCgroups", CGROUPS, exclude_cgroups, ""),
     KEY("Sampling", "ExcludeCPUs", CPUS, exclude_cpus, ""),

@@ -10,6 +10,7 @@
 #include "daemon/record/contention.h"
 #include "daemon/record/coverage.h"
 #include "daemon/record/governor.h"
+#include "daemon/record/resident.h"
 #include "daemon/settings.h"
 #include "daemon/source/catalog.h"
 
@@ -47,6 +48,7 @@ struct Recorder {
     CapturesStats captures; /* at the governor's last decision */
     Contention *contention;
     Coverage *coverage;
+    Residents *residents;
     uint64_t slept_ns; /* in suspend, when that was last looked at */
     uint64_t trimmed_ns;
 };
@@ -56,10 +58,18 @@ void recorder_count(Recorder *r, CounterKind kind, const char *subject, uint64_t
     store_count(r->uses.store, kind, subject, value);
 }
 
+void recorder_add_record(Recorder *r, const PerfRecord *record) {
+    if (record->type == PERF_RECORD_LOST)
+        recorder_count(r, COUNTER_LOST_RECORDS, NULL, record->lost.count);
+    residents_add_record(r->residents, record);
+}
+
 static void on_raw_sample(void *userdata, RawSample *sample, const PerfRecord *record) {
     (void)record;
     const Recorder *r = userdata;
     coverage_add(r->coverage, sample->cpu, sample->values[0]);
+    if (!sample->is_kernel_thread)
+        residents_note(r->residents, sample->pid, sample->cgroup_id);
     unwinder_add(r->history, sample);
 }
 
@@ -307,6 +317,9 @@ int recorder_new(sd_event *loop, const RecorderSettings *settings, Recorder **re
         result = contention_new(on_contention, r, &r->contention);
     if (result >= 0)
         result = coverage_new(r->uses.config->cgroup, &r->coverage);
+    ResidentsSettings residents = {r->uses.config, r->uses.live, r->uses.tracker, r->uses.store};
+    if (result >= 0)
+        result = residents_new(loop, &residents, &r->residents);
     if (result >= 0)
         result = start_timers(r, loop);
     if (result < 0)
@@ -342,6 +355,7 @@ void recorder_free(Recorder *r) {
     }
     contention_free(r->contention);
     coverage_free(r->coverage);
+    residents_free(r->residents);
     sd_event_source_disable_unref(r->tick);
     sd_event_source_disable_unref(r->check);
     sd_event_source_disable_unref(r->clock_step);
@@ -378,6 +392,7 @@ int recorder_flush(Recorder *r, FlushKind kind, StoreDone *done, void *userdata)
                                          .done = done,
                                          .userdata = userdata}};
     live_drain(r->uses.live);
+    residents_look(r->residents);
     int result = unwinder_flush(r->uses.unwinder, FLUSH_PATIENCE_NS, on_unwound, request);
     if (result < 0)
         return result;

@@ -14,6 +14,7 @@ typedef struct RecorderSettings {
     const char *state_directory;
     Live *live;
     Quota *index_quota; /* gets the CPU time that sampling leaves */
+    Tracker *tracker;
     Unwinder *unwinder;
     const UserWorkers *workers;
     Store *store;
@@ -39,6 +40,9 @@ RecorderStats recorder_stats(const Recorder *r);
 
 /* Opens the event that `config` asks for, in place of the present one, which stays on failure. */
 int recorder_open_event(Recorder *r, const Config *config, Problem *problem);
+
+/* Takes the tracker's records, after the tracker. */
+void recorder_add_record(Recorder *r, const PerfRecord *record);
 
 void recorder_count(Recorder *r, CounterKind kind, const char *subject, uint64_t value);
 

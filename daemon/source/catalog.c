@@ -126,7 +126,21 @@ static void consider(void *userdata, const char *name, const char *kind) {
     s->count = MIN(s->count + 1, SUGGESTIONS_MAX);
 }
 
+static bool is_about_allocations(const char *name) {
+    static const char *const names[] = {"malloc", "calloc", "realloc", "alloc",
+                                        "heap",   "memory", "leak"};
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        if (strcasecmp(name, names[i]) == 0)
+            return true;
+    return false;
+}
+
 static int explain_unknown(const char *name, Problem *problem) {
+    if (is_about_allocations(name))
+        return problem_set(problem, -EINVAL,
+                           "There is no event '%s'. To find the stacks that make a process grow, "
+                           "whatever its allocator, use perfctl capture --memory",
+                           name);
     Suggestions suggestions = {.typed = name};
     EventChoice known;
     for (size_t i = 0; make_standard_event(i, &known); i++)

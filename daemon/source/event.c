@@ -91,7 +91,8 @@ EventPlan event_plan_sampling(const StreamSettings *s) {
     attr->exclude_user = s->exclude_user;
     attr->exclude_kernel = s->exclude_kernel;
     attr->sample_type |= PERF_SAMPLE_CGROUP | (s->with_raw ? PERF_SAMPLE_RAW : 0) |
-                         (s->with_count ? PERF_SAMPLE_READ : 0);
+                         (s->with_count ? PERF_SAMPLE_READ : 0) |
+                         (s->with_address ? PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_PAGE_SIZE : 0);
 
     /* A fixed period is not put in samples: that makes a software event sample every time. */
     uint64_t rate_hz = s->frequency_hz;

@@ -36,8 +36,9 @@ typedef struct StreamSettings {
     bool kernel_frames;
     bool exclude_user, exclude_kernel; /* events that happen there are not counted */
     bool with_raw;                     /* samples have the event's own payload */
-    bool with_count;                   /* samples have the count of events on their CPU so far */
-    size_t ring_bytes;                 /* a power of two; 0 for what the rate needs */
+    bool with_address; /* samples have the data's address and page size; not with live stacks */
+    bool with_count;   /* samples have the count of events on their CPU so far */
+    size_t ring_bytes; /* a power of two; 0 for what the rate needs */
     /* Optional: sees each CPU's event before it is enabled. It gets the sink's userdata. */
     int (*opened)(void *userdata, unsigned cpu, int fd);
     const EventType *event;

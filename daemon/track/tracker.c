@@ -405,6 +405,21 @@ bool tracker_peek(Tracker *t, uint32_t pid, SampleContext *ret) {
     return true;
 }
 
+int tracker_identify(Tracker *t, uint32_t pid, uint64_t cgroup_id, uint64_t time_ns,
+                     SampleContext *ret) {
+    Process *p = find_process(t, pid, time_ns);
+    Thread *thread = p ? find_thread(t, p, pid) : NULL;
+    if (!thread)
+        return -ENOMEM;
+    if (!thread->exited_ns && wants_facts(p, time_ns))
+        loader_start(&t->loader, p, LOAD_FACTS, time_ns);
+    thread->references++;
+    *ret = (SampleContext){.thread = thread, .process = p, .lineage = p->lineage};
+    if (cgroup_id)
+        ret->cgroup = cgroups_get(&t->cgroups, cgroup_id, pid, time_ns);
+    return 0;
+}
+
 bool tracker_context_is_ready(Tracker *t, const SampleContext *context) {
     loader_hurry(&t->loader, context->process);
     return !context->process->load && !mappings_are_pending(context->mappings) &&

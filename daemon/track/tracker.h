@@ -43,6 +43,10 @@ void tracker_review_exec(const Tracker *t, const RawSample *sample, SampleContex
 /* The context of a known process's first thread, without a sample: the host is asked nothing. */
 bool tracker_peek(Tracker *t, uint32_t pid, SampleContext *ret);
 
+/* The context that names a process, as of its first thread. It asks the host for no mappings. */
+int tracker_identify(Tracker *t, uint32_t pid, uint64_t cgroup_id, uint64_t time_ns,
+                     SampleContext *ret);
+
 /* Whether the host has said all that it will about the sample's process and cgroup. */
 bool tracker_context_is_ready(Tracker *t, const SampleContext *context);
 bool tracker_context_is_excluded(const Tracker *t, const SampleContext *context);
