@@ -41,9 +41,14 @@ character is written as *\\x*_NN_.
 
 *diff* _BEFORE_ _AFTER_++
 *diff* [_OPTION_]... [_FILE_|_DIR_]... *--vs* [_OPTION_]... [_FILE_|_DIR_]...
-	Show what grew and what shrank, and mark what is within sampling noise.
+	Name the culprits, show what grew and what shrank, and mark what is within sampling noise.
 	Each side of *--vs* has its own files, window and selectors. Where the
 	second gives none of one of these three, it has those of the first.
+
+*changes* [_FILE_|_DIR_]...
+	List when each service's behaviour changed, by default in the last hour,
+	and the function that did it. The largest comes first, and each has the
+	command that shows its detail.
 
 *top*
 	Watch live. The arrow keys and Enter lead from units to processes, to
@@ -199,6 +204,10 @@ Different selectors must all match. A repeated one is any of its values.
 	Keep one side of each stack, and drop the samples that lack it. With
 	*--user*, time in the kernel counts for the user function that entered it.
 
+*--no-native*
+	Keep only the frames of languages such as Python and Java. The time of
+	native code and the kernel counts for the function that called them.
+
 *--lines*
 	Add source files, lines and inlined calls, from debug files or
 	*$DEBUGINFOD_URLS*.
@@ -215,7 +224,8 @@ Different selectors must all match. A repeated one is any of its values.
 
 *--tree*[=*callees*|*callers*]
 	Print a call tree: from each process down to what it calls, or with
-	*callers* from the hottest functions up.
+	*callers* from the hottest functions up. In a diff it has the paths to what
+	changed.
 
 *--min-percent* _P_
 	Hide what has less than this share. In trees the default is 0.5.

@@ -128,8 +128,8 @@ PARSER(start_side) {
 #define SELECTS(key) .parse = add_selector, .offset = (key)
 
 #define REPORTS " capture report diff "
-#define SELECTORS REPORTS "top "
-#define WINDOWS " report diff list "
+#define SELECTORS REPORTS "changes top "
+#define WINDOWS " report diff changes  list "
 
 /* clang-format off */
 static const Option option_table[] = {
@@ -172,25 +172,26 @@ static const Option option_table[] = {
     {"ignore", "REGEX", SELECTORS, "No stacks with a function that matches", INTO(add_word, ignore)},
     {"user", NULL, SELECTORS, "Only the user side of each stack", INTO(set_flag, user)},
     {"kernel", NULL, SELECTORS, "Only the kernel side of each stack", INTO(set_flag, kernel)},
+    {"no-native", NULL, SELECTORS, "Only a language's frames: no native or kernel ones", INTO(set_flag, no_native)},
     {"lines", NULL, " capture report diff ", "Add source lines and inlined calls, from debug\nfiles or $DEBUGINFOD_URLS", INTO(set_flag, lines)},
     {"debug-dir", "DIR", " capture report diff ", "With --lines: search it like /usr/lib/debug", INTO(add_word, debug_directories)},
 
     {HEADING("Text")},
     {"sort", "KEY,...", REPORTS, "One table, by: process, comm, thread, unit, cgroup,\ncontainer, pod, namespace, host, label:KEY, cpu,\nobject, function, line", INTO(add_word, sort), 's'},
-    {"tree", "[=callers]", " capture report ", "A call tree: what each function calls, or with\n=callers what calls the hottest functions", INTO(set_text, tree)},
+    {"tree", "[=callers]", REPORTS, "A call tree: what each function calls, or with\n=callers what calls the hottest functions", INTO(set_text, tree)},
     {"min-percent", "P", REPORTS, "Hide what has less than this share (trees: 0.5)", INTO(set_percent, min_percent)},
-    {"depth", "N", " capture report ", "Levels of a tree", INTO(set_limit, depth)},
-    {"rows", "N|all", REPORTS, "Rows of each table", INTO(set_limit, rows), 'n'},
+    {"depth", "N", REPORTS, "Levels of a tree", INTO(set_limit, depth)},
+    {"rows", "N|all", REPORTS "changes ", "Rows of each table", INTO(set_limit, rows), 'n'},
     {"shares", NULL, " diff ", "Compare shares of each side, not cores", INTO(set_flag, shares)},
 
     {HEADING("Output")},
     {"output", "FILE", REPORTS "dump ", "Write here, in the format of the extension", INTO(set_text, output), 'o'},
     {"output", "FILE", " import pack ", "Write here", INTO(set_text, output), 'o'},
     {"format", "FORMAT", REPORTS, "text, folded, json, pprof, html, svg, speedscope,\nfirefox, snapshot or perf", INTO(set_text, format), 'f'},
-    {"format", "FORMAT", " list verify dump doctor ", "text or json", INTO(set_text, format), 'f'},
+    {"format", "FORMAT", " changes list verify dump doctor ", "text or json", INTO(set_text, format), 'f'},
     {"format", "FORMAT", " status ", "text, json or prometheus", INTO(set_text, format), 'f'},
     {"output", "FILE", " status ", "With prometheus: replace this file", INTO(set_text, output), 'o'},
-    {"json", NULL, REPORTS "status list events verify dump doctor ", "The same as --format json", INTO(set_flag, json)},
+    {"json", NULL, REPORTS "changes status list events verify dump doctor ", "The same as --format json", INTO(set_flag, json)},
     {"samples", NULL, " capture report ", "Every sample, as perf script's text or JSON lines", INTO(set_flag, samples)},
     {"weight", NULL, REPORTS, "In folded, nanoseconds or bytes and not samples", INTO(set_flag, weight)},
     {"column", "NAME", REPORTS, "Which of an event's values is its weight", INTO(set_text, column)},
@@ -203,12 +204,12 @@ static const Option option_table[] = {
     {HEADING("Fleet")},
     {"pyroscope", "URL", " push ", "Send to this Pyroscope", INTO(set_text, store.pyroscope)},
     {"clickhouse", "URL", " push ", "Send to this ClickHouse, over HTTP", INTO(set_text, store.clickhouse)},
-    {"clickhouse", "URL", " report diff ", "Ask this ClickHouse (default: its last hour)", INTO(set_text, store.clickhouse)},
+    {"clickhouse", "URL", " report diff changes ", "Ask this ClickHouse (default: its last hour)", INTO(set_text, store.clickhouse)},
     {"cursor", "FILE", " push status ", "Where push remembers what it has sent", INTO(set_text, store.cursor)},
-    {"credentials", "FILE", " push report diff ", "A file with USER:PASSWORD, or Bearer TOKEN", INTO(set_text, store.credentials)},
-    {"ca-file", "FILE", " push report diff ", "Trust these certificates", INTO(set_text, store.ca_file)},
+    {"credentials", "FILE", " push report diff changes ", "A file with USER:PASSWORD, or Bearer TOKEN", INTO(set_text, store.credentials)},
+    {"ca-file", "FILE", " push report diff changes ", "Trust these certificates", INTO(set_text, store.ca_file)},
     {"tenant", "NAME", " push ", "Pyroscope's X-Scope-OrgID", INTO(set_text, store.tenant)},
-    {"timeout", "DURATION", " push report diff ", "For one request (default: 30; a query: 5min)", INTO(set_duration, store.timeout_ns)},
+    {"timeout", "DURATION", " push report diff changes ", "For one request (default: 30; a query: 5min)", INTO(set_duration, store.timeout_ns)},
     {"tries", "N", " push ", "For one request (default: 5)", INTO(set_number, store.tries)},
 
     {HEADING("General")},

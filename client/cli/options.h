@@ -62,7 +62,7 @@ struct Options {
 
     uint64_t peak_ns;
     Words focus, ignore;
-    bool user, kernel;
+    bool user, kernel, no_native;
     bool lines;
     Words debug_directories;
     bool weight;

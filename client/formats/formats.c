@@ -1,5 +1,6 @@
 #include "client/formats/formats.h"
 
+#include "client/changes/changes.h"
 #include "common/profile/snapshot.h"
 
 #define DETAIL_ALL_STACKS (DETAIL_STACKS | DETAIL_ADDRESSES | DETAIL_TASKS)
@@ -25,7 +26,17 @@ static const Format sample_formats[] = {
     {"text", format_text_samples, {0}, DETAIL_EVERYTHING, FORMAT_IN_PIECES, 1},
     {"json", format_json_samples, {0}, DETAIL_EVERYTHING, FORMAT_IN_PIECES, 1},
 };
+
+#define DETAIL_FINDINGS (CHANGES_DETAIL | DETAIL_LINES | DETAIL_PID | DETAIL_CGROUP)
+static const Format changes_formats[] = {
+    {"text", format_changes_text, {0}, DETAIL_FINDINGS, FORMAT_ACROSS_BUILDS | FORMAT_FOR_PEOPLE, 3601},
+    {"json", format_changes_json, {0}, DETAIL_FINDINGS, FORMAT_ACROSS_BUILDS, 3601},
+};
 /* clang-format on */
+
+const Format *format_of_changes(bool is_json) {
+    return &changes_formats[is_json];
+}
 
 static const Format *find_by_name(const Format *table, size_t count, const char *name) {
     for (size_t i = 0; i < count; i++)

@@ -17,6 +17,7 @@ typedef enum FormatFlags {
     FORMAT_FOR_PEOPLE = 1 << 9,  /* no program parses it, and it states its own caveats */
     FORMAT_CALL_SITES = 1 << 10, /* needs DETAIL_ADDRESSES if the event is kmem */
     FORMAT_TOP_ONLY = 1 << 11,   /* by default shows only the hottest stacks: see abridge.h */
+    FORMAT_ACROSS_BUILDS = 1 << 20, /* wants MATCH_ACROSS_BUILDS, as a diff does */
 } FormatFlags;
 
 typedef struct Format {
@@ -32,6 +33,9 @@ typedef struct Format {
 /* By --format, --json, --samples and the extension of --output. Logs what is wrong. */
 int format_choose(const Options *o, const Format **ret);
 
+/* Of `perfctl changes`. */
+const Format *format_of_changes(bool is_json);
+
 /* By the extension; NULL if it is no format's. */
 const Format *format_of_path(const char *path);
 
@@ -45,5 +49,7 @@ int format_speedscope(FILE *out, Report *report);
 int format_firefox(FILE *out, Report *report);
 int format_snapshot(FILE *out, Report *report);
 int format_perf(FILE *out, Report *report);
+int format_changes_text(FILE *out, Report *report);
+int format_changes_json(FILE *out, Report *report);
 int format_text_samples(FILE *out, Report *report);
 int format_json_samples(FILE *out, Report *report);

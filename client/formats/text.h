@@ -34,9 +34,14 @@ void text_scope(const Look *look, const Report *report, const View *v, const cha
 /* Gaps and losses, if there were any. */
 void text_losses(const Look *look, const Result *result);
 
+/* A side's measure in a diff, and the signed difference between the two. */
+ShortText text_measure(const Report *report, double measure);
+ShortText text_difference(const Report *report, Change change);
+
 int text_timeline(const Look *look, const Report *report);
 int text_processes(const Look *look, const Report *report);
 int text_functions(const Look *look, Report *report);
+int text_language_functions(const Look *look, const Report *report);
 int text_call_sites(const Look *look, const Report *report);
 int text_waits(const Look *look, const Report *report);
 int text_sorted(const Look *look, Report *report);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "client/formats/text.h"
+#include "client/report/culprit.h"
 
 #define CHANGES_SHOWN 15
 #define NOISE_SHOWN 5
@@ -19,7 +20,7 @@ static const char *measure_name(const Report *report) {
     return view_has_cores(v) ? "cores" : "per second";
 }
 
-static ShortText format_measure(const Report *report, double measure) {
+ShortText text_measure(const Report *report, double measure) {
     ValueUnit unit = view_unit(&report->views[SIDE_AFTER]);
     ShortText out;
     if (report->options->shares)
@@ -32,10 +33,10 @@ static ShortText format_measure(const Report *report, double measure) {
     return out;
 }
 
-static ShortText format_difference(const Report *report, Change change) {
+ShortText text_difference(const Report *report, Change change) {
     ShortText out;
     snprintf(out.text, sizeof out.text, "%c%.30s", change.after < change.before ? '-' : '+',
-             format_measure(report, fabs(change.after - change.before)).text);
+             text_measure(report, fabs(change.after - change.before)).text);
     return out;
 }
 
@@ -74,15 +75,15 @@ static int print_changes(const Look *look, const Tally *t, Direction direction) 
         Change self = report_change(report, row->self), total = report_change(report, row->total);
         if (direction_of(self) != direction || MAX(self.before, self.after) <= least)
             continue;
-        grid_cell(&grid, format_difference(report, self).text);
+        grid_cell(&grid, text_difference(report, self).text);
         grid_style(&grid, styles[direction]);
         grid_cell(&grid, direction == NOISE ? "noise" : format_factor(self).text);
         grid_style(&grid, styles[direction]);
-        grid_cell(&grid, format_measure(report, self.before).text);
-        grid_cell(&grid, format_measure(report, self.after).text);
+        grid_cell(&grid, text_measure(report, self.before).text);
+        grid_cell(&grid, text_measure(report, self.after).text);
         if (sort_keys_have_frames(&t->keys))
             grid_cellf(&grid, "%s%s", total.is_noise ? "~" : "",
-                       format_difference(report, total).text);
+                       text_difference(report, total).text);
         else
             grid_cell(&grid, "");
         text_key_cells(&grid, look, t, row);
@@ -102,14 +103,43 @@ static void print_overall(const Look *look, const Report *report) {
     const View *after = &report->views[SIDE_AFTER], *before = &report->views[SIDE_BEFORE];
     Change change = report_change(&whole, (Amount[]){view_total(after), view_total(before)});
     fprintf(look->out, "%s%-9s%s %s to %s %s: %s (%s), from %s and %s samples of ", look->bold,
-            "In all", look->plain, format_measure(&whole, change.before).text,
-            format_measure(&whole, change.after).text, measure_name(&whole),
-            format_difference(&whole, change).text,
+            "In all", look->plain, text_measure(&whole, change.before).text,
+            text_measure(&whole, change.after).text, measure_name(&whole),
+            text_difference(&whole, change).text,
             change.is_noise ? "noise" : format_factor(change).text,
             format_count(view_total(before).count).text,
             format_count(view_total(after).count).text);
     print_name(look->out, view_event_name(after), 0);
     fputc('\n', look->out);
+}
+
+static int print_culprits(const Look *look, const Report *report) {
+    Culprit culprits[DIFF_CULPRITS_MAX];
+    int count = culprits_of_diff(report, culprits);
+    if (count <= 0)
+        return count;
+    AUTO(grid_done) Grid grid = {0};
+    static const char *const columns[] = {"change", "", "before", "after", "process", "culprit"};
+    for (size_t i = 0; i < ARRAY_SIZE(columns); i++)
+        grid_column(&grid, columns[i], i < 4 ? ALIGN_RIGHT : ALIGN_LEFT);
+    AUTO(buffer_done) Buffer name = {0};
+    for (const Culprit *c = culprits; c < culprits + count; c++) {
+        Change change = report_change(report, c->amounts);
+        grid_cell(&grid, text_difference(report, change).text);
+        grid_style(&grid, change.after > change.before ? look->red : look->green);
+        grid_cell(&grid, format_factor(change).text);
+        grid_cell(&grid, text_measure(report, change.before).text);
+        grid_cell(&grid, text_measure(report, change.after).text);
+        grid_cell(&grid, task_process_name(c->view->result->profile, c->task));
+        buffer_clear(&name);
+        culprit_describe(report, c, &name);
+        if (c->below != c->symbol)
+            buffer_printf(&name, ", mostly in %s", symbol_name(&report->symbols, c->below));
+        grid_cell(&grid, buffer_string(&name));
+    }
+    fprintf(look->out, "\n%sCulprits%s, with all that they call (%s)\n", look->bold, look->plain,
+            measure_name(report));
+    return grid_print(&grid, look);
 }
 
 int text_diff(const Look *look, Report *report) {
@@ -122,8 +152,11 @@ int text_diff(const Look *look, Report *report) {
         print_name(look->out, report->why_empty, 0);
         fputc('\n', look->out);
     }
+    int r = report->options->sort.count ? 0 : print_culprits(look, report);
+    if (r < 0 || report->options->tree)
+        return r < 0 ? r : text_tree(look, report);
     AUTO(tally_done) Tally tally = {0};
-    int r = tally_build_as_asked(&tally, report);
+    r = tally_build_as_asked(&tally, report);
     if (r >= 0 && tally.rows.count && report_change(report, tally_row(&tally, 0)->self).is_noise)
         fputs("\nNothing changed by more than sampling noise.\n", look->out);
     for (Direction direction = GREW; r >= 0 && direction <= NOISE; direction++)

@@ -1,4 +1,6 @@
 /* The hottest whole stacks, call trees, and where stacks were cut. */
+#include <float.h>
+
 #include "client/formats/text.h"
 #include "client/report/tree.h"
 
@@ -104,21 +106,34 @@ static void tree_printer_done(TreePrinter *p) {
 }
 
 static bool is_shown(const TreePrinter *p, uint32_t id) {
-    return id && (double)tree_node(&p->tree, id)->total[SIDE_AFTER].value >= p->least_value;
+    return id && tree_node(&p->tree, id)->rank >= p->least_value;
+}
+
+static void print_figures(const TreePrinter *p, const TreeNode *node) {
+    const Report *report = p->report;
+    FILE *out = p->look->out;
+    if (report->is_diff) {
+        Change change = report_change(report, node->total);
+        fprintf(out, "%8s%c%8s%8s", text_difference(report, change).text,
+                change.is_noise ? '~' : ' ', text_measure(report, change.before).text,
+                text_measure(report, change.after).text);
+        return;
+    }
+    uint64_t all = view_total(&report->views[SIDE_AFTER]).value,
+             self = node->self[SIDE_AFTER].value;
+    fprintf(out, "%8s", format_share(node->total[SIDE_AFTER].value, all).text);
+    if (!p->is_inverted)
+        fprintf(out, "%8s", self ? format_share(self, all).text : "");
 }
 
 static void print_node(TreePrinter *p, const TreeNode *node, const char *branch) {
     const Look *look = p->look;
     const Symbols *symbols = &p->report->symbols;
-    uint64_t all = view_total(&p->report->views[SIDE_AFTER]).value;
-    uint64_t self = node->self[SIDE_AFTER].value;
-    fprintf(look->out, "%8s", format_share(node->total[SIDE_AFTER].value, all).text);
-    if (!p->is_inverted)
-        fprintf(look->out, "%8s", self ? format_share(self, all).text : "");
+    print_figures(p, node);
     const char *lines = buffer_string(&p->lines);
     fprintf(look->out, "  %s%s%s%s", look->dim, lines, branch, look->plain);
 
-    unsigned used = 24 + name_width(lines);
+    unsigned used = (p->report->is_diff ? 33 : 24) + name_width(lines);
     print_name(look->out, symbol_name(symbols, node->symbol),
                look->width ? MAX(look->width, used + 30) - used : 0);
     fprintf(look->out, "%s\n", symbol_suffix(symbols, node->symbol));
@@ -164,9 +179,16 @@ int text_tree(const Look *look, Report *report) {
     int r = tree_build(&p.tree, report, shape);
     if (r < 0)
         return r;
-    fprintf(look->out, "\n%s%s%s\n", look->dim,
-            p.is_inverted ? "   SHARE  FUNCTION, AND WHAT CALLS IT"
-                          : "   TOTAL    SELF  PROCESS OR FUNCTION, AND WHAT IT CALLS",
+    if (report->is_diff) {
+        Change all = report_change(report, tree_node(&p.tree, 0)->total);
+        p.least_value = MAX(shape.least_share * MAX(all.before, all.after), DBL_MIN);
+    }
+    fprintf(look->out, "\n%s%s  %s%s\n", look->dim,
+            report->is_diff ? "  CHANGE   BEFORE   AFTER"
+            : p.is_inverted ? "   SHARE"
+                            : "   TOTAL    SELF",
+            p.is_inverted ? "FUNCTION, AND WHAT CALLS IT"
+                          : "PROCESS OR FUNCTION, AND WHAT IT CALLS",
             look->plain);
     print_children(&p, 0, depth + shape.by_process);
     return p.lines.failed ? -ENOMEM : 0;

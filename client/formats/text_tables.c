@@ -169,7 +169,9 @@ static int print_callers(const Look *look, Tally *t) {
 int text_functions(const Look *look, Report *report) {
     AUTO(tally_done) Tally tally = {0};
     bool has_lines = report->views[SIDE_AFTER].result->detail & DETAIL_ADDRESSES;
-    int r = tally_build_by(&tally, report, has_lines ? "object,function,line" : "function");
+    int r = report->options->no_native ? 0 : text_language_functions(look, report);
+    if (r >= 0)
+        r = tally_build_by(&tally, report, has_lines ? "object,function,line" : "function");
     if (r >= 0)
         r = print_functions(look, &tally);
     if (r >= 0 && has_lines) {

@@ -96,13 +96,13 @@ int fleet_query(Input *in, Side *side) {
     if (in->window.until != WINDOW_ALL.until)
         in->window.until = roundup(in->window.until, FLEET_SLICE_NS);
     in->is_selected = true;
-    unsigned detail = in->detail | (o->peak_ns ? DETAIL_SLICES : 0);
+    unsigned detail = in->detail | (o->peak_ns || (in->detail & DETAIL_TICKS) ? DETAIL_SLICES : 0);
     in->resolution_ns = detail & (DETAIL_SLICES | DETAIL_SAMPLES) ? FLEET_SLICE_NS : UINT64_MAX;
 
     AUTO(call_done) Call call = {0};
     add_number(&call, "since", in->window.since);
     add_number(&call, "until", in->window.until);
-    add_number(&call, "detail", detail);
+    add_number(&call, "detail", detail & ~(DETAIL_TICKS | DETAIL_LINES));
     for (size_t i = 0; i < side->selector.term_count; i++)
         add_text(&call, selector_key_names[side->selector.terms[i].key],
                  selector_term_text(&side->selector.terms[i]));

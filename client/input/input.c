@@ -196,7 +196,8 @@ int input_open(Input *in, const Options *o, Side *side) {
     uint64_t now_ns = clock_wall_ns();
     in->is_recent = in->window.since == WINDOW_ALL.since && in->window.until == WINDOW_ALL.until;
     if (in->is_recent)
-        in->window = (Window){now_ns - MIN(now_ns, MAX(RECENT_NS, o->peak_ns)), now_ns};
+        in->window =
+            (Window){now_ns - MIN(now_ns, MAX(in->recent_ns ?: RECENT_NS, o->peak_ns)), now_ns};
     return r;
 }
 

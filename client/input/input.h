@@ -13,6 +13,7 @@ typedef struct Input {
     Window window; /* as asked for: its ends may be open */
     Selector *selector;
     unsigned detail;        /* that the report needs: set it before input_open */
+    uint64_t recent_ns;     /* the default window, if not 10 minutes: set it then too */
     uint64_t resolution_ns; /* its times are no finer than this */
     uint64_t began_ns;      /* when its history began, expired files included; 0 if unknown */
     Absences absences;      /* as its directory has them */

@@ -36,7 +36,13 @@ static int push_frame(Abridging *a, FrameId frame, StackId *stack) {
 
 /* `sum` has its task and event in the new profile. */
 static int add_abridged(Abridging *a, Sum sum, const Stack *stack, uint32_t index) {
+    const Profile *from = a->from.profile;
     FrameId innermost = stack->frames[0], outermost = stack->frames[stack->depth - 1];
+    uint32_t language = 0; /* its innermost frame, or else the outermost of all */
+    while (language < stack->depth - 1 &&
+           !function_is_of_language(from, profile_frame(from, stack->frames[language])->function))
+        language++;
+    is_first_credit(a, stack->frames[language], index);
     is_first_credit(a, innermost, index);
     is_first_credit(a, outermost, index);
     int r = 0;
@@ -52,6 +58,8 @@ static int add_abridged(Abridging *a, Sum sum, const Stack *stack, uint32_t inde
     sum.stack = stack->end;
     if (r >= 0)
         r = push_frame(a, outermost, &sum.stack);
+    if (r >= 0 && language > 0 && language < stack->depth - 1)
+        r = push_frame(a, stack->frames[language], &sum.stack);
     if (r >= 0)
         r = push_frame(a, innermost, &sum.stack);
     return r < 0 ? r : sums_add(&a->to.sums, &sum);

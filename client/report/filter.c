@@ -36,6 +36,8 @@ static unsigned classify(void *userdata, const Profile *profile, FunctionId func
     Filter *f = userdata;
     bool is_kernel = profile_function(profile, function)->kind == FRAME_KERNEL;
     unsigned flags = (is_kernel ? f->user : f->kernel) ? FUNCTION_HIDDEN : FUNCTION_SIDE;
+    if (f->no_native && !function_is_of_language(profile, function))
+        flags |= FUNCTION_HIDDEN;
     return flags | (f->pattern_count ? match_patterns(f, profile, function) : 0);
 }
 
@@ -60,7 +62,10 @@ static int add_patterns(Filter *f, const char *flag, const Words *words, Functio
 int filter_init(Filter *f, const Options *o) {
     if (o->user && o->kernel)
         return usage_error("--user and --kernel exclude each other; for both sides give neither");
+    if (o->no_native && o->kernel)
+        return usage_error("--no-native hides all that --kernel keeps");
     *f = (Filter){
+        .no_native = o->no_native,
         .patterns = calloc(o->focus.count + o->ignore.count + 1, sizeof *f->patterns),
         .user = o->user,
         .kernel = o->kernel,
@@ -82,4 +87,5 @@ void filter_describe(const Options *o, Buffer *out) {
     for (size_t i = 0; i < o->ignore.count; i++)
         buffer_printf(out, " --ignore '%s'", o->ignore.items[i]);
     buffer_puts(out, o->user ? " --user" : o->kernel ? " --kernel" : "");
+    buffer_puts(out, o->no_native ? " --no-native" : "");
 }

@@ -1,4 +1,4 @@
-/* --focus, --ignore, --user and --kernel. Works when zeroed. */
+/* --focus, --ignore, --user, --kernel and --no-native. Works when zeroed. */
 #pragma once
 
 #include <regex.h>
@@ -14,7 +14,7 @@ typedef struct Pattern {
 typedef struct Filter {
     Pattern *patterns;
     size_t pattern_count;
-    bool user, kernel;
+    bool user, kernel, no_native;
     Buffer name;
     StringPool matched;  /* the names that have met the patterns, */
     Buffer cached_flags; /* and a byte for each */

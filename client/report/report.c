@@ -48,12 +48,17 @@ uint64_t view_scaled_count(const View *v, Amount amount) {
     return (amount.value + period_ns / 2) / period_ns;
 }
 
+double report_scale(const Report *report, size_t side) {
+    const View *v = &report->views[side];
+    return report->options->shares ? 1 / MAX((double)view_total(v).value, 1) : view_rate(v, 1);
+}
+
 Change report_change(const Report *report, const Amount *amounts) {
     double measure[SIDE_COUNT], per_sample[SIDE_COUNT];
     for (size_t side = 0; side < SIDE_COUNT; side++) {
         const View *v = &report->views[side];
         Amount total = view_total(v), known = amounts[side].count ? amounts[side] : total;
-        double scale = report->options->shares ? 1 / MAX((double)total.value, 1) : view_rate(v, 1);
+        double scale = report_scale(report, side);
         measure[side] = (double)amounts[side].value * scale;
         per_sample[side] = known.count ? (double)known.value / (double)known.count * scale : 0;
     }

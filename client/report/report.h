@@ -76,5 +76,8 @@ typedef struct Change {
     bool is_noise; /* sampling alone could well have made the difference */
 } Change;
 
+/* What turns a side's value into the measure of a Change. */
+double report_scale(const Report *report, size_t side);
+
 /* Takes an amount for each side. */
 Change report_change(const Report *report, const Amount *amounts);

@@ -1,5 +1,7 @@
 #include "client/report/tree.h"
 
+#include <math.h>
+
 void tree_done(Tree *tree) {
     table_done(&tree->nodes);
 }
@@ -152,15 +154,28 @@ static int compare_siblings(const void *left, const void *right, void *userdata)
     const TreeNode *y = tree_node(b->tree, *(const uint32_t *)right);
     if (x->parent != y->parent)
         return x->parent < y->parent ? -1 : 1;
-    uint64_t x_value = x->total[SIDE_AFTER].value, y_value = y->total[SIDE_AFTER].value;
-    if (!b->shape.by_name && x_value != y_value)
-        return x_value > y_value ? -1 : 1;
+    if (!b->shape.by_name && x->rank != y->rank)
+        return x->rank > y->rank ? -1 : 1;
     const Symbols *symbols = &b->report->symbols;
     int by_name = strcmp(symbol_name(symbols, x->symbol), symbol_name(symbols, y->symbol));
     return by_name ? by_name : (x->symbol > y->symbol) - (x->symbol < y->symbol);
 }
 
+static void rank_nodes(Builder *b) {
+    for (uint32_t id = b->tree->nodes.count; --id > 0;) {
+        TreeNode *node = tree_node(b->tree, id), *parent = tree_node(b->tree, node->parent);
+        double own = (double)node->total[SIDE_AFTER].value;
+        if (b->report->is_diff) {
+            Change change = report_change(b->report, node->total);
+            own = change.is_noise ? 0 : fabs(change.after - change.before);
+        }
+        node->rank = MAX(node->rank, own);
+        parent->rank = MAX(parent->rank, node->rank);
+    }
+}
+
 static int link_siblings(Builder *b) {
+    rank_nodes(b);
     uint32_t count = b->tree->nodes.count - 1;
     AUTO_FREE uint32_t *order = calloc(count + 1, sizeof *order);
     if (!order)

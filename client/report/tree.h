@@ -9,6 +9,7 @@ typedef struct TreeNode {
     uint32_t first_child, next_sibling; /* 0 for none */
     Amount total[SIDE_COUNT];
     Amount self[SIDE_COUNT]; /* of the stacks that have nothing further from the root */
+    double rank; /* its total; in a diff, the largest change beyond noise at or below it */
 } TreeNode;
 
 /* Node 0 is the root, which has no symbol. */
@@ -18,7 +19,7 @@ typedef struct Tree {
 
 typedef struct TreeShape {
     bool by_process; /* the root's children are the process names */
-    bool by_name;    /* siblings are in order of name; else the largest comes first */
+    bool by_name;    /* siblings are in order of name; else of rank */
     bool inverted;   /* from the innermost frames towards their callers */
     /* An inverted tree can be huge, so nodes below this share or this deep get no children. */
     double least_share;

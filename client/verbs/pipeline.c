@@ -31,12 +31,15 @@ static int check_text_options(Pipeline *p, const Options *o) {
 }
 
 int pipeline_open(Pipeline *p, const Options *o) {
-    *p = (Pipeline){.options = o, .event = o->event};
-    int r = format_choose(o, &p->format);
-    if (r < 0)
-        return r;
+    const Format *format;
+    int r = format_choose(o, &format);
+    return r < 0 ? r : pipeline_open_as(p, o, format);
+}
+
+int pipeline_open_as(Pipeline *p, const Options *o, const Format *format) {
+    *p = (Pipeline){.options = o, .format = format, .event = o->event};
     p->detail = p->format->detail | transforms_detail(o);
-    r = check_text_options(p, o);
+    int r = check_text_options(p, o);
     if (r >= 0)
         r = filter_init(&p->filter, o);
     if (r >= 0)
@@ -367,7 +370,9 @@ int pipeline_run(Pipeline *p, Input *inputs, size_t count) {
     SymbolMatch match = p->format->flags & FORMAT_BY_NAME ? MATCH_BY_NAME : MATCH_BY_OBJECT;
     AUTO(report_done)
     Report report = {.options = p->options,
-                     .symbols = SYMBOLS(is_diff ? MATCH_ACROSS_BUILDS : match),
+                     .symbols = SYMBOLS(is_diff || (p->format->flags & FORMAT_ACROSS_BUILDS)
+                                            ? MATCH_ACROSS_BUILDS
+                                            : match),
                      .is_diff = is_diff};
     Pass passes[SIDE_COUNT] = {
         [SIDE_AFTER] = {p, &inputs[count - 1],

@@ -18,6 +18,7 @@ typedef struct Pipeline {
 
 /* Checks the options and opens the output, so that a mistake shows before a capture, not after. */
 int pipeline_open(Pipeline *p, const Options *o);
+int pipeline_open_as(Pipeline *p, const Options *o, const Format *format);
 void pipeline_done(Pipeline *p);
 
 /* Prints the report of one input, or the diff of two, the earlier first. */

@@ -18,6 +18,11 @@ const Verb verbs[] = {
      .examples = "perfctl diff old.perfd.zst new.perfd.zst\n"
                  "perfctl diff --unit api --since -20m --until -10m --vs --since -10m\n"
                  "perfctl diff --since today --shares --build-id 3fa9 --vs --build-id 81c2"},
+    {"changes", verb_changes, "[FILE|DIR]...",
+     "Find when services changed (by default in the last hour), and what did it",
+     .most_arguments = ARGUMENTS_ANY,
+     .examples = "perfctl changes\n"
+                 "perfctl changes --since 'yesterday 22:00' --until 06:00 --unit api"},
     {"top", verb_top, "", "Watch live, from units to processes to functions to callers",
      .examples = "perfctl top\nperfctl top --unit nginx --user --interval 5"},
     {"status", verb_status, "", "Show what perfd samples, keeps, loses and costs",

@@ -8,6 +8,7 @@ extern const Verb verbs[]; /* the last has no name */
 int verb_capture(Options *o);
 int verb_report(Options *o);
 int verb_diff(Options *o);
+int verb_changes(Options *o);
 int verb_top(Options *o);
 int verb_status(Options *o);
 int verb_doctor(Options *o);

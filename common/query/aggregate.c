@@ -30,7 +30,8 @@ typedef struct TaskCell {
 typedef struct Pending {
     uint64_t print; /* of the stack, task, event, CPU and time; 0 while it is unused */
     uint64_t count, weight;
-    uint32_t row; /* DROPPED if the stack is not selected */
+    uint32_t row;  /* DROPPED if the stack is not selected */
+    uint32_t tick; /* its latest */
 } Pending;
 
 typedef struct PendingPair {
@@ -43,8 +44,9 @@ typedef struct PendingPair {
 typedef struct Admitted {
     const Sample *sample;
     uint64_t print;
-    uint64_t when;  /* as the sum has it */
-    uint64_t *slot; /* of the timeline */
+    uint64_t when; /* as the sum has it */
+    uint64_t *series;
+    uint32_t slice;
     uint32_t task_row;
     TaskId task;
     uint16_t event, cpu;
@@ -200,6 +202,16 @@ static void add_other_columns(Aggregator *a, const Sample *sample, Sum *task, Su
     }
 }
 
+static int add_tick(Table *ticks, Pending *pending, uint32_t slice, uint64_t weight) {
+    Tick *latest = pending->tick < ticks->count ? (Tick *)ticks->rows + pending->tick : NULL;
+    if (latest && latest->sum == pending->row && latest->slice == slice) {
+        latest->weight += (float)weight;
+        return 0;
+    }
+    pending->tick = ticks->count;
+    return table_append(ticks, &(Tick){pending->row, slice, (float)weight});
+}
+
 static inline PendingPair *pair_of(const Aggregator *a, uint64_t print) {
     return &a->pending[(print >> 32) % PENDING_PAIRS];
 }
@@ -223,7 +235,10 @@ static int add_admitted(Aggregator *a, const Admitted *block, size_t count) {
         pending->weight += weight;
         tasks[s->task_row].count += sample->count;
         tasks[s->task_row].values[0] += weight;
-        *s->slot += weight;
+        s->series[s->slice] += weight;
+        if ((a->query.detail & DETAIL_TICKS) &&
+            add_tick(&a->result.ticks, pending, s->slice, weight) < 0)
+            return -ENOMEM;
         if (weight < totals[s->event].least_weight || weight > totals[s->event].most_weight ||
             sample->count != 1)
             note_weight(a, s->event, sample);
@@ -261,8 +276,8 @@ static inline int admit(Aggregator *a, const Sample *sample, uint64_t wall_ns, P
         print = hash_pair(print, hash_pair(when, cpu));
     print |= 1;
     __builtin_prefetch(pair_of(a, print), 1);
-    *ret = (Admitted){sample,     print,       when, &task->series[place->slice], task->row,
-                      task->task, task->event, cpu,  task->has_more_columns};
+    *ret = (Admitted){sample,    print,      when,        task->series, place->slice,
+                      task->row, task->task, task->event, cpu,          task->has_more_columns};
     return 1;
 }
 

@@ -139,8 +139,19 @@ static int merge_totals(Result *r, Copier *c, const Result *part) {
     return 0;
 }
 
-static int merge_sums(Result *r, Copier *c, Table *sums, const Table *more) {
-    int status = 0;
+static int merge_ticks(Result *r, const Table *more, const uint32_t *moved) {
+    uint32_t first = r->ticks.count;
+    for (uint32_t i = 0; i < more->count; i++)
+        if (table_append(&r->ticks, table_row(more, i)) < 0)
+            return -ENOMEM;
+    result_move_ticks(r, first, moved);
+    return 0;
+}
+
+/* `ticks` are those of `more`, or NULL. */
+static int merge_sums(Result *r, Copier *c, Table *sums, const Table *more, const Table *ticks) {
+    AUTO_FREE uint32_t *moved = calloc(more->count + 1, sizeof *moved);
+    int status = moved ? 0 : -ENOMEM;
     for (uint32_t i = 0; status >= 0 && i < more->count; i++) {
         Sum sum = *(const Sum *)table_row(more, i);
         status = sums == &r->tasks ? copy_task_detail(c, sum.task, result_task_detail(r), &sum.task)
@@ -150,9 +161,9 @@ static int merge_sums(Result *r, Copier *c, Table *sums, const Table *more) {
         if (status >= 0)
             status = copier_event(c, sum.event, &sum.event);
         if (status >= 0)
-            status = sums_add(sums, &sum);
+            moved[i] = status = sums_add(sums, &sum);
     }
-    return status;
+    return status < 0 || !ticks ? status : merge_ticks(r, ticks, moved);
 }
 
 static int merge_series(Result *r, Copier *c, const Result *part) {
@@ -194,11 +205,11 @@ int result_merge(Result *r, const Result *part) {
     copier_bind(&c, part->profile, r->profile);
     int status = merge_totals(r, &c, part);
     if (status >= 0)
-        status = merge_sums(r, &c, &r->sums, &part->sums);
+        status = merge_sums(r, &c, &r->sums, &part->sums, &part->ticks);
     if (status >= 0)
-        status = merge_sums(r, &c, &r->passed, &part->passed);
+        status = merge_sums(r, &c, &r->passed, &part->passed, NULL);
     if (status >= 0)
-        status = merge_sums(r, &c, &r->tasks, &part->tasks);
+        status = merge_sums(r, &c, &r->tasks, &part->tasks, NULL);
     if (status >= 0)
         status = merge_series(r, &c, part);
     return status < 0 ? status : merge_circumstances(r, &c, part);

@@ -48,8 +48,10 @@ static uint64_t print_function(const Projector *p, uint32_t id) {
 static uint64_t print_frame(const Projector *p, uint32_t id) {
     const ProfileFrame *row = profile_frame(p->copier.from, id);
     uint64_t print = ((uint64_t *)p->function_prints.items)[row->function];
-    return p->query->detail & DETAIL_ADDRESSES ? hash_pair(hash_pair(print, row->offset), row->line)
-                                               : print;
+    if (p->query->detail & DETAIL_ADDRESSES)
+        print = hash_pair(print, row->offset);
+    return p->query->detail & (DETAIL_ADDRESSES | DETAIL_LINES) ? hash_pair(print, row->line)
+                                                                : print;
 }
 
 static inline uint64_t print_node(const Projector *p, uint32_t id) {
@@ -100,6 +102,8 @@ static int copy_frame(Projector *p, FrameId id, FrameId *ret) {
         return copier_frame(&p->copier, id, ret);
     FunctionId function = profile_frame(p->copier.from, id)->function;
     ProfileFrame frame = {.offset = profile_function(p->copier.from, function)->start};
+    if (p->query->detail & DETAIL_LINES)
+        frame.line = profile_frame(p->copier.from, id)->line;
     int r = copier_function(&p->copier, function, &frame.function);
     return r < 0 ? r : profile_intern_frame(p->copier.to, &frame, ret);
 }
@@ -117,7 +121,8 @@ static int project_frame(Projector *p, FrameId id, Projection *frame) {
             function->flags |= FUNCTION_HIDDEN;
     }
     int r = 0;
-    if (!(function->flags & FUNCTION_HIDDEN) && (is_new || (p->query->detail & DETAIL_ADDRESSES)))
+    if (!(function->flags & FUNCTION_HIDDEN) &&
+        (is_new || (p->query->detail & (DETAIL_ADDRESSES | DETAIL_LINES))))
         r = copy_frame(p, id, &function->id);
     *frame = *function;
     return r;

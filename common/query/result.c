@@ -10,6 +10,7 @@ int result_init(Result *r) {
         .tasks = TABLE_KEYED(Sum, count),
         .totals = TABLE_OF(EventTotal),
         .series = TABLE_KEYED(TimeSeries, weights),
+        .ticks = TABLE_OF(Tick),
         .counters = TABLE_KEYED(TimedCounter, value),
         .coverage = TABLE_OF(Window),
     };
@@ -50,8 +51,8 @@ int result_init_like(Result *r, const Result *other) {
 void result_done(Result *r) {
     for (uint32_t i = 0; i < r->series.count; i++)
         free(((TimeSeries *)table_row(&r->series, i))->weights);
-    Table *tables[] = {&r->sums,   &r->passed,   &r->tasks,   &r->totals,
-                       &r->series, &r->counters, &r->coverage};
+    Table *tables[] = {&r->sums,   &r->passed, &r->tasks,    &r->totals,
+                       &r->series, &r->ticks,  &r->counters, &r->coverage};
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
         table_done(tables[i]);
     string_pool_done(&r->hosts);
@@ -63,12 +64,18 @@ int sums_add(Table *sums, const Sum *sum) {
     uint32_t id;
     int r = table_intern(sums, sum, &id);
     if (r != 0)
-        return MIN(r, 0);
+        return r < 0 ? r : (int)id;
     Sum *row = table_row(sums, id);
     row->count += sum->count;
     for (size_t i = 0; i < PROFILE_VALUES_MAX; i++)
         row->values[i] += sum->values[i];
-    return 0;
+    return (int)id;
+}
+
+void result_move_ticks(Result *r, uint32_t first, const uint32_t *moved) {
+    Tick *ticks = (Tick *)r->ticks.rows;
+    for (uint32_t i = first; i < r->ticks.count; i++)
+        ticks[i].sum = moved[ticks[i].sum];
 }
 
 uint64_t result_covered_ns(const Result *r, Window window) {
@@ -183,17 +190,21 @@ static int rewrite_text(Rewriting *w, StringId *id) {
     return w->rewriter->text(w->rewriter->userdata, &w->copier, *id, id);
 }
 
-static int rewrite_sums(Rewriting *w, Table *sums, bool are_samples) {
+static int rewrite_sums(Rewriting *w, Result *result, Table *sums) {
+    bool are_samples = sums == &result->sums && (result->detail & DETAIL_SAMPLES);
     Table rewritten = TABLE_KEYED(Sum, count);
-    int r = 0;
+    AUTO_FREE uint32_t *moved = calloc(sums->count + 1, sizeof *moved);
+    int r = moved ? 0 : -ENOMEM;
     for (uint32_t i = 0; r >= 0 && i < sums->count; i++) {
         Sum *sum = table_row(sums, i);
         r = rewrite_task(w, &sum->task);
         if (r >= 0)
             r = rewrite_stack(w, &sum->stack);
         if (r >= 0 && !are_samples)
-            r = sums_add(&rewritten, sum);
+            moved[i] = r = sums_add(&rewritten, sum);
     }
+    if (r >= 0 && sums == &result->sums && !are_samples)
+        result_move_ticks(result, 0, moved);
     if (!are_samples) {
         table_done(sums);
         *sums = rewritten;
@@ -217,11 +228,11 @@ int result_rewrite(Result *r, const Rewriter *rewriter) {
         status = rewriter->event ? rewriter->event(rewriter->userdata, &w.copier, event, &same)
                                  : copier_event(&w.copier, event, &same);
     if (status >= 0)
-        status = rewrite_sums(&w, &r->sums, r->detail & DETAIL_SAMPLES);
+        status = rewrite_sums(&w, r, &r->sums);
     if (status >= 0)
-        status = rewrite_sums(&w, &r->passed, false);
+        status = rewrite_sums(&w, r, &r->passed);
     if (status >= 0)
-        status = rewrite_sums(&w, &r->tasks, false);
+        status = rewrite_sums(&w, r, &r->tasks);
     for (uint32_t i = 0; status >= 0 && i < r->series.count; i++)
         status = rewrite_text(&w, &((TimeSeries *)table_row(&r->series, i))->unit);
     for (uint32_t i = 0; status >= 0 && i < r->counters.count; i++)

@@ -17,6 +17,8 @@ typedef enum Detail {
     DETAIL_CPU = 1 << 7,
     DETAIL_SLICES = 1 << 8,  /* a sum's time is the start of its slice of the timeline */
     DETAIL_SAMPLES = 1 << 9, /* nothing is summed: a row is a sample, and rows are in time order */
+    DETAIL_TICKS = 1 << 10,  /* the result has ticks, which cost far less than DETAIL_SLICES */
+    DETAIL_LINES = 1 << 11,  /* a frame keeps its line, if not its address */
     DETAIL_TASKS = DETAIL_PROCESS | DETAIL_PID | DETAIL_THREAD | DETAIL_CGROUP | DETAIL_HOST,
     DETAIL_EVERYTHING =
         DETAIL_STACKS | DETAIL_ADDRESSES | DETAIL_TASKS | DETAIL_CPU | DETAIL_SAMPLES,
@@ -33,9 +35,15 @@ typedef struct Sum {
     uint64_t values[PROFILE_VALUES_MAX];
 } Sum;
 
-/* As a sum's time: its stack has only its outermost and its innermost frame, so it is not one to
- * show. Only a scan that is given a way to abridge makes these. */
+/* As a sum's time: its stack has only its outermost frame, its innermost, and its language's
+ * innermost, so it is not one to show. Only a scan that is given a way to abridge makes these. */
 #define SUM_ABRIDGED UINT64_MAX
+
+/* Some of the weight that a sum has in a slice of the timeline. */
+typedef struct Tick {
+    uint32_t sum, slice;
+    float weight;
+} Tick;
 
 typedef struct EventTotal {
     uint64_t count;
@@ -69,7 +77,7 @@ typedef struct Result {
     StringPool hosts;
 
     Table sums;   /* of Sum, in order of first appearance */
-    Table passed; /* of Sum with one frame: what SUM_ABRIDGED sums had between their two */
+    Table passed; /* of Sum with one frame: what SUM_ABRIDGED sums left out */
     Table tasks;  /* of Sum: whole tasks with no stack, whatever the detail */
     Table totals; /* of EventTotal, by EventId. An event may have no samples. */
 
@@ -77,6 +85,7 @@ typedef struct Result {
     uint64_t slices_since;
     size_t slice_count;
     Table series; /* of TimeSeries */
+    Table ticks;  /* of Tick, in no order */
 
     Table counters;        /* of TimedCounter. They are not divided by task. */
     Table coverage;        /* of Window: when sampling ran, in order and apart */
@@ -110,8 +119,11 @@ static inline Sample sum_as_sample(const Sum *sum) {
     return sample;
 }
 
-/* Adds `sum` to the row with its key in `sums`. */
+/* Adds `sum` to the row with its key in `sums`, and returns that row's number. */
 int sums_add(Table *sums, const Sum *sum);
+
+/* The sums that the ticks from `first` on belong to have new numbers, which `moved` gives. */
+void result_move_ticks(Result *r, uint32_t first, const uint32_t *moved);
 
 /* How long sampling ran within `window`. Rates such as cores are over this time. */
 uint64_t result_covered_ns(const Result *r, Window window);

@@ -79,6 +79,13 @@ const char *symbol_suffix(const Symbols *s, SymbolId id) {
     }
 }
 
+bool function_is_of_language(const Profile *profile, FunctionId function) {
+    const ProfileFunction *row = profile_function(profile, function);
+    if (row->kind == FRAME_INLINED)
+        return *profile_string(profile, profile_object(profile, row->object)->path) != '/';
+    return row->kind == FRAME_JIT || row->kind == FRAME_INTERPRETED;
+}
+
 const char *stack_end_mark(StackEnd end) {
     return end == STACK_COMPLETE ? NULL : end == STACK_JOINED ? "[joined]" : "[truncated]";
 }

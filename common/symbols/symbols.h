@@ -57,6 +57,9 @@ const char *symbol_suffix(const Symbols *s, SymbolId id);
 /* Replaces the buffer's contents with the function's name: demangled, or "file+0xSTART". */
 const char *function_name(const Profile *profile, FunctionId function, Buffer *out);
 
+/* Whether a language's runtime gave it, and not a binary's symbols or debug data. */
+bool function_is_of_language(const Profile *profile, FunctionId function);
+
 /* "[truncated]", "[joined]", or NULL for a complete stack. */
 const char *stack_end_mark(StackEnd end);
 

@@ -1,0 +1,29 @@
+/* When each service's behaviour changed, and what did it. */
+#pragma once
+
+#include "client/report/culprit.h"
+
+/* The detail that a result needs for this. */
+#define CHANGES_DETAIL (DETAIL_STACKS | DETAIL_PROCESS | DETAIL_TICKS)
+
+#define FINDING_IS_CAUSE UINT32_MAX
+
+typedef struct Finding {
+    Window window;
+    Window usual; /* the time before it that it is compared with */
+    bool lasts;   /* to the end of what was read */
+    const View *view;
+    TaskId task;
+    bool has_culprit; /* else the figures are those of the whole service */
+    Culprit culprit;
+    double before, after; /* in cores */
+    bool is_restart;
+    ObjectId new_build; /* or 0 */
+    uint32_t cause;     /* the earlier finding that this one is a side of, or FINDING_IS_CAUSE */
+} Finding;
+
+/* Adds the view's findings to a table of them. */
+int changes_find(const Report *report, const View *v, Table *findings);
+
+/* Sorts them, the largest first, and gives each its cause. */
+void changes_rank(Table *findings);
