@@ -31,6 +31,7 @@ typedef struct Target {
     bool is_live;               /* if not, this is a recording, and nothing changes any more */
     uint64_t born_wall_ns;      /* of its program; 0 if unknown */
     uint64_t asked_ns;          /* of this batch: after its samples, and before any reading */
+    uint64_t batch;             /* differs for each that the worker answers */
     uint64_t bias;
     const void *layout;
     void *state; /* the decoder's, or NULL. The worker may forget it between two batches */
@@ -40,6 +41,10 @@ bool target_read(const Target *t, uint64_t address, void *out, size_t size);
 
 /* 0 if it cannot be read. */
 uint64_t target_word(const Target *t, uint64_t address);
+
+/* The same through a cache that lasts for the batch, for many small reads near each other. */
+bool target_peek(const Target *t, uint64_t address, void *out, size_t size);
+uint64_t target_peek_word(const Target *t, uint64_t address);
 
 /* An answer in the making. Unless they are changed, its times make it hold for the samples that
  * were taken before it was asked for, and for no later one. The decoder must know that it did hold

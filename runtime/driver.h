@@ -92,6 +92,7 @@ typedef struct RuntimeCommand {
     const char *plain_letters;      /* of the short options that take none */
     const char *frame_pointer_flag; /* an argument, or part of the environment; or NULL */
     const char *advice;             /* for generated code that has no names; or NULL */
+    const char *verb;               /* a word that may come before the script; or NULL */
 } RuntimeCommand;
 
 typedef struct RuntimeDriver {

@@ -50,6 +50,8 @@ const char *runtime_find_script(const RuntimeCommand *command, Cursor arguments)
     cursor_string(&arguments);
     while (command->script_options && cursor_left(&arguments) > 0) {
         const char *word = cursor_string(&arguments);
+        if (command->verb && text_equal(word, command->verb))
+            continue;
         if (word[0] != '-')
             return word;
         if (is_listed(command->script_options, word, strlen(word)))

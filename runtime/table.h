@@ -6,6 +6,7 @@
     ROW(generic)                                                                                   \
     ROW(go)                                                                                        \
     ROW(python)                                                                                    \
+    ROW(dotnet)                                                                                    \
     /* the end */
 
 #define RUNTIME_ID_OF(name) RUNTIME_##name,

@@ -14,6 +14,7 @@ typedef struct Slot {
 } Slot;
 
 static Slot slots[TARGETS_MAX];
+static uint64_t batch_count;
 
 static void slot_clear(Slot *slot) {
     if (slot->process) {
@@ -109,6 +110,7 @@ void resolve_batch(Cursor request, const int *fds, size_t fd_count, Buffer *out)
         t->wants_perf_map = false;
         t->is_live = r.flags & RESOLVE_IS_LIVE;
         t->born_wall_ns = r.born_wall_ns ?: t->born_wall_ns;
+        t->batch = ++batch_count;
         t->bias = r.bias;
         t->layout = wire_take(&request, runtime_drivers[r.runtime]->layout_size).data;
         reply.flags = answer_all(slot, &request, out);

@@ -105,7 +105,6 @@ static const RuntimeCommand commands[] = {
      "-XX:+PreserveFramePointer",
      "Start it with -XX:+PreserveFramePointer, and have it write its names with 'jcmd PID "
      "Compiler.perfmap' (or -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit)"},
-    {" dotnet ", .advice = "Start it with DOTNET_PerfMapEnabled=1"},
     {" beam ", .advice = "Start it with +JPperf true"},
     {0},
 };

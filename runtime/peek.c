@@ -1,0 +1,38 @@
+#include "common/base/hash.h"
+#include "runtime/decoder.h"
+
+#define BLOCK_BYTES 1024
+#define BLOCKS 256
+
+typedef struct Block {
+    uint64_t batch, address;
+    uint8_t bytes[BLOCK_BYTES];
+} Block;
+
+static const Block *find_block(const Target *t, uint64_t address) {
+    static Block blocks[BLOCKS];
+    Block *b = &blocks[hash_u64(address) % BLOCKS];
+    if (b->batch != t->batch || b->address != address) {
+        b->address = address;
+        b->batch = target_read(t, address, b->bytes, sizeof b->bytes) ? t->batch : 0;
+    }
+    return b->batch ? b : NULL;
+}
+
+bool target_peek(const Target *t, uint64_t address, void *out, size_t size) {
+    for (size_t done = 0; done < size;) {
+        size_t offset = (address + done) % BLOCK_BYTES;
+        size_t part = MIN(size - done, BLOCK_BYTES - offset);
+        const Block *b = find_block(t, address + done - offset);
+        if (!b)
+            return false;
+        memcpy((uint8_t *)out + done, b->bytes + offset, part);
+        done += part;
+    }
+    return true;
+}
+
+uint64_t target_peek_word(const Target *t, uint64_t address) {
+    uint64_t word;
+    return target_peek(t, address, &word, sizeof word) ? word : 0;
+}
