@@ -21,6 +21,9 @@ static inline Cursor detection_bytes(const Detection *d, uint64_t address) {
     return elf_file_at(d->files[0], address).bytes;
 }
 
+/* For a chain whose evaluator has no symbol. */
+void detection_set_evaluator(const Detection *d, GElf_Sym function);
+
 /* Claims the binary, and says why its processes cannot be read. Returns true. */
 bool detection_refuse(const Detection *d, const char *format, ...) PRINTF_LIKE(2, 3);
 
@@ -73,6 +76,9 @@ void code_description_done(CodeDescription *code);
 
 /* Also gives the reply its frame, and makes it last. */
 int code_description_read(CodeDescription *code, Cursor payload, Reply *reply);
+
+/* The `resolve` of a driver whose reader uses named_frame.h. */
+int resolve_named_frame(Target *t, const RuntimeQuery *query, Cursor payload, Reply *reply);
 
 /* Appends characters of 1, 2 or 4 bytes each as UTF-8, or with a `width` of 0 the bytes. */
 void append_text(Buffer *out, Cursor text, int32_t width);

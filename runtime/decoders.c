@@ -26,10 +26,9 @@ bool detection_refuse(const Detection *d, const char *format, ...) {
     return true;
 }
 
-static void note_evaluator(const Detection *d, const RuntimeChain *chain) {
-    GElf_Sym symbol = detection_symbol(d, chain->evaluator);
+void detection_set_evaluator(const Detection *d, GElf_Sym symbol) {
     const Segment *segment = elf_file_code_segment(d->files[0], symbol.st_value);
-    if (segment) {
+    if (symbol.st_value && segment) {
         d->claim->evaluator_offset = symbol.st_value - segment->address + segment->offset;
         d->claim->evaluator_size = symbol.st_size;
     }
@@ -49,7 +48,7 @@ void runtime_detect(Builder *b, const ElfFile *const *files) {
         if (!runtime_decoders[id]->detect || !runtime_decoders[id]->detect(&d))
             continue;
         if (driver->chain)
-            note_evaluator(&d, driver->chain);
+            detection_set_evaluator(&d, detection_symbol(&d, driver->chain->evaluator));
         if (files[0]->arch != ARCH_NATIVE)
             detection_refuse(&d, "perfd cannot read a 32-bit build, or one for another machine");
         return;

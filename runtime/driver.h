@@ -61,6 +61,7 @@ struct RuntimeStep {
     uint64_t address; /* of the frame: in a caller, within the call instruction */
     CodePlace place;
     const char *path;       /* of the file that is mapped there, or "" */
+    bool is_shared;         /* the mapping is */
     const UnwindRule *rule; /* that a binary has for it; else NULL */
     bool is_guessing;     /* an answer is awaited, so this walk serves only to learn what to ask */
     bool is_named;        /* by a binary or by another driver */
@@ -82,6 +83,19 @@ typedef struct RuntimeChain {
     const char *evaluator; /* its symbol */
     /* How the names start of the functions that merely lead from one frame to the next. */
     const char *const *call_helpers;
+
+    /* The rest is for a reader that uses named_frame.h. Its frames have lines in place of offsets.
+     * ITEM_RUN_END follows the frames of each run of the evaluator, and runs are paired by
+     * counting.
+     */
+    bool counts_runs;
+    const char *loop; /* a function in which the evaluator does its work; or NULL */
+    /* Functions through which a run may go on in generated code, or with `reenters` in another
+     * frame of the evaluator. Nameless ones may too. Or NULL. */
+    const char *const *passages;
+    bool reenters;
+    /* Functions that relink the chain. It means nothing while one is inside the innermost run. */
+    const char *const *switchers;
 } RuntimeChain;
 
 /* How a program of the runtime is started. Lists have a space around each word. */

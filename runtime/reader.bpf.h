@@ -17,6 +17,16 @@ struct {
     __type(value, DescribedSet);
 } described SEC(".maps");
 
+static __always_inline void set_stack_top(const Reader *r, __u64 top) {
+    if (top > r->thread->sp)
+        r->output->stack_end = top < r->output->stack_limit ? top : r->output->stack_limit;
+}
+
+static __always_inline __u32 read_user_string(char *out, __u32 size, __u64 address) {
+    long count = bpf_probe_read_user_str(out, size, (const void *)address);
+    return count > 0 ? count - 1 : 0;
+}
+
 static __noinline __attribute__((unused)) bool add_item(const Reader *r, const Item *item,
                                                         __u64 address) {
     Output *o = r->output;

@@ -18,6 +18,11 @@ __u64 read_user_word(__u64 address) {
     return word;
 }
 
+__u32 read_user_string(char *out, __u32 size, __u64 address) {
+    ssize_t count = pread(memory, out, size - 1, (off_t)address);
+    return count > 0 ? strnlen(out, count) : 0;
+}
+
 bool add_item(const Reader *r, const Item *item, __u64 address) {
     uint8_t bytes[ITEM_BYTES_MAX];
     if (item->size > sizeof bytes || r->items->size + item->size > ITEMS_BYTES_MAX ||

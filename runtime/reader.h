@@ -49,6 +49,14 @@ bool read_user(void *out, __u32 size, __u64 address);
 /* 0 if it cannot be read. */
 __u64 read_user_word(__u64 address);
 
+/* Ends the copy of the stack there, for a runtime that knows better than the sampling program. */
+static inline void set_stack_top(const Reader *r, __u64 top) {
+    (void)r, (void)top;
+}
+
+/* Reads up to a NUL, and at most `size` - 1 characters. Returns how many, or 0. */
+__u32 read_user_string(char *out, __u32 size, __u64 address);
+
 /* Adds an item, with its `size` bytes from the process's memory at `address`. */
 bool add_item(const Reader *r, const Item *item, __u64 address);
 

@@ -58,11 +58,20 @@ void code_description_done(CodeDescription *code) {
     buffer_done(&code->lines);
 }
 
+/* The name of an anonymous PHP class goes on after a NUL. */
+static void append_name_part(Buffer *name, const Item *item, Cursor bytes) {
+    bytes.size = bytes.size ? strnlen((const char *)bytes.data, bytes.size) : 0;
+    append_text(name, bytes, item->number);
+    buffer_append(name, &item->value, strnlen((const char *)&item->value, sizeof item->value));
+}
+
 int code_description_read(CodeDescription *code, Cursor payload, Reply *reply) {
     Item item;
     for (Cursor bytes; items_next(&payload, &item, &bytes);) {
         if (item.kind == ITEM_NAME || item.kind == ITEM_FILE)
             append_text(item.kind == ITEM_NAME ? &code->name : &code->file, bytes, item.number);
+        else if (item.kind == ITEM_NAME_PART)
+            append_name_part(&code->name, &item, bytes);
         else if (item.kind == ITEM_LINES)
             buffer_append(&code->lines, bytes.data, bytes.size);
         else if (item.kind == ITEM_CODE)
@@ -75,4 +84,10 @@ int code_description_read(CodeDescription *code, Cursor payload, Reply *reply) {
                                .kind = FRAME_INTERPRETED});
     reply->until_ns = UINT64_MAX;
     return code->name.failed || code->file.failed || code->lines.failed ? -ENOMEM : 0;
+}
+
+int resolve_named_frame(Target *t, const RuntimeQuery *query, Cursor payload, Reply *reply) {
+    (void)t;
+    AUTO(code_description_done) CodeDescription code = {0};
+    return query->kind == QUERY_CODE ? code_description_read(&code, payload, reply) : -EINVAL;
 }

@@ -7,6 +7,9 @@
     ROW(go)                                                                                        \
     ROW(python)                                                                                    \
     ROW(dotnet)                                                                                    \
+    ROW(ruby)                                                                                      \
+    ROW(php)                                                                                       \
+    ROW(perl)                                                                                      \
     /* the end */
 
 #define RUNTIME_ID_OF(name) RUNTIME_##name,

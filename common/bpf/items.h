@@ -20,6 +20,8 @@ typedef enum ItemKind {
     ITEM_END,
     ITEM_TOO_DEEP,
     ITEM_OVER_LIMIT, /* before the chain: the reader gave up looking for it, or for a part */
+    ITEM_RUN_END,    /* ITEM_ANCHOR without an address: see RuntimeChain */
+    ITEM_NAME_PART,  /* more of the name. value: up to 8 characters that follow its bytes */
     ITEM_OWN,        /* the first of a driver's own kinds, for its `step` */
 } ItemKind;
 

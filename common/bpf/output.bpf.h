@@ -14,6 +14,7 @@ typedef struct Output {
     __s64 error;
     __u32 pid, tid;       /* as perfd knows them */
     __u64 stack_end;      /* of the copy; 0 for none */
+    __u64 stack_limit;    /* up to which a reader may move that */
     ReaderThread thread;  /* only while a reader runs */
     __u32 losses;         /* samples that could not be sent */
     __u32 all_items_size; /* in all pieces of this sample */

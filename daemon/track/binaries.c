@@ -105,6 +105,7 @@ int binaries_describe(Binaries *b, const PerfMmap *mmap, uint64_t time_ns, Mappi
         .end = mmap->start + MIN(mmap->size, UINT64_MAX - mmap->start),
         .offset = mmap->offset,
         .mapped_ns = time_ns,
+        .is_shared = mmap->flags & MAP_SHARED,
     };
     if (!(holds_generated_code(mmap) && b->lookups->host->is_live) &&
         !path_is_anonymous_memory(mmap->path)) {

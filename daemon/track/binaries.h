@@ -50,6 +50,7 @@ typedef struct Mapping {
     uint64_t mapped_ns;
     Binary *binary;   /* NULL for anonymous memory */
     BinaryFile *file; /* once it is known */
+    bool is_shared;
 } Mapping;
 
 typedef struct Binaries {

@@ -4,12 +4,23 @@
 #include "common/base/text.h"
 
 #define CACHE_SIZE 1024
+#define PASSAGES_MAX 2 /* in a row */
+/* A smaller evaluator has a frame like that of many other functions. */
+#define DISTINCT_EVALUATOR_BYTES (4 * KIB)
 
 typedef enum Role {
     ROLE_OTHER,
     ROLE_EVALUATOR,
     ROLE_CALL_HELPER,
+    ROLE_LOOP,
+    ROLE_PASSAGE,
+    ROLE_SWITCHER,
 } Role;
+
+/* The native frames that a run of the evaluator takes up. */
+typedef struct Run {
+    uint32_t innermost, outermost;
+} Run;
 
 typedef struct CacheEntry {
     uint64_t key;
@@ -21,11 +32,13 @@ struct Merger {
     FoundRuntime *runtime;
     const BinaryFile *file; /* that has it */
     const IndexRuntime *claim;
+    const RuntimeChain *chain;
     Walk *walk;
     size_t next;  /* the first native frame that has not been dealt with */
     size_t depth; /* of `frames` */
     bool has_frames;
     CacheEntry roles[CACHE_SIZE];
+    Run runs[PROFILE_DEPTH_MAX];         /* outermost first */
     WalkFrame frames[PROFILE_DEPTH_MAX]; /* the user frames that result */
 };
 
@@ -50,31 +63,41 @@ void merger_free(Merger *w) {
 
 /* Compilers move a function's unlikely paths elsewhere. Without a symbol, such a part is known by
  * starting with the function's frame already in place. */
-static bool is_part_of(const Index *index, const IndexFunction *part, const char *name,
-                       uint64_t middle) {
+static bool is_part_of_evaluator(const Index *index, const IndexFunction *part, const char *name) {
+    const IndexRuntime *claim = &index_info(index)->runtime;
     if (*part->name)
         return strncmp(part->name, name, strlen(name)) == 0 && part->name[strlen(name)] == '.';
-    UnwindRule own = index_find_rule(index, part->start), body = index_find_rule(index, middle);
-    return own.kind != RULE_NONE && memcmp(&own, &body, sizeof own) == 0;
+    UnwindRule own = index_find_rule(index, part->start);
+    UnwindRule body = index_find_rule(index, claim->evaluator_offset + claim->evaluator_size / 2);
+    return claim->evaluator_size >= DISTINCT_EVALUATOR_BYTES && own.kind != RULE_NONE &&
+           memcmp(&own, &body, sizeof own) == 0;
+}
+
+static bool starts_with_any(const char *name, const char *const *prefixes) {
+    while (prefixes && *prefixes && !text_after(name, *prefixes))
+        prefixes++;
+    return prefixes && *prefixes;
 }
 
 static Role look_up_role(const RuntimeChain *chain, const WalkFrame *frame) {
     const Index *index = mapping_index(frame->mapping);
     const IndexRuntime *claim = &index_info(index)->runtime;
     uint64_t offset = frame->address - frame->mapping->start + frame->mapping->offset;
-    uint64_t start = claim->evaluator_offset, size = claim->evaluator_size;
-    if (offset - start < size)
+    if (offset - claim->evaluator_offset < claim->evaluator_size)
         return ROLE_EVALUATOR;
 
     IndexFunction function;
     if (!index_find_function(index, offset, &function))
         return ROLE_OTHER;
-    if (is_part_of(index, &function, chain->evaluator, start + size / 2))
+    if (is_part_of_evaluator(index, &function, chain->evaluator))
         return ROLE_EVALUATOR;
-    for (const char *const *prefix = chain->call_helpers; *prefix; prefix++)
-        if (text_after(function.name, *prefix))
-            return ROLE_CALL_HELPER;
-    return ROLE_OTHER;
+    if (chain->loop && text_after(function.name, chain->loop))
+        return ROLE_LOOP;
+    if (starts_with_any(function.name, chain->switchers))
+        return ROLE_SWITCHER;
+    if (!*function.name || starts_with_any(function.name, chain->passages))
+        return ROLE_PASSAGE;
+    return starts_with_any(function.name, chain->call_helpers) ? ROLE_CALL_HELPER : ROLE_OTHER;
 }
 
 static bool is_in_interpreter(const Merger *w, size_t i) {
@@ -88,8 +111,7 @@ static Role role_of(Merger *w, size_t i) {
         return ROLE_OTHER;
     CacheEntry *cached = &w->roles[hash_u64(frame->key) % CACHE_SIZE];
     if (cached->key != frame->key || !frame->key)
-        *cached = (CacheEntry){frame->key,
-                               look_up_role(runtime_drivers[w->runtime->process.id]->chain, frame)};
+        *cached = (CacheEntry){frame->key, look_up_role(w->chain, frame)};
     return cached->value;
 }
 
@@ -151,26 +173,32 @@ static int put_interpreted(Merger *w, const Item *item, const WalkFrame *evaluat
         return state == ANSWER_AWAITED ? -EAGAIN : -ENOENT;
     walk_note_answer(w->walk, code);
     RuntimeFrame frame = *code->answer.frames;
-    frame.line = find_line(&code->answer, item->number);
+    frame.line = w->chain->counts_runs ? (uint32_t)MAX(item->number, 0)
+                                       : find_line(&code->answer, item->number);
     WalkFrame merged = walk_frame_of(&frame, evaluator);
     put(w, &merged);
     return 0;
 }
 
-static int replace(Merger *w, size_t evaluator, Group *group) {
+static int replace(Merger *w, Run run, Group *group) {
     if (w->has_frames)
-        skip_call_helpers_until(w, evaluator);
-    put_native_until(w, evaluator);
-    w->next++;
-    w->has_frames = true;
+        skip_call_helpers_until(w, run.innermost);
+    put_native_until(w, run.innermost);
+    w->next = run.outermost + 1;
+    w->has_frames |= group->count > 0;
+    /* Generated code does not note its place as it goes. */
+    bool lacks_line =
+        run.innermost == w->walk->kernel_depth && w->walk->frames[run.innermost].kind == FRAME_JIT;
     Item item;
     Cursor bytes;
     for (size_t left = group->count; left > 0 && items_next(&group->items, &item, &bytes);) {
-        int r =
-            item.kind == ITEM_FRAME ? put_interpreted(w, &item, &w->walk->frames[evaluator]) : 0;
+        if (item.kind != ITEM_FRAME)
+            continue;
+        item.number = lacks_line && left == group->count ? 0 : item.number;
+        int r = put_interpreted(w, &item, &w->walk->frames[run.outermost]);
         if (r < 0)
             return r;
-        left -= item.kind == ITEM_FRAME;
+        left--;
     }
     return 0;
 }
@@ -192,12 +220,14 @@ static bool next_group(Cursor *items, bool has_anchors, Group *ret) {
 }
 
 /* ITEM_END, ITEM_TOO_DEEP, or another kind if the chain is broken. */
-static ItemKind survey(Cursor items, size_t *ret_frames) {
+static ItemKind survey(Cursor items, size_t *ret_frames, size_t *ret_runs) {
     Item item;
     Cursor bytes;
     ItemKind last = ITEM_FRAME;
-    for (*ret_frames = 0; items_next(&items, &item, &bytes); last = item.kind)
+    for (*ret_frames = *ret_runs = 0; items_next(&items, &item, &bytes); last = item.kind) {
         *ret_frames += item.kind == ITEM_FRAME;
+        *ret_runs += item.kind == ITEM_RUN_END;
+    }
     return last;
 }
 
@@ -241,17 +271,81 @@ static int replace_all(Merger *w, Cursor items, bool is_too_deep) {
             return 0;
         if (at == walk->depth || !is_in_interpreter(w, at))
             return -EBADMSG;
-        int r = replace(w, at, &group);
+        int r = replace(w, (Run){at, at}, &group);
         if (r < 0)
             return r;
     }
     return 0;
 }
 
+static Run run_from(Merger *w, size_t evaluator) {
+    Run run = {evaluator, evaluator};
+    for (size_t i = evaluator; i-- > w->next && run.innermost - i <= PASSAGES_MAX + 1;) {
+        Role role = role_of(w, i);
+        if (role == ROLE_LOOP || w->walk->frames[i].kind == FRAME_JIT ||
+            (role == ROLE_EVALUATOR && w->chain->reenters))
+            run.innermost = i;
+        else if (role != ROLE_PASSAGE)
+            break;
+    }
+    return run;
+}
+
+/* Gives none while the chain is being relinked. */
+static size_t find_runs(Merger *w) {
+    size_t count = 0;
+    bool is_switching = false;
+    for (size_t i = w->walk->depth; i-- > w->next;) {
+        Role role = role_of(w, i);
+        is_switching = role == ROLE_SWITCHER || (is_switching && role != ROLE_EVALUATOR);
+        if (role == ROLE_EVALUATOR) {
+            w->runs[count] = run_from(w, i);
+            i = w->runs[count++].innermost;
+        }
+    }
+    return is_switching ? 0 : count;
+}
+
+/* The frames up to the end of a run, or with `takes_all` all that are left. */
+static Group next_run(Cursor *items, bool takes_all) {
+    Group group = {.items = *items};
+    Item item;
+    for (Cursor bytes;
+         items_next(items, &item, &bytes) && (takes_all || item.kind != ITEM_RUN_END);)
+        group.count += item.kind == ITEM_FRAME;
+    return group;
+}
+
+/* A run's first frame is made before the evaluator is called, and is gone before that returns. So
+ * either side may have one more, which is the innermost. Where part of either is cut off, that
+ * cannot be told: then all frames go to the innermost run, and the stack ends with them. */
+static int replace_runs(Merger *w, Cursor items, size_t chain_runs, bool is_too_deep) {
+    size_t count = find_runs(w);
+    if (count > 0 && (is_too_deep || (w->walk->end != STACK_COMPLETE && count != chain_runs))) {
+        Group all = next_run(&items, true);
+        int r = replace(w, w->runs[count - 1], &all);
+        w->next = w->walk->depth;
+        return r;
+    }
+    if (count == chain_runs + 1)
+        count--;
+    else if (count + 1 == chain_runs)
+        next_run(&items, false);
+    else if (count != chain_runs)
+        return -EBADMSG;
+
+    int r = 0;
+    while (r >= 0 && count-- > 0) {
+        Group group = next_run(&items, count == 0);
+        r = replace(w, w->runs[count], &group);
+    }
+    return r;
+}
+
 static int merge(Merger *w, Cursor items) {
     Walk *walk = w->walk;
-    size_t frames;
-    ItemKind last = survey(items, &frames);
+    size_t frames, runs;
+    ItemKind last = survey(items, &frames, &runs);
     if (last != ITEM_END && (last != ITEM_TOO_DEEP || frames == 0))
         return -EBADMSG;
     w->next = walk->kernel_depth;
@@ -259,10 +353,12 @@ static int merge(Merger *w, Cursor items) {
     w->has_frames = false;
 
     bool is_too_deep = last == ITEM_TOO_DEEP;
-    int r = w->claim->has_anchors
-                ? 0
-                : pass_idle_evaluator(w, frames, walk->end == STACK_COMPLETE && !is_too_deep);
-    if (r >= 0)
+    int r = 0;
+    if (w->chain->counts_runs)
+        r = replace_runs(w, items, runs, is_too_deep) ?: w->has_frames ? 0 : -ENODATA;
+    else if (!w->claim->has_anchors)
+        r = pass_idle_evaluator(w, frames, walk->end == STACK_COMPLETE && !is_too_deep);
+    if (r >= 0 && !w->chain->counts_runs)
         r = replace_all(w, items, is_too_deep);
     if (r < 0)
         return r;
@@ -283,6 +379,7 @@ void merge_frames(Merger *m, RuntimeWalk *w, FoundRuntime *runtime, const Mappin
     m->runtime = runtime;
     m->file = mapping->file;
     m->claim = &index_info(mapping_index(mapping))->runtime;
+    m->chain = runtime_drivers[runtime->process.id]->chain;
     m->walk = w->walk;
     int r = merge(m, cursor_make(sample->items, sample->items_size));
     w->walk->has_runtime_frames |= r >= 0;

@@ -139,6 +139,7 @@ RuntimeResult runtime_step(RuntimeWalk *w, FoundRuntime *owner, const UnwindRule
                  .items = cursor_make(w->sample->items, w->sample->items_size),
                  .address = frame->address,
                  .path = frame->mapping->binary ? frame->mapping->binary->path : "",
+                 .is_shared = frame->mapping->is_shared,
                  .rule = rule,
                  .is_guessing = w->certain_depth,
                  .is_named = frame->kind == FRAME_NATIVE,

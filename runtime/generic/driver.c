@@ -95,9 +95,6 @@ static RuntimeResult step_generated(RuntimeStep *step) {
 /* Runtimes that have no driver of their own. */
 static const RuntimeCommand commands[] = {
     {" sh bash dash zsh ksh ", "", " -o -O ", "aefilnuvx"},
-    {" perl ", "", " -I ", "wWtTXU"},
-    {" ruby ", "", " -I -r ", "wWv"},
-    {" php ", " -f ", " -d -c ", "nq"},
     {" lua luajit ", "", " -l ", "EW"},
     {" node nodejs ", "", " -r --require --import --loader ", "",
      .advice = "Start it with --perf-basic-prof --interpreted-frames-native-stack"},

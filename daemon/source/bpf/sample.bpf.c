@@ -10,6 +10,8 @@ char program_license[] SEC("license") = "Dual MIT/GPL";
 
 const volatile ProgramConstants constants;
 
+#define FIBER_COPY_BYTES (32 * 1024)
+
 typedef struct Copy {
     void *context;
     Output *output;
@@ -109,13 +111,15 @@ int perfd_sample(struct bpf_perf_event_data *context) {
     UserThread thread = user_thread(task);
     __u64 cap = o->cookie.stack_cap_bytes;
     __u64 top = stack_top(task, &thread, constants.page_bytes, cap);
-    if (!top)
+    o->pid = visible_tid(task->group_leader, constants.pid_namespace);
+    /* A fiber's top is not known, but its runtime's frames are still to be read. */
+    if (!top && !bpf_map_lookup_elem(&processes, &o->pid))
         return KEEP_ORDINARY_SAMPLE;
 
     __u64 start = thread.sp - RED_ZONE_BYTES;
     o->header.stack_address = start;
-    o->stack_end = top - start > cap ? start + cap : top;
-    o->pid = visible_tid(task->group_leader, constants.pid_namespace);
+    o->stack_limit = !top || top - start > cap ? start + cap : top;
+    o->stack_end = top || cap < FIBER_COPY_BYTES ? o->stack_limit : start + FIBER_COPY_BYTES;
     o->tid = visible_tid(task, constants.pid_namespace);
     pass_to_reader(context, o, task, &thread);
     bpf_tail_call(context, &programs, PROGRAM_SEND);

@@ -1,0 +1,311 @@
+/* Reads the control frames of the fiber that a CRuby thread is running, and names them as its
+ * backtraces do. */
+#include "runtime/named_frame.h"
+#include "runtime/ruby/layout.h"
+
+#define RUBY_NESTED_BLOCKS_MAX 12
+#define RUBY_FIBER_STACK_BYTES (256ULL * 1024)
+
+/* The same in every version. */
+#define RUBY_TYPE_MASK 0x1f
+#define RUBY_TYPE_CLASS 0x02
+#define RUBY_TYPE_MODULE 0x03
+#define RUBY_TYPE_STRING 0x05
+#define RUBY_TYPE_ARRAY 0x07
+#define RUBY_MEMO_MASK 0xf01f /* the types of the interpreter's own objects */
+#define RUBY_MEMO_VARIABLES 0x201a
+#define RUBY_MEMO_METHOD 0x601a
+#define RUBY_MEMO_CODE 0x701a
+#define RUBY_STRING_IS_APART 0x2000
+#define RUBY_ARRAY_IS_EMBEDDED 0x2000
+#define RUBY_OLD_LENGTH_SHIFT 14
+
+#define RUBY_FRAME_MASK 0x7fff0001
+#define RUBY_FRAME_TOP 0x44440001
+#define RUBY_FRAME_C_METHOD 0x55550001
+#define RUBY_FRAME_C_BLOCK 0x66660001
+#define RUBY_FRAME_DUMMY 0x79990001
+#define RUBY_FRAME_IS_LOCAL 0x02
+#define RUBY_FRAME_ENDS_RUN 0x20
+
+#define RUBY_BODY_SIZE 4
+#define RUBY_BODY_INSTRUCTIONS 8
+#define RUBY_BODY_PATH 64
+#define RUBY_BODY_BASE_LABEL 72
+#define RUBY_BODY_LABEL 80
+#define RUBY_BODY_FIRST_LINE 88
+#define RUBY_BODY_BYTES 152
+#define RUBY_PLACE_BYTES 12
+#define RUBY_DEFINITION_NAME 32
+
+#define RUBY_SYMBOLS_IDS 16
+#define RUBY_IDS_PER_ARRAY 512
+#define RUBY_OPERATOR_IDS 256 /* these have no scope in their low bits */
+#define RUBY_ID_SCOPE_BITS 4
+
+/* From 3.4 on. */
+#define RUBY_CLASS_IS_SINGLETON 0x2000
+#define RUBY_CLASS_IS_NAMED 149
+#define RUBY_CLASS_PATH 152
+
+/* The table that counts the places up to an instruction. It has the first counts, 9 to a word,
+ * and then blocks with a bit for each instruction. */
+#define RUBY_DIRECT_RANKS 54
+#define RUBY_RANKS_PER_WORD 9
+#define RUBY_BLOCK_BITS 512
+
+typedef struct RubyRankBlock {
+    __u32 before;
+    __u64 before_words; /* 9 bits for each word but the first */
+    __u64 words[RUBY_BLOCK_BITS / 64];
+} RubyRankBlock;
+
+typedef struct RubyContext {
+    __u64 stack, stack_words, frame, jump_target;
+} RubyContext;
+
+typedef struct RubyControlFrame {
+    __u64 pc, sp, code, self, environment;
+} RubyControlFrame;
+
+/* The words up to the one that an environment's address points at. */
+typedef struct RubyEnvironment {
+    __u64 method, outer, flags;
+} RubyEnvironment;
+
+typedef union RubyObject {
+    __u64 flags;
+    struct {
+        __u64 flags, class, size, characters;
+    } string;
+    struct {
+        __u64 flags, class, size, capacity, items;
+    } array;
+    struct {
+        __u64 flags, wrapper, body;
+    } code;
+    struct {
+        __u64 flags, class, definition, called_name, owner;
+    } method;
+    struct {
+        __u64 flags, method;
+    } variables;
+} RubyObject;
+
+typedef struct RubyState {
+    NamedFrame named;
+    __u64 tls;        /* the library's block */
+    __u64 next, last; /* control frames. The last is a dummy */
+    __u64 path;       /* that `named` has as its file */
+    RubyContext context;
+    RubyControlFrame frame;
+    RubyEnvironment environment;
+    RubyObject object;
+    RubyRankBlock block;
+    __u64 body[32];
+} RubyState;
+
+static __always_inline const RubyLayout *layout_of(const Reader *r) {
+    return (const RubyLayout *)r->process->layout;
+}
+
+static __always_inline bool ruby_read_object(RubyState *s, __u64 address, __u64 mask, __u64 type) {
+    return read_user(&s->object, sizeof s->object, address) && (s->object.flags & mask) == type;
+}
+
+/* 0 if it is no array. */
+static __noinline __u64 ruby_array_item(RubyState *s, __u64 array, __u64 index) {
+    if (!ruby_read_object(s, array, RUBY_TYPE_MASK, RUBY_TYPE_ARRAY))
+        return 0;
+    __u64 items = s->object.flags & RUBY_ARRAY_IS_EMBEDDED
+                      ? array + __builtin_offsetof(RubyObject, array.size)
+                      : s->object.array.items;
+    return read_user_word(items + index * sizeof(__u64));
+}
+
+/* Leaves out the last `cut` bytes. */
+static __noinline bool ruby_set_text(const Reader *r, Text *text, __u64 string, __u64 cut) {
+    RubyState *s = r->state;
+    if (!ruby_read_object(s, string, RUBY_TYPE_MASK, RUBY_TYPE_STRING))
+        return false;
+    __u64 address = s->object.string.characters, size = s->object.string.size;
+    if (!(s->object.flags & RUBY_STRING_IS_APART)) {
+        address = string + __builtin_offsetof(RubyObject, string.characters);
+        if (layout_of(r)->offsets.has_old_objects) {
+            address = string + __builtin_offsetof(RubyObject, string.size);
+            size = s->object.flags >> RUBY_OLD_LENGTH_SHIFT & 0x1f;
+        }
+    }
+    return size >= cut && set_text(&s->named, text, address, size - cut);
+}
+
+static __always_inline bool ruby_read_environment(RubyState *s, __u64 address) {
+    return read_user(&s->environment, sizeof s->environment,
+                     address - __builtin_offsetof(RubyEnvironment, flags));
+}
+
+/* Makes the object that method in whose text the frame's code is. */
+static __noinline bool ruby_read_method(RubyState *s) {
+    for (unsigned i = 0; !(s->environment.flags & RUBY_FRAME_IS_LOCAL); i++)
+        if (i == RUBY_NESTED_BLOCKS_MAX || !ruby_read_environment(s, s->environment.outer & ~3ULL))
+            return false;
+    if (ruby_read_object(s, s->environment.method, RUBY_MEMO_MASK, RUBY_MEMO_VARIABLES))
+        return ruby_read_object(s, s->object.variables.method, RUBY_MEMO_MASK, RUBY_MEMO_METHOD);
+    return (s->object.flags & RUBY_MEMO_MASK) == RUBY_MEMO_METHOD;
+}
+
+/* "Class#" or "Class.", if the class has a name for good. */
+static __noinline bool ruby_name_owner(const Reader *r, __u64 owner) {
+    RubyState *s = r->state;
+    __u64 separator = '#', flags = read_user_word(owner);
+    if ((flags & RUBY_TYPE_MASK) == RUBY_TYPE_CLASS && (flags & RUBY_CLASS_IS_SINGLETON)) {
+        separator = '.';
+        owner = read_user_word(owner + layout_of(r)->offsets.class_attached);
+        flags = read_user_word(owner);
+    }
+    flags &= RUBY_TYPE_MASK;
+    if ((flags != RUBY_TYPE_CLASS && flags != RUBY_TYPE_MODULE) ||
+        !(read_user_word(owner + RUBY_CLASS_IS_NAMED) & 1))
+        return true;
+    s->named.name[1].suffix = separator;
+    return ruby_set_text(r, &s->named.name[1], read_user_word(owner + RUBY_CLASS_PATH), 0);
+}
+
+static __always_inline bool ruby_name_c_method(const Reader *r) {
+    RubyState *s = r->state;
+    if (!ruby_read_method(s))
+        return false;
+    __u64 id = read_user_word(s->object.method.definition + RUBY_DEFINITION_NAME);
+    if (layout_of(r)->offsets.class_attached && !ruby_name_owner(r, s->object.method.owner))
+        return false;
+
+    __u64 serial = id < RUBY_OPERATOR_IDS ? id : id >> RUBY_ID_SCOPE_BITS;
+    __u64 ids = read_user_word(r->process->bias + layout_of(r)->symbols + RUBY_SYMBOLS_IDS);
+    __u64 pairs = ruby_array_item(s, ids, serial / RUBY_IDS_PER_ARRAY);
+    s->path = 0;
+    s->named.file = (Text){0};
+    return ruby_set_text(r, &s->named.name[2],
+                         ruby_array_item(s, pairs, serial % RUBY_IDS_PER_ARRAY * 2), 0);
+}
+
+static __noinline __u64 ruby_rank(RubyState *s, __u64 table, __u64 position) {
+    if (position < RUBY_DIRECT_RANKS) {
+        __u64 word = read_user_word(table + position / RUBY_RANKS_PER_WORD * sizeof word);
+        return word >> position % RUBY_RANKS_PER_WORD * 7 & 0x7f;
+    }
+    position -= RUBY_DIRECT_RANKS;
+    table += RUBY_DIRECT_RANKS / RUBY_RANKS_PER_WORD * sizeof(__u64);
+    if (!read_user(&s->block, sizeof s->block,
+                   table + position / RUBY_BLOCK_BITS * sizeof s->block))
+        return 0;
+    __u64 word = position / 64;
+    OPAQUE(word);
+    word %= RUBY_BLOCK_BITS / 64;
+    return s->block.before + (word ? s->block.before_words >> (word - 1) * 9 & 0x1ff : 0) +
+           __builtin_popcountll(s->block.words[word] << (63 - position % 64));
+}
+
+/* The pc is past its instruction. YJIT leaves that of a new frame unset. */
+static __always_inline __s32 ruby_find_line(RubyState *s, const RubyOffsets *l) {
+    __u64 position = (s->frame.pc - member(s->body, RUBY_BODY_INSTRUCTIONS)) / sizeof(__u64);
+    __u64 count = (__u32)member(s->body, l->body_place_count), rank = 1;
+    if (position > (__u32)member(s->body, RUBY_BODY_SIZE))
+        return 0;
+    if (count > 1 && position > 0)
+        rank = ruby_rank(s, member(s->body, l->body_place_ranks), position - 1);
+    __s32 line = 0;
+    if (rank - 1 < count)
+        read_user(&line, sizeof line,
+                  member(s->body, l->body_places) + (rank - 1) * RUBY_PLACE_BYTES);
+    return line;
+}
+
+/* A path is a string, or a pair of that and the real path. */
+static __always_inline bool ruby_name_file(const Reader *r, __u64 path) {
+    RubyState *s = r->state;
+    if (path == s->path && path)
+        return true;
+    s->path = path;
+    return ruby_set_text(r, &s->named.file, ruby_array_item(s, path, 0) ?: path, 0);
+}
+
+/* The class goes between "block in " and the rest of a label, which is the base label. */
+static __always_inline bool ruby_name_code(const Reader *r) {
+    const RubyOffsets *l = &layout_of(r)->offsets;
+    RubyState *s = r->state;
+    NamedFrame *f = &s->named;
+    if (!ruby_read_object(s, s->frame.code, RUBY_MEMO_MASK, RUBY_MEMO_CODE) ||
+        !read_user(s->body, RUBY_BODY_BYTES, s->object.code.body))
+        return false;
+    f->first_line = (__s32)member(s->body, RUBY_BODY_FIRST_LINE) >> (l->has_old_objects & 1);
+    f->line = ruby_find_line(s, l);
+
+    __u64 label = member(s->body, RUBY_BODY_LABEL), base = member(s->body, RUBY_BODY_BASE_LABEL);
+    if (!l->class_attached || !ruby_read_method(s))
+        base = label;
+    else if (!ruby_name_owner(r, s->object.method.owner))
+        return false;
+    return ruby_set_text(r, &f->name[2], base, 0) &&
+           (label == base || ruby_set_text(r, &f->name[0], label, f->name[2].size)) &&
+           ruby_name_file(r, member(s->body, RUBY_BODY_PATH));
+}
+
+static long ruby_frame_step(__u32 index, Reader *r) {
+    (void)index;
+    RubyState *s = r->state;
+    if (s->next >= s->last)
+        return chain_ends(&s->named);
+    if (!read_user(&s->frame, sizeof s->frame, s->next) ||
+        !ruby_read_environment(s, s->frame.environment))
+        return chain_breaks(&s->named);
+    s->next += layout_of(r)->offsets.frame_bytes;
+
+    /* A top frame without a pc is there while an extension sets itself up. */
+    __u64 flags = s->environment.flags, kind = flags & RUBY_FRAME_MASK;
+    if (kind == RUBY_FRAME_C_BLOCK || kind == RUBY_FRAME_DUMMY ||
+        (kind == RUBY_FRAME_TOP && !s->frame.pc))
+        return 0;
+    begin_frame(&s->named);
+    if (!(kind == RUBY_FRAME_C_METHOD ? ruby_name_c_method(r) : ruby_name_code(r)) ||
+        !add_named_frame(r, &s->named) || ((flags & RUBY_FRAME_ENDS_RUN) && !end_run(r)))
+        return chain_breaks(&s->named);
+    return 0;
+}
+
+/* A context is known by having its frame a whole number of frames below its stack's end. */
+static long ruby_search_step(__u32 index, Reader *r) {
+    const RubyLayout *l = layout_of(r);
+    RubyState *s = r->state;
+    const RubyContext *c = &s->context;
+    __u64 address = read_user_word(s->tls + (l->tls_first + (__u64)index) * sizeof address);
+    __u64 frame_bytes = l->offsets.frame_bytes;
+    if (!address || !frame_bytes || !read_user(&s->context, sizeof s->context, address))
+        return 0;
+    __u64 end = c->stack + c->stack_words * sizeof(__u64);
+    if (c->stack_words > ~0U || c->frame <= c->stack || c->frame >= end ||
+        (end - c->frame) % frame_bytes)
+        return 0;
+    s->next = c->frame;
+    s->last = end - frame_bytes;
+    return 1;
+}
+
+/* glibc keeps a vector of each thread's blocks, of two words to a module, in its second word. */
+static __always_inline void ruby_read_chain(Reader *r) {
+    const RubyLayout *l = layout_of(r);
+    RubyState *s = r->state;
+    __u64 module = l->tls_module ? read_user_word(r->process->bias + l->tls_module) : 1;
+    __u64 vector = read_user_word(r->thread->tls + sizeof vector);
+    s->tls = read_user_word(vector + module * 2 * sizeof vector);
+    s->next = s->path = 0;
+    READER_LOOP(l->tls_count & 0xff, ruby_search_step, r);
+    /* The context changes before the stack does. Its target for longjmp is on its own stack. */
+    if (!s->next || s->context.jump_target - r->thread->sp >= RUBY_FIBER_STACK_BYTES)
+        return;
+    /* A fiber's values lie above its native stack. Up to 3.2 so does a thread's megabyte. */
+    set_stack_top(r, s->context.stack);
+    if (add_mark(r, RUBY_ITEM_VALUES, 0, s->context.stack))
+        READ_CHAIN(CHAIN_FRAMES_MAX, ruby_frame_step, r, &s->named);
+}
+
+READER_PROGRAM(ruby_read, RubyState, ruby_read_chain)
