@@ -213,7 +213,15 @@ Different selectors must all match. A repeated one is any of its values.
 	*$DEBUGINFOD_URLS*.
 
 *--debug-dir* _DIR_
-	With *--lines*, also search _DIR_, which is laid out like _/usr/lib/debug_.
+	Also search _DIR_ for debug files. It is laid out like _/usr/lib/debug_.
+
+*--fetch-names*
+	Fetch the debug files of binaries with nameless functions from *$DEBUGINFOD_URLS*. Later
+	reports use them with no option.
+
+*--recorded-names*
+	Read no debug file. Otherwise a function that was recorded without a name gets it from a
+	debug file that is there now.
 
 ## Text
 

@@ -9,7 +9,7 @@
 #include "worker/cfi/libunwind.h"
 #include "worker/compile.h"
 #include "worker/containers.h"
-#include "worker/lines/lines.h"
+#include "worker/lines/debug_file.h"
 #include "worker/resolve.h"
 #include "worker/sandbox.h"
 
@@ -73,9 +73,8 @@ static int serve(Problem *problem) {
             return compile(&m, problem);
         if (request.task == WORKER_CONTAINER && m.fd_count >= 2)
             return containers_decode(m.fds[1], m.fds + 2, m.fd_count - 2, m.fds[0]);
-        if (request.task == WORKER_LINES && m.fd_count >= 3)
-            return lines_resolve(m.fds[1], m.fds[2], m.fd_count > 3 ? m.fds[3] : -1, m.fds[0],
-                                 problem);
+        if ((request.task == WORKER_LINES || request.task == WORKER_NAMES) && m.fd_count >= 3)
+            return debug_file_answer(request.task, m.fds, m.fd_count, problem);
         buffer_clear(&reply);
         if (request.task == WORKER_STEP)
             step(&m, &reply);

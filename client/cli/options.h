@@ -65,6 +65,7 @@ struct Options {
     bool user, kernel, no_native;
     bool lines;
     Words debug_directories;
+    bool recorded_names, fetch_names;
     bool weight;
     const char *column;
     bool samples;

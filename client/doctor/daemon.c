@@ -97,16 +97,10 @@ static void check_cuts(json_object *findings, json_object *binary, const char *p
 
 static void check_names(json_object *findings, json_object *binary, const char *path) {
     uint64_t generated = json_get_uint(binary, "nameless_generated");
-    uint64_t compiled = json_get_uint(binary, "nameless") - generated;
     if (generated)
         finding_add(findings, SEVERITY_ADVICE, path,
                     advice_or(binary, "Have its runtime write /tmp/perf-PID.map"),
                     "%" PRIu64 " samples were in generated code that has no name", generated);
-    if (compiled && !json_get(binary, "problem") && path[0] == '/')
-        finding_add(findings, SEVERITY_ADVICE, path,
-                    "Install its debug package (-dbgsym or -debuginfo), or set DEBUGINFOD_URLS and "
-                    "use 'perfctl report --lines'",
-                    "%" PRIu64 " samples were in functions that have no name", compiled);
 }
 
 static bool is_the_workers_fault(json_object *binary) {

@@ -1,6 +1,7 @@
 /* What `perfctl doctor` has found, and what to do about it. */
 #pragma once
 
+#include "client/cli/options.h"
 #include "common/protocol/json.h"
 
 typedef enum Severity {
@@ -16,4 +17,5 @@ void finding_add(json_object *findings, Severity severity, const char *subject, 
 /* Each looks at one thing. `status` is the daemon's. */
 void doctor_check_kernel(json_object *findings, uint32_t daemon_pid);
 void doctor_check_daemon(json_object *findings, json_object *status);
+void doctor_check_names(json_object *findings, json_object *status, const Options *o);
 void doctor_check_binaries(json_object *findings, json_object *status);

@@ -12,13 +12,18 @@ typedef struct Wanted {
     uint64_t address;
 } Wanted;
 
+/* Binaries, each with its reason. */
+typedef struct Shortfall {
+    Buffer text;
+    size_t count;
+} Shortfall;
+
 typedef struct Lines {
     const Profile *profile;
-    LinesLookup lookup;
+    DebugPlaces debug_places;
     Buffer *answers; /* by ObjectId */
     Cursor *places;  /* by FrameId: at the frame's part of its object's answer, or empty */
-    Buffer missing;
-    size_t missing_count;
+    Shortfall no_lines, no_inlining;
     Table depths; /* of uint32_t, by StackId of the new profile */
 } Lines;
 
@@ -39,9 +44,9 @@ static size_t read_place(Cursor *c, SourceFrame frames[LINES_FRAMES_MAX]) {
     return c->failed ? 0 : count;
 }
 
-static void note_missing(Lines *l, const char *path, const Problem *problem) {
-    if (*path == '/' && l->missing_count++ < NAMED_IN_WARNING)
-        buffer_printf(&l->missing, "%s%s (%s)", l->missing.size ? ", " : "", path_basename(path),
+static void note_shortfall(Shortfall *s, const char *path, const Problem *problem) {
+    if (*path == '/' && s->count++ < NAMED_IN_WARNING)
+        buffer_printf(&s->text, "%s%s (%s)", s->text.size ? ", " : "", path_basename(path),
                       problem->text);
 }
 
@@ -55,9 +60,10 @@ static int look_up_object(Lines *l, const Wanted *wanted, size_t count) {
     const char *path = profile_string(l->profile, object->path);
     Cursor answer = {0};
     Problem problem;
-    if (lines_lookup(&l->lookup, path, profile_string(l->profile, object->build_id), addresses,
-                     count, &l->answers[wanted->object], &answer, &problem) < 0)
-        note_missing(l, path, &problem);
+    int r = lines_lookup(&l->debug_places, path, profile_string(l->profile, object->build_id),
+                         addresses, count, &l->answers[wanted->object], &answer, &problem);
+    if (r != 0)
+        note_shortfall(r < 0 ? &l->no_lines : &l->no_inlining, path, &problem);
     for (size_t i = 0; i < count; i++) {
         SourceFrame frames[LINES_FRAMES_MAX];
         l->places[wanted[i].frame] = answer;
@@ -146,35 +152,40 @@ static int rewrite_node(void *userdata, Copier *copier, StackId callers, FrameId
     return r;
 }
 
-static void warn_of_missing(Lines *l) {
+static void warn(Shortfall *s, const char *what, const char *advice) {
+    if (s->count > NAMED_IN_WARNING)
+        buffer_printf(&s->text, " and %zu more", s->count - NAMED_IN_WARNING);
+    if (s->count)
+        log_warning("No %s for %s. %s.", what, buffer_string(&s->text), advice);
+}
+
+static void warn_once(Lines *l) {
     static bool has_warned; /* a run can have several results, of the same binaries */
-    if (!l->missing_count || has_warned)
+    if (has_warned)
         return;
-    has_warned = true;
-    if (l->missing_count > NAMED_IN_WARNING)
-        buffer_printf(&l->missing, " and %zu more", l->missing_count - NAMED_IN_WARNING);
-    log_warning("No lines for %s. Install debug packages, or give --debug-dir or $DEBUGINFOD_URLS.",
-                buffer_string(&l->missing));
+    has_warned = l->no_lines.count || l->no_inlining.count;
+    warn(&l->no_lines, "lines", "Install debug packages, or give --debug-dir or $DEBUGINFOD_URLS");
+    warn(&l->no_inlining, "inlined calls",
+         "Put the .dwo files, or the .dwp file, beside the binary or in a --debug-dir");
 }
 
 int lines_apply(const Options *o, Result *result) {
-    const char *servers = getenv("DEBUGINFOD_URLS");
     size_t object_count = result->profile->objects.count;
     AUTO_FREE Buffer *answers = calloc(object_count, sizeof *answers);
     AUTO_FREE Cursor *places = calloc(result->profile->frames.count + 1, sizeof *places);
     Lines l = {.profile = result->profile,
-               .lookup = {o->debug_directories.items, o->debug_directories.count, o->symfs ?: "",
-                          servers && servers[strspn(servers, " ")]},
+               .debug_places = debug_places(o, true),
                .answers = answers,
                .places = places,
                .depths = TABLE_OF(uint32_t)};
     int r = answers && places ? look_up_all(&l) : -ENOMEM;
     if (r >= 0)
         r = result_rewrite(result, &(Rewriter){.node = rewrite_node, .userdata = &l});
-    warn_of_missing(&l);
+    warn_once(&l);
     for (size_t i = 0; answers && i < object_count; i++)
         buffer_done(&answers[i]);
-    buffer_done(&l.missing);
+    buffer_done(&l.no_lines.text);
+    buffer_done(&l.no_inlining.text);
     table_done(&l.depths);
     return r < 0 ? log_errno(r, "Cannot add source lines") : 0;
 }

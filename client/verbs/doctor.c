@@ -37,6 +37,7 @@ int verb_doctor(Options *o) {
     } else {
         doctor_check_daemon(findings, status);
         doctor_check_binaries(findings, status);
+        doctor_check_names(findings, status, o);
     }
     if (as_json)
         puts(json_text(result));

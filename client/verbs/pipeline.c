@@ -43,6 +43,8 @@ int pipeline_open_as(Pipeline *p, const Options *o, const Format *format) {
     if (r >= 0)
         r = filter_init(&p->filter, o);
     if (r >= 0)
+        r = late_names_init(&p->names, o);
+    if (r >= 0)
         r = output_open(&p->output, o->output);
     if (r >= 0 && (p->format->flags & FORMAT_BINARY) && isatty(fileno(p->output.stream)))
         return usage_error("The format %s is not for a terminal; name a file with -o",
@@ -52,6 +54,7 @@ int pipeline_open_as(Pipeline *p, const Options *o, const Format *format) {
 
 void pipeline_done(Pipeline *p) {
     filter_done(&p->filter);
+    late_names_done(&p->names);
     output_done(&p->output);
 }
 
@@ -216,6 +219,7 @@ static int run_pass(Pass *pass, Query query) {
             MIN(query.slice_limit, window_length_ns(query.window) / input->resolution_ns + 1);
     query.event = pass->pipeline->event;
     query.filter = pass->pipeline->filter.stacks;
+    input->history.namer = &pass->pipeline->names.namer;
     int r = pass->pieces ? read_pieces(pass, &query) : read_whole(pass, &query);
     progress_clear();
     return r;

@@ -5,6 +5,7 @@
 #include "client/formats/formats.h"
 #include "client/input/input.h"
 #include "client/report/filter.h"
+#include "client/report/late_names.h"
 
 /* Works when zeroed. */
 typedef struct Pipeline {
@@ -13,6 +14,7 @@ typedef struct Pipeline {
     const char *event; /* to select, or NULL */
     unsigned detail;
     Filter filter;
+    LateNames names;
     Output output;
 } Pipeline;
 

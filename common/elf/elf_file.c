@@ -2,10 +2,14 @@
 
 #include <elfutils/libdwelf.h>
 #include <sys/mman.h>
+#include <zstd.h>
 
 #include "common/base/text.h"
 
 #define PROGRAM_HEADERS_MAX 256
+#define COMPRESSED_WITH_ZSTD                                                                       \
+    2 /* ELFCOMPRESS_ZSTD, which libelf has from 0.189, and as an option                           \
+       */
 
 static bool program_header(const ElfFile *b, unsigned number, GElf_Phdr *ret) {
     return number < MIN(b->header.e_phnum, PROGRAM_HEADERS_MAX) &&
@@ -46,6 +50,8 @@ static int describe(ElfFile *b, Problem *problem) {
     const char *data = elf_rawfile(b->elf, &size);
     if (!data)
         return problem_set(problem, -EIO, "cannot read it: %s", elf_errmsg(-1));
+    if (!(b->unpacked = calloc(1, sizeof *b->unpacked)))
+        return problem_set(problem, -ENOMEM, "out of memory");
     b->file = cursor_make(data, size);
     b->arch = arch_of(&b->header);
     b->word_size = b->header.e_ident[EI_CLASS] == ELFCLASS64 ? 8 : 4;
@@ -76,6 +82,12 @@ int elf_file_open_memory(ElfFile *b, void *data, size_t size, Problem *problem) 
 
 void elf_file_done(ElfFile *b) {
     elf_end(b->elf);
+    size_t position = 0;
+    for (void *bytes; b->unpacked && (bytes = map_next(b->unpacked, &position));)
+        free(bytes);
+    if (b->unpacked)
+        map_done(b->unpacked);
+    free(b->unpacked);
     *b = (ElfFile){0};
 }
 
@@ -98,13 +110,46 @@ Elf_Scn *elf_file_next_section(const ElfFile *b, Elf_Scn *section, GElf_Shdr *re
     return section;
 }
 
+int elf_file_unpack_section(const ElfFile *b, Elf_Scn *section) {
+    GElf_Shdr header;
+    GElf_Chdr packing;
+    if (!gelf_getshdr(section, &header) || !(header.sh_flags & SHF_COMPRESSED))
+        return 0;
+    if (!gelf_getchdr(section, &packing))
+        return -EBADMSG;
+    if (packing.ch_type != COMPRESSED_WITH_ZSTD)
+        return elf_compress(section, 0, 0) >= 0      ? 0
+               : packing.ch_type == ELFCOMPRESS_ZLIB ? -EBADMSG
+                                                     : -ENOTSUP;
+
+    Elf_Data *data = elf_getdata(section, NULL);
+    Cursor packed = cursor_make(data->d_buf, data->d_size);
+    cursor_take(&packed, gelf_fsize(b->elf, ELF_T_CHDR, 1, EV_CURRENT));
+    uint8_t *bytes = map_ensure(b->unpacked, elf_ndxscn(section), MAX(packing.ch_size, 1));
+    if (!bytes)
+        return -ENOMEM;
+    header.sh_flags &= ~(uint64_t)SHF_COMPRESSED;
+    if (ZSTD_decompress(bytes, packing.ch_size, packed.data + packed.position,
+                        cursor_left(&packed)) != packing.ch_size ||
+        !gelf_update_shdr(section, &header))
+        return -EBADMSG;
+    data->d_buf = bytes;
+    data->d_size = packing.ch_size;
+    data->d_type = ELF_T_BYTE;
+    return 0;
+}
+
+bool elf_file_is_cut(const ElfFile *b) {
+    return b->header.e_shoff + (uint64_t)b->header.e_shnum * b->header.e_shentsize > b->file.size;
+}
+
 Region elf_file_section(const ElfFile *b, const char *name) {
     GElf_Shdr header;
     const char *found;
     for (Elf_Scn *s = NULL; (s = elf_file_next_section(b, s, &header, &found));) {
         if (!text_equal(found, name) || header.sh_type == SHT_NOBITS)
             continue;
-        if ((header.sh_flags & SHF_COMPRESSED) && elf_compress(s, 0, 0) < 0)
+        if (elf_file_unpack_section(b, s) < 0)
             break;
         const Elf_Data *data = elf_getdata(s, NULL);
         if (data && data->d_buf)

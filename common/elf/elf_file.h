@@ -6,6 +6,7 @@
 #include "common/base/buffer.h"
 #include "common/base/cursor.h"
 #include "common/base/log.h"
+#include "common/base/map.h"
 #include "common/index/index.h"
 #include "common/index/registers.h"
 
@@ -27,6 +28,7 @@ typedef struct ElfFile {
     char build_id[129];
     const char *debug_link; /* or "" */
     uint32_t debug_link_crc;
+    Map *unpacked; /* the bytes of the sections that were in zstd, by number */
 } ElfFile;
 
 /* Borrows the descriptor. */
@@ -43,6 +45,12 @@ void elf_file_release_pages(const ElfFile *b);
 /* Visits the sections, from NULL until NULL. */
 Elf_Scn *elf_file_next_section(const ElfFile *b, Elf_Scn *section, GElf_Shdr *ret_header,
                                const char **ret_name);
+
+/* Uncompresses a section, if need be, for libelf and libdw too. */
+int elf_file_unpack_section(const ElfFile *b, Elf_Scn *section);
+
+/* Whether the file ends before its table of sections does. */
+bool elf_file_is_cut(const ElfFile *b);
 
 /* Uncompressed. Empty if there is none. */
 Region elf_file_section(const ElfFile *b, const char *name);

@@ -6,7 +6,7 @@
 
 #define INDEX_MAGIC 0x7864696466726570ULL /* "perfdidx" */
 /* Raise it when the worker would compile a binary differently, too: it outdates cached indexes. */
-#define INDEX_VERSION 10
+#define INDEX_VERSION 11
 #define INDEX_PAGE_BITS 12
 #define INDEX_BYTES_MAX (256 * MIB)
 

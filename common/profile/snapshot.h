@@ -63,6 +63,16 @@ DEFINE_AUTO(SnapshotReader, snapshot_reader_free)
 /* Before the first load: asks for these extras, which are otherwise left out. */
 void snapshot_reader_include(SnapshotReader *r, unsigned extras);
 
+/* The first member of its owner's struct. Several readers may call it at once. */
+typedef struct FunctionNamer {
+    /* For a native function of an object with a build ID: its name, which lasts, or NULL. */
+    const char *(*name)(struct FunctionNamer *namer, const Profile *profile,
+                        const ProfileFunction *function);
+} FunctionNamer;
+
+/* Before the first load: has it name the functions that were recorded without a name. */
+void snapshot_reader_name_with(SnapshotReader *r, FunctionNamer *namer);
+
 const Origin *snapshot_reader_origin(const SnapshotReader *r);
 
 /* 32 hex digits, chosen at random when the file was created: copies share them. */

@@ -25,6 +25,7 @@ struct SnapshotReader {
     ZSTD_DCtx *zstd;
     Buffer compressed, columns;
     RowDecoder rows;
+    FunctionNamer *namer; /* or NULL */
     Batch batch;
 };
 
@@ -68,6 +69,10 @@ void snapshot_reader_free(SnapshotReader *r) {
 
 void snapshot_reader_include(SnapshotReader *r, unsigned extras) {
     r->rows.extras = extras;
+}
+
+void snapshot_reader_name_with(SnapshotReader *r, FunctionNamer *namer) {
+    r->namer = namer && namer->name ? namer : NULL;
 }
 
 const Origin *snapshot_reader_origin(const SnapshotReader *r) {
@@ -187,14 +192,31 @@ static int decompress(SnapshotReader *r, Extent frame) {
                                                                                        : -EBADMSG;
 }
 
+/* In place, since the decoder never looks a function up by its contents. */
+static int name_functions(SnapshotReader *r, FunctionId first) {
+    Profile *p = r->rows.profile;
+    for (FunctionId id = first; id < p->functions.count; id++) {
+        ProfileFunction *f = table_row(&p->functions, id);
+        if (f->name || f->kind != FRAME_NATIVE || !profile_object(p, f->object)->build_id)
+            continue;
+        const char *name = r->namer->name(r->namer, p, f);
+        if (name && profile_intern_string(p, name, &f->name) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
 static int catch_up_on_rows(SnapshotReader *r) {
     int result = r->segment_error;
     if (r->segment_is_new)
         result = row_decoder_start_segment(&r->rows, &r->origin);
     for (size_t i = 0; result >= 0 && i < r->unread_count; i++) {
+        FunctionId first_new = r->rows.profile->functions.count;
         result = decompress(r, r->unread_rows[i]);
         if (result >= 0)
             result = row_decoder_add(&r->rows, &r->columns);
+        if (result >= 0 && r->namer)
+            result = name_functions(r, first_new);
     }
     r->segment_is_new = false;
     r->unread_count = 0;

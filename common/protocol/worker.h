@@ -18,6 +18,7 @@ typedef enum WorkerTask {
     WORKER_LINES,     /* see worker_lines.h */
     WORKER_CONTAINER, /* see container_names.h */
     WORKER_RESOLVE,   /* see worker_resolve.h */
+    WORKER_NAMES,     /* see worker_lines.h */
 } WorkerTask;
 
 /* How every request starts. */

@@ -211,7 +211,7 @@ typedef struct Reading {
     const Selector *hosts;
     ChunkVisitor *visit;
     void *userdata;
-    unsigned extras;
+    const History *history;
     uint64_t bytes_done, bytes_wanted;
     const char *id; /* of the file that was read last */
     Table chunks;   /* of ChunkMark, for all copies of it */
@@ -262,7 +262,8 @@ static int read_file(Reading *reading, HistoryFile *f, Problem *problem) {
     AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
     if (history_file_open(f, &fd, &reader, problem) < 0)
         return 1;
-    snapshot_reader_include(reader, reading->extras);
+    snapshot_reader_include(reader, reading->history->extras);
+    snapshot_reader_name_with(reader, reading->history->namer);
 
     ChunkInfo info;
     int r;
@@ -300,7 +301,7 @@ int history_read(History *h, Window window, const Selector *hosts, ChunkVisitor 
                                           hosts,
                                           visit,
                                           userdata,
-                                          h->extras,
+                                          h,
                                           .chunks = TABLE_KEYED(ChunkMark, is_given),
                                           .bytes_wanted = history_bytes(h, window, hosts),
                                           .id = ""};
@@ -359,7 +360,8 @@ void history_split(History *h, Window window, const Selector *hosts, History *pa
             bytes += wanted_bytes(&h->files[end++], window, hosts);
         parts[part] = (History){.files = start < end ? &h->files[start] : NULL,
                                 .file_count = end - start,
-                                .extras = h->extras};
+                                .extras = h->extras,
+                                .namer = h->namer};
     }
 }
 

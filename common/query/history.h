@@ -29,8 +29,9 @@ typedef struct History {
     size_t file_count, file_capacity;
     size_t fault_count; /* files that could not be read to their end */
     bool with_incidents;
-    unsigned extras; /* that readings include: see common/profile/extras.h */
-    Window clip;     /* for the files that are added next; zero for none */
+    unsigned extras;      /* that readings include: see common/profile/extras.h */
+    FunctionNamer *namer; /* that readings use, or NULL */
+    Window clip;          /* for the files that are added next; zero for none */
 } History;
 
 void history_done(History *h);

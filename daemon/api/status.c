@@ -97,6 +97,7 @@ static void add_binaries(json_object *status, const StreamStats *stream) {
         json_object *json = json_append(list, json_object_new_object());
         json_set_name(json, "path", worst[i]->path);
         json_set_name(json, "problem", worst[i]->problem[0] ? worst[i]->problem : NULL);
+        json_set_name(json, "build_id", worst[i]->build_id[0] ? worst[i]->build_id : NULL);
         add_truncated(json, worst[i]->cut);
         json_set_uint(json, "nameless", worst[i]->nameless);
         json_set_uint(json, "nameless_generated", worst[i]->nameless_generated);

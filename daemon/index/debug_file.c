@@ -3,6 +3,7 @@
 #include <sys/fsuid.h>
 #include <sys/stat.h>
 
+#include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/text.h"
 
@@ -68,6 +69,21 @@ static int open_candidate(int root_fd, const char *path, const struct stat *bina
     if (fd < 0 || fstat(fd, &st) < 0 || !is_fit(&st, binary))
         return -ENOENT;
     return file_reopen_regular(fd);
+}
+
+uint64_t debug_files_changed_wall_ns(const DebugSearch *search) {
+    AUTO(buffer_done) Buffer path = {0};
+    uint64_t stamp = 0;
+    for (unsigned number = 0; number < PLACE_COUNT * ARRAY_SIZE(search->roots); number++) {
+        int root_fd = search->roots[number / PLACE_COUNT];
+        if (root_fd < 0 || !name_candidate(search, number % PLACE_COUNT, &path))
+            continue;
+        AUTO_CLOSE int fd = file_find_in_root(root_fd, buffer_string(&path), 0);
+        struct stat st;
+        if (fd >= 0 && fstat(fd, &st) == 0)
+            stamp = MAX(stamp, st.st_ctim.tv_sec * NS_PER_SEC + st.st_ctim.tv_nsec);
+    }
+    return stamp;
 }
 
 int debug_file_next(DebugSearch *search) {

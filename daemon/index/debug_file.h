@@ -13,5 +13,9 @@ typedef struct DebugSearch {
     unsigned next; /* starts at 0 */
 } DebugSearch;
 
+/* When a candidate was last put in place or changed; 0 if there is none. It opens no file, and
+ * needs no `binary_fd`. May block. */
+uint64_t debug_files_changed_wall_ns(const DebugSearch *search);
+
 /* Opens the next candidate, or returns -ENOENT. May block. */
 int debug_file_next(DebugSearch *search);

@@ -189,6 +189,50 @@ int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t o
     return 0;
 }
 
+typedef struct Look {
+    Job job;
+    DebugFilesFound *found;
+    void *userdata;
+    IndexInfo info;
+    char path[PATH_MAX], roots[2][PATH_MAX];
+    uint64_t changed_wall_ns;
+} Look;
+
+static void look_run(Job *job) {
+    Look *l = (Look *)job;
+    AUTO_CLOSE int own = open(l->roots[0], O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int hosts = open(l->roots[1], O_PATH | O_DIRECTORY | O_CLOEXEC);
+    l->changed_wall_ns = debug_files_changed_wall_ns(
+        &(DebugSearch){.path = l->path, .roots = {own, hosts}, .info = &l->info});
+}
+
+static void look_done(Job *job, int result) {
+    const Look *l = (Look *)job;
+    l->found(l->userdata, result < 0 ? 0 : l->changed_wall_ns);
+}
+
+static void look_release(Job *job) {
+    free(job);
+}
+
+int indexer_look_for_debug_files(Indexer *x, const Index *index, const char *path, uint32_t pid,
+                                 uint64_t owner, DebugFilesFound *found, void *userdata) {
+    Look *l = malloc(sizeof *l);
+    if (!l)
+        return -ENOMEM;
+    *l = (Look){{.run = look_run, .done = look_done, .release = look_release, .owner = owner},
+                found,
+                userdata,
+                *index_info(index)};
+    snprintf(l->path, sizeof l->path, "%s", path);
+    snprintf(l->roots[0], sizeof l->roots[0], "/proc/%u/root", pid);
+    snprintf(l->roots[1], sizeof l->roots[1], "%s", x->debug_root);
+    int r = job_pool_submit(x->pool, &l->job);
+    if (r < 0)
+        free(l);
+    return r;
+}
+
 void indexer_hurry(Indexer *x, IndexRequest *request) {
     job_pool_hurry(x->pool, &request->job);
 }

@@ -36,6 +36,15 @@ typedef void IndexerDone(void *userdata, Index *index, const char *problem);
 int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t owner,
                    IndexerDone *done, void *userdata, IndexRequest **ret);
 
+/* On the event loop, once, also when the indexer is freed. `changed_wall_ns` is 0 if there is none.
+ */
+typedef void DebugFilesFound(void *userdata, uint64_t changed_wall_ns);
+
+/* Finds when the files that may be the binary's debug file last changed, in the root of the process
+ * and in the host's. */
+int indexer_look_for_debug_files(Indexer *x, const Index *index, const char *path, uint32_t pid,
+                                 uint64_t owner, DebugFilesFound *found, void *userdata);
+
 /* Samples are waiting for this one. */
 void indexer_hurry(Indexer *x, IndexRequest *request);
 

@@ -7,6 +7,10 @@
  * sampled is tried again after 5 s, 20 s and so on, up to about a day. */
 #define RETRY_AFTER_NS (5 * NS_PER_SEC)
 #define RETRY_STEPS_MAX 7
+/* The looks for a debug file get further apart. */
+#define LOOK_PAUSE_MIN_NS (2 * NS_PER_SEC)
+#define LOOK_PAUSE_MAX_NS (30 * NS_PER_SEC)
+#define FILE_TIME_STEP_NS (20 * NS_PER_MS) /* files' times come from a coarse clock */
 
 static void unlink_module(Module *m) {
     if (!m->modules)
@@ -61,7 +65,11 @@ void modules_add(Modules *all, BinaryFile *file) {
     Module *m = malloc(sizeof *m);
     if (!m)
         return;
-    *m = (Module){.file = file, .modules = all};
+    *m = (Module){.file = file,
+                  .modules = all,
+                  .indexed_wall_ns = clock_wall_ns() - FILE_TIME_STEP_NS,
+                  .next_look_ns = clock_now_ns() + LOOK_PAUSE_MIN_NS,
+                  .look_pause_ns = LOOK_PAUSE_MIN_NS};
     m->owner = owner_of(file->uid, file->stamp.device);
     LIST_INSERT_HEAD(&all->list, m, link);
     file->module = m;
@@ -73,6 +81,26 @@ void modules_add(Modules *all, BinaryFile *file) {
         binary_file_ref(file);
     else
         file->wants_reopening = true;
+}
+
+static void on_debug_files(void *userdata, uint64_t changed_wall_ns) {
+    Module *m = userdata;
+    m->look_pause_ns = MIN(m->look_pause_ns * 5 / 4, LOOK_PAUSE_MAX_NS);
+    m->next_look_ns = clock_now_ns() + m->look_pause_ns;
+    if (changed_wall_ns > m->indexed_wall_ns && changed_wall_ns <= clock_wall_ns())
+        m->file->retry_ns = clock_now_ns();
+    binary_file_unref(m->file);
+}
+
+void module_note_nameless(Module *m, uint32_t pid, uint64_t time_ns) {
+    /* Only a live machine has a quota. */
+    if (!m || time_ns < m->next_look_ns || !m->index || !m->modules ||
+        !indexer_quota(m->modules->indexer))
+        return;
+    m->next_look_ns = time_ns + LOOK_PAUSE_MAX_NS;
+    if (indexer_look_for_debug_files(m->modules->indexer, m->index, m->file->path, pid, m->owner,
+                                     on_debug_files, m) >= 0)
+        binary_file_ref(m->file);
 }
 
 void modules_done(Modules *all) {

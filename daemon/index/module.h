@@ -12,8 +12,10 @@ typedef struct Module {
     Index *index;
     IndexRequest *request; /* while it is being indexed */
     char *problem;
-    bool is_no_binary;    /* the file is not in ELF, so code in it was generated */
-    uint64_t owner, room; /* in the indexer's quota */
+    bool is_no_binary;                    /* the file is not in ELF, so code in it was generated */
+    uint64_t owner, room;                 /* in the indexer's quota */
+    uint64_t indexed_wall_ns;             /* a debug file from after this was not tried */
+    uint64_t next_look_ns, look_pause_ns; /* for one */
     BinaryFile *file;
     Modules *modules; /* NULL once it has left their list */
     LIST_ENTRY(Module) link;
@@ -28,6 +30,10 @@ struct Modules {
 
 /* Starts indexing a file that was just opened. The module lasts as long as the file. */
 void modules_add(Modules *all, BinaryFile *file);
+
+/* A process was sampled in a function without a name. If a debug file has come meanwhile, the
+ * file will soon be indexed afresh. */
+void module_note_nameless(Module *m, uint32_t pid, uint64_t time_ns);
 
 /* Lets go of the files that are still being indexed. The indexer must not call back after this. */
 void modules_done(Modules *all);

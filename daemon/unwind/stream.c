@@ -39,7 +39,8 @@ static const Mapping *binary_of(const WalkFrame *frame) {
     return frame->kind == FRAME_JIT ? NULL : frame->mapping;
 }
 
-static void count_trouble(UnwindStream *s, const Process *process, const Walk *walk, StackEnd end) {
+static void count_trouble(UnwindStream *s, const Process *process, const Walk *walk, StackEnd end,
+                          uint64_t time_ns) {
     const char *program = process->executable ? process->executable : process->name;
     const WalkFrame *leaf = &walk->frames[walk->kernel_depth];
     if (end > STACK_JOINED)
@@ -48,6 +49,8 @@ static void count_trouble(UnwindStream *s, const Process *process, const Walk *w
                            end);
     if (namer_leaf_is_nameless(s->namer))
         troubles_count_nameless(&s->troubles, binary_of(leaf), program, leaf->kind == FRAME_JIT);
+    if (namer_leaf_is_nameless(s->namer) && binary_of(leaf) && leaf->mapping->file)
+        module_note_nameless(leaf->mapping->file->module, process->pid, time_ns);
     if (walk->build) {
         walk->build->samples++;
         walk->build->with_frames += walk->has_runtime_frames;
@@ -77,7 +80,7 @@ void unwind_stream_emit(UnwindStream *s, const RawSample *raw, const SampleConte
     memcpy(sample.values, raw->values, sizeof sample.values);
 
     s->stats.ends[end]++;
-    count_trouble(s, context->process, walk, end);
+    count_trouble(s, context->process, walk, end, raw->time_ns);
     if (end > STACK_JOINED && s->sink.cut)
         show_cut(s, &sample, *raw, context, walk);
     s->sink.sample(s->sink.userdata, &sample, context->lineage);

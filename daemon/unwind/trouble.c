@@ -67,6 +67,10 @@ void troubles_count_nameless(Troubles *t, const Mapping *mapping, const char *pr
     BinaryTrouble *trouble = find(t, mapping, program);
     if (!trouble)
         return;
+    const Index *index = mapping ? mapping_index(mapping) : NULL;
+    if (index && strcmp(trouble->build_id, index_info(index)->build_id) != 0)
+        snprintf(trouble->build_id, sizeof trouble->build_id, "%.*s",
+                 (int)sizeof trouble->build_id - 1, index_info(index)->build_id);
     trouble->nameless++;
     trouble->nameless_generated += is_generated;
 }

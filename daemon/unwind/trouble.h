@@ -6,6 +6,8 @@
 
 typedef struct BinaryTrouble {
     char path[256];
+    char build_id[2 * PERF_BUILD_ID_MAX +
+                  1];              /* of the last with this path that had no name, or "" */
     char problem[128];             /* why it has no index, or "" */
     uint64_t cut[STACK_END_COUNT]; /* stacks whose outermost frame is in it, by reason */
     uint64_t nameless;             /* samples whose innermost user frame is in it, with no name */

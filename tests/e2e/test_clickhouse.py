@@ -1,11 +1,14 @@
 """Pushes into a real ClickHouse with two shards. Its answers must equal those of the files."""
 
+import re
+
 import pytest
 
 from clickhouse import PASSWORD, Cluster
-from harness import ROOT, perfctl
+from harness import ROOT, perfctl, run
 from history import PERIOD_NS, at, busy, chunk, folded, frame, report, report_json, samples, write
 from stand_in import Server
+from stripped import Stripped
 
 ODD = "it's \\\"; DROP TABLE perfd_counts; --"
 
@@ -97,6 +100,22 @@ def test_sorting_equals_that_of_the_files(fleet, files, keys):
         text = report(*source, "--sort", keys).stdout
         return sorted(text.split("\n\n")[1].splitlines())
     assert table(*fleet) == table(files)
+
+
+@pytest.mark.parametrize("flags", [["-fuse-ld=bfd"], ["-fuse-ld=bfd", "-no-pie"], ["-fuse-ld=lld"]])
+def test_a_debug_file_names_what_was_pushed_without_names(nodes, tmp_path, flags):
+    spinner = Stripped(tmp_path, *flags)
+    start = int(re.search(r"<inner> \(File Offset: (\w+)\)",
+                          run("objdump", "-dF", spinner.unstripped).stdout)[1], 16)
+    stack = [frame("", start=offset, build_id=spinner.build_id) for offset in (start + 1, start)]
+    write(tmp_path / "a.perfd.zst", chunk(0, 5, samples(stack, busy(0, 1))))
+    nodes[1].sql(f"CREATE DATABASE d{spinner.build_id}")
+    url = f"{nodes[1].url}/?database=d{spinner.build_id}"
+    nodes[1].script(ROOT / "conf/fleet/clickhouse.sql", f"d{spinner.build_id}")
+    perfctl("push", tmp_path / "a.perfd.zst", "--clickhouse", url)
+    spinner.install(tmp_path)
+    stack, = folded("--clickhouse", url, "--debug-dir", tmp_path)
+    assert stack.endswith(f"+{start + 1:#x};inner")
 
 
 def test_a_diff_shows_the_release(fleet, files):

@@ -1,6 +1,7 @@
 """report --lines, on snapshots that were taken when there was no debug file."""
 
 import json
+import re
 import shutil
 import socket
 
@@ -39,13 +40,13 @@ static inline __attribute__((always_inline)) unsigned mix(unsigned x) {
 
 
 class Recording:
-    def __init__(self, directory, compiler, *flags):
+    def __init__(self, directory, compiler, *flags, header=HEADER):
         self.directory = directory
         self.program, self.debug = directory / "program", directory / "kept" / "program.debug"
         self.snapshot = directory / "recording.perfd.zst"
         self.debug.parent.mkdir()
         (directory / "program.c").write_text(SOURCE)
-        (directory / "mix.h").write_text(HEADER)
+        (directory / "mix.h").write_text(header)
         self.build(compiler, *flags)
         self.build_id = run("readelf", "-n", self.program).stdout.split("Build ID:")[1].split()[0]
         with Cgroup() as cgroup, Perfd(cgroup, frequency=999) as perfd:
@@ -133,10 +134,74 @@ def test_what_dwz_has_moved_to_a_shared_file(recording, tmp_path, tool):
     assert has_inlined_calls(recording.report("--debug-dir", tmp_path, "--format", "folded"))
 
 
-def test_a_cut_debug_file_costs_only_its_lines(recording, tmp_path):
+def test_what_cannot_be_read_is_not_called_absent(recording, tmp_path):
     debug = recording.install(tmp_path)
-    debug.write_bytes(debug.read_bytes()[:-2000])
-    assert "No lines for" in recording.report("--debug-dir", tmp_path).stderr
+    whole = debug.read_bytes()
+    debug.write_bytes(whole[:-2000])
+    assert "program (its debug file is cut short)" in recording.report("--debug-dir",
+                                                                       tmp_path).stderr
+    section = re.search(r"\.debug_info +\w+ +\w+ (\w+)", run("readelf", "-SW", recording.debug).stdout)
+    for place, reason in (0, "is compressed in an unknown way"), (24, "is damaged"):
+        at = int(section[1], 16) + place
+        debug.write_bytes(whole[:at] + b"\x77" + whole[at + 1:])
+        assert f"program (its .debug_info {reason})" in recording.report("--debug-dir",
+                                                                         tmp_path).stderr
+
+
+@pytest.mark.parametrize("form", ["zstd", "zlib-gnu"])
+def test_other_compressions(recording, tmp_path, form):
+    debug = recording.install(tmp_path)
+    run("objcopy", "--decompress-debug-sections", debug)
+    if run("objcopy", f"--compress-debug-sections={form}", debug, check=False).returncode:
+        pytest.skip(f"this objcopy lacks {form}")
+    check_against_addr2line(recording, recording.report("--debug-dir", tmp_path, "--json"))
+
+
+def calls_by_offset(recording, *args):
+    result = recording.report("--json", *args)
+    return {tuple((frame["offset"], frame["function"], frame["line"]) for frame in stack["frames"]
+                  if frame.get("build_id") == recording.build_id and "line" in frame)
+            for stack in json.loads(result.stdout)["stacks"]}
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("version", [4, 5])
+def test_split_dwarf(tmp_path, compiler, version):
+    """With a unit before it, so that none of its parts starts at 0."""
+    (tmp_path / "first.c").write_text(SOURCE.replace("main", "first"))
+    flags = f"-gdwarf-{version}", "first.c"
+    recording = Recording(tmp_path, compiler, "-gsplit-dwarf", *flags)
+    shutil.copy(recording.debug, tmp_path)
+    split = calls_by_offset(recording)
+    assert has_inlined_calls(recording.report("--format", "folded"))
+
+    pieces = sorted(tmp_path.glob("*.dwo"))
+    packer = "dwp" if version == 4 else shutil.which("llvm-dwp")
+    if packer and (compiler, version) != ("gcc", 5):  # which llvm-dwp 14 cannot pack
+        run(packer, "-o", tmp_path / "program.dwp", *pieces)
+    for piece in pieces:
+        piece.unlink()
+    if (tmp_path / "program.dwp").exists():
+        assert calls_by_offset(recording) == split
+        (tmp_path / "program.dwp").unlink()
+    result = recording.report()
+    assert re.search(r"No inlined calls for program \(.*program.dwo is missing", result.stderr)
+    assert "mix.h:" in result.stdout
+
+    recording.build(compiler, *flags, f"-Wl,--build-id=0x{recording.build_id}")
+    shutil.copy(recording.debug, tmp_path)
+    assert calls_by_offset(recording) == split
+
+
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+def test_lines_of_dropped_code_name_nothing(tmp_path, linker):
+    header = HEADER + "volatile int sink;\nvoid dropped(int x) {" + "sink += x;\n" * 2000 + "}\n"
+    recording = Recording(tmp_path, "gcc", "-ffunction-sections", "-Wl,--gc-sections",
+                          f"-fuse-ld={linker}", header=header)
+    shutil.copy(recording.debug, tmp_path)
+    lines = {line for calls in calls_by_offset(recording) for _, _, line in calls}
+    assert lines and not lines & set(range(SOURCE.count("\n") + 1, 2100))
+    assert has_inlined_calls(recording.report("--format", "folded"))
 
 
 def test_a_server_that_is_down_is_asked_once(recording, tmp_path):
@@ -158,10 +223,15 @@ def test_debuginfod(recording, tmp_path, tool):
                 "$DEBUGINFOD_URLS/buildid/$2/debuginfo" 2>/dev/null && break
             sleep 0.1
         done
-        "$3" report "$4" --lines --format json
+        "$3" report "$4" --fetch-names --format folded >&2
+"$3" report "$4" --lines --format json
     """
     result = run("unshare", "--net", "sh", "-c", script, tool("debuginfod"),
                  recording.debug.parent, recording.build_id, BUILD / "perfctl", recording.snapshot,
                  env={"DEBUGINFOD_URLS": "http://127.0.0.1:8002", "no_proxy": "127.0.0.1",
                       "DEBUGINFOD_CACHE_PATH": str(tmp_path)})
     check_against_addr2line(recording, result)
+    assert ";main;work " in result.stderr
+    later = perfctl("report", recording.snapshot, "--format", "folded",
+                    env={"DEBUGINFOD_URLS": "", "DEBUGINFOD_CACHE_PATH": str(tmp_path)})
+    assert ";main;work " in later.stdout

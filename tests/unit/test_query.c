@@ -21,6 +21,32 @@ static void names_read_as_in_their_source(void **state) {
     assert_demangles("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write");
     assert_demangles("_ZN4core3fmt5write17h0123456789abcdefE.llvm.123", "core::fmt::write");
     assert_demangles("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar");
+    assert_demangles("_RNvNtCs1234_7mycrate3foo3bar.llvm.9", "mycrate::foo::bar");
+    assert_demangles("_ZN1m13gr$uf6$$udf$e17h0000000000000000E", "m::größe");
+    assert_demangles("_ZN15$u4e2d$$u20000$17h0123456789abcdefE", "中𠀀");
+    assert_demangles("_ZN27_$LT$a..B$u20$as$u20$c$GT$x1f17h0123456789abcdefE", "<a::B as c>x::f");
+    assert_demangles("_ZN4shop3BoxIN4shop4It", "shop::Box<...>");
+}
+
+static void long_symbols_are_demangled(void **state) {
+    (void)state;
+    AUTO(buffer_done) Buffer symbol = {0}, expected = {0};
+    buffer_puts(&symbol, "_ZN4shop3BoxIi");
+    buffer_puts(&expected, "shop::Box<int");
+    for (int i = 0; i < 300; i++) {
+        buffer_printf(&symbol, "8Item%04d", i);
+        buffer_printf(&expected, ", Item%04d", i);
+    }
+    buffer_puts(&symbol, "E3getEv");
+    buffer_puts(&expected, ">::get");
+    assert_demangles(buffer_string(&symbol), buffer_string(&expected));
+
+    buffer_clear(&symbol);
+    buffer_puts(&symbol, "_Z1fI");
+    while (symbol.size < PROFILE_STRING_MAX - 5)
+        buffer_puts(&symbol, "P");
+    buffer_puts(&symbol, "iEvv");
+    assert_demangles(buffer_string(&symbol), "f<...>");
 }
 
 static void a_name_that_doubles_at_every_step_is_cut(void **state) {
@@ -159,6 +185,7 @@ static void abridging_keeps_every_self_and_total(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_read_as_in_their_source),
+        cmocka_unit_test(long_symbols_are_demangled),
         cmocka_unit_test(a_name_that_doubles_at_every_step_is_cut),
         cmocka_unit_test(sums_equal_those_of_a_plain_count),
         cmocka_unit_test(abridging_keeps_every_self_and_total),

@@ -5,13 +5,12 @@
 #include <dwarf.h>
 #include <elfutils/libdwelf.h>
 
-#include "common/base/file.h"
 #include "common/base/sorted.h"
 #include "common/base/text.h"
-#include "common/elf/elf_file.h"
 #include "common/protocol/worker_lines.h"
+#include "worker/lines/line_program.h"
+#include "worker/lines/split.h"
 
-#define REQUEST_BYTES_MAX (256 * MIB)
 #define NESTING_MAX 256
 
 /* A function, or an inlined copy of one. */
@@ -24,13 +23,23 @@ typedef struct Place {
     uint64_t address;
     Dwarf_Die unit; /* zeroed if none has the address */
     uint32_t scope; /* the innermost one's number + 1, or 0 */
+    uint32_t line;
+    const char *file;
 } Place;
 
 typedef struct Search {
+    const ElfFile *file;
+    Cursor line_programs;
+    SplitFiles split_files;
     Place *places;
     size_t count;
     Table scopes;
+    Table split_units; /* of pointers */
+    Buffer missing;    /* the paths of .dwo files */
     bool failed;
+
+    Dwarf_Die unit;         /* that is being visited */
+    const SplitUnit *split; /* the rest of it, if it is a skeleton */
 } Search;
 
 /* Visits the places that a DIE's code has. */
@@ -46,11 +55,14 @@ DEFINE_AUTO(Dwarf, dwarf_end)
 static Place *next_place(const Search *s, PlaceIterator *i) {
     while (i->next == s->count || s->places[i->next].address >= i->end) {
         Dwarf_Addr start;
-        i->position = dwarf_ranges(i->die, i->position, &i->base, &start, &i->end);
+        i->position =
+            s->split ? split_unit_ranges(s->split, i->die, i->position, &i->base, &start, &i->end)
+                     : dwarf_ranges(i->die, i->position, &i->base, &start, &i->end);
         if (i->position <= 0)
             return NULL;
-        /* Linkers move the ranges of discarded functions to 0 or 1. */
-        i->next = start <= 1 ? s->count : SORTED_COUNT_BELOW(s->places, s->count, address, start);
+        i->next = address_is_dropped(start)
+                      ? s->count
+                      : SORTED_COUNT_BELOW(s->places, s->count, address, start);
     }
     return &s->places[i->next++];
 }
@@ -66,7 +78,7 @@ static uint32_t enter_scope(Search *s, Dwarf_Die *die, uint32_t caller) {
         }
         scope = s->scopes.count;
         /* Of the functions that a linker has folded into one, the first has the place. */
-        if (place->scope == caller)
+        if (place->scope == caller && place->unit.addr == s->unit.addr)
             place->scope = scope;
     }
     return scope;
@@ -88,22 +100,6 @@ static void visit_children(Search *s, Dwarf_Die *parent, uint32_t caller, unsign
     } while (dwarf_siblingof(&die, &die) == 0);
 }
 
-static void visit_units(Search *s, Dwarf *dwarf) {
-    Dwarf_Die unit;
-    for (Dwarf_CU *cu = NULL; dwarf_get_units(dwarf, cu, &cu, NULL, NULL, &unit, NULL) == 0;) {
-        bool is_wanted = false;
-        PlaceIterator i = {.die = &unit};
-        for (Place *place; unit.addr && (place = next_place(s, &i));) {
-            if (!place->unit.addr) {
-                place->unit = unit;
-                is_wanted = true;
-            }
-        }
-        if (is_wanted)
-            visit_children(s, &unit, 0, 0);
-    }
-}
-
 static const char *text_of(Dwarf_Die *die, unsigned name) {
     Dwarf_Attribute attribute;
     return dwarf_formstring(dwarf_attr_integrate(die, name, &attribute));
@@ -119,6 +115,70 @@ static void put_text(Buffer *out, const char *text) {
     size_t length = strlen(text);
     buffer_append(out, text, MIN(length, PROFILE_STRING_MAX));
     buffer_uint(out, 0, 1);
+}
+
+static const char *file_of(Dwarf_Die *unit, uint64_t number) {
+    Dwarf_Files *files = NULL;
+    dwarf_getsrcfiles(unit, &files, NULL);
+    return dwarf_filesrc(files, number, NULL, NULL);
+}
+
+static void on_line(void *userdata, const LineRange *range) {
+    Search *s = userdata;
+    for (Place *place = s->places + SORTED_COUNT_BELOW(s->places, s->count, address, range->start);
+         place < s->places + s->count && place->address < range->end; place++) {
+        if (place->unit.addr == s->unit.addr && !place->file) {
+            place->file = file_of(&s->unit, range->file);
+            place->line = range->line;
+        }
+    }
+}
+
+static void visit_split_unit(Search *s) {
+    SplitUnit *split = split_unit_new(&s->split_files, s->file, &s->unit);
+    if (split && table_append(&s->split_units, &split) < 0) {
+        split_unit_free(split);
+        s->failed = true;
+    } else if (split) {
+        s->split = split;
+        visit_children(s, split_unit_die(split), 0, 0);
+        s->split = NULL;
+    } else {
+        const char *name =
+            text_of(&s->unit, DW_AT_dwo_name) ?: text_of(&s->unit, DW_AT_GNU_dwo_name);
+        if (!name || *name != '/')
+            buffer_printf(&s->missing, "%.*s/", PATH_MAX, text_of(&s->unit, DW_AT_comp_dir) ?: ".");
+        put_text(&s->missing, name ?: "");
+    }
+}
+
+/* Takes the places in the unit's code that no other has, and returns whether there are any. */
+static bool claim_places(Search *s) {
+    bool has_any = false;
+    PlaceIterator i = {.die = &s->unit};
+    for (Place *place; s->unit.addr && (place = next_place(s, &i));) {
+        if (!place->unit.addr) {
+            place->unit = s->unit;
+            has_any = true;
+        }
+    }
+    return has_any;
+}
+
+static void visit_units(Search *s, Dwarf *dwarf) {
+    uint8_t type;
+    for (Dwarf_CU *cu = NULL; dwarf_get_units(dwarf, cu, &cu, NULL, &type, &s->unit, NULL) == 0;) {
+        if (!claim_places(s))
+            continue;
+        Cursor program = s->line_programs;
+        cursor_seek(&program, number_of(&s->unit, DW_AT_stmt_list));
+        if (dwarf_hasattr(&s->unit, DW_AT_stmt_list))
+            line_program_run(program, on_line, s);
+        if (type == DW_UT_skeleton)
+            visit_split_unit(s);
+        else
+            visit_children(s, &s->unit, 0, 0);
+    }
 }
 
 static void put_frame(Buffer *out, Dwarf_Die *unit, Dwarf_Die *function, const char *file,
@@ -145,88 +205,112 @@ static void put_place(const Search *s, Place *place, Buffer *out) {
     size_t depth = 0;
     for (uint32_t id = place->scope; id; id = chain[depth++]->caller)
         chain[depth] = table_row(&s->scopes, id - 1);
-    Dwarf_Line *row = dwarf_getsrc_die(&place->unit, place->address);
-    const char *file = dwarf_linesrc(row, NULL, NULL);
-    int line = 0;
-    dwarf_lineno(row, &line);
+    const char *file = place->file;
+    uint32_t line = place->line;
 
     size_t skipped = depth > LINES_FRAMES_MAX ? depth - LINES_FRAMES_MAX : 0;
     buffer_varint(out, MAX(depth - skipped, 1));
     if (depth == 0)
-        put_frame(out, &place->unit, NULL, file, (unsigned)line);
+        put_frame(out, &place->unit, NULL, file, line);
     for (size_t i = 0; i < depth; i++) {
-        Dwarf_Die *die = &chain[i]->die, unit;
+        Dwarf_Die *die = &chain[i]->die;
         if (i >= skipped)
-            put_frame(out, &place->unit, die, file, (unsigned)line);
-        Dwarf_Files *files = NULL;
-        dwarf_getsrcfiles(dwarf_diecu(die, &unit, NULL, NULL), &files, NULL);
-        file = dwarf_filesrc(files, number_of(die, DW_AT_call_file), NULL, NULL);
+            put_frame(out, &place->unit, die, file, line);
+        file = file_of(&place->unit, number_of(die, DW_AT_call_file));
         line = number_of(die, DW_AT_call_line);
     }
 }
 
-static int put_lines(Dwarf *dwarf, Cursor addresses, Buffer *out) {
-    size_t count = cursor_left(&addresses) / sizeof(uint64_t);
-    AUTO_FREE Place *places = calloc(count + 1, sizeof *places);
-    if (!places)
-        return -ENOMEM;
-    for (size_t i = 0; i < count; i++)
-        places[i].address = cursor_u64(&addresses);
-    Search s = {.places = places, .count = count, .scopes = TABLE_OF(Scope)};
-    visit_units(&s, dwarf);
-    buffer_varint(out, LINES_FOUND);
-    for (size_t i = 0; i < count; i++)
-        put_place(&s, &places[i], out);
-    table_done(&s.scopes);
-    return s.failed ? -ENOMEM : 0;
+static void search_done(Search *s) {
+    for (uint32_t i = 0; i < s->split_units.count; i++)
+        split_unit_free(*(SplitUnit **)table_row(&s->split_units, i));
+    table_done(&s->split_units);
+    table_done(&s->scopes);
+    split_files_done(&s->split_files);
+    buffer_done(&s->missing);
+    free(s->places);
 }
 
-static int answer(const ElfFile *file, const ElfFile *supplement, Cursor addresses, Buffer *out) {
-    AUTO(dwarf_end_at) Dwarf *shared = NULL;
-    AUTO(dwarf_end_at) Dwarf *dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
-    Dwarf_CU *first;
-    if (!dwarf || dwarf_get_units(dwarf, NULL, &first, NULL, NULL, NULL, NULL) != 0) {
-        buffer_varint(out, LINES_STRIPPED);
-        put_text(out, file->debug_link);
-        return 0;
+static int put_lines(const ElfFile *file, Dwarf *dwarf, int split_fd, Cursor addresses,
+                     Buffer *out) {
+    AUTO(search_done) Search s = {
+        .file = file,
+        .line_programs = elf_file_section(file, ".debug_line").bytes,
+        .count = cursor_left(&addresses) / sizeof(uint64_t),
+        .scopes = TABLE_OF(Scope),
+        .split_units = TABLE_OF(SplitUnit *),
+    };
+    /* libdw has unpacked a section of this older form in place. */
+    if (!s.line_programs.size)
+        s.line_programs = elf_file_section(file, ".zdebug_line").bytes;
+    s.places = calloc(s.count + 1, sizeof *s.places);
+    int r = s.places ? split_files_open(&s.split_files, split_fd) : -ENOMEM;
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < s.count; i++)
+        s.places[i].address = cursor_u64(&addresses);
+    visit_units(&s, dwarf);
+    buffer_varint(out, LINES_FOUND);
+    buffer_append(out, s.missing.data, s.missing.size);
+    put_text(out, "");
+    for (size_t i = 0; i < s.count; i++)
+        put_place(&s, &s.places[i], out);
+    return s.failed || s.missing.failed ? -ENOMEM : 0;
+}
+
+/* libdw takes a section that it cannot unpack for one that is absent. */
+static int open_dwarf(const ElfFile *file, Dwarf **ret, Problem *problem) {
+    bool has_dwarf = false;
+    GElf_Shdr header;
+    const char *name;
+    for (Elf_Scn *s = NULL; (s = elf_file_next_section(file, s, &header, &name));) {
+        if (header.sh_type == SHT_NOBITS || !strstr(name, "debug_"))
+            continue;
+        has_dwarf |= text_ends_with(name, "debug_info");
+        int r = elf_file_unpack_section(file, s);
+        if (r < 0)
+            return problem_set(problem, r, "its %.32s %s", name,
+                               r == -ENOTSUP  ? "is compressed in an unknown way"
+                               : r == -ENOMEM ? "is too large"
+                                              : "is damaged");
     }
+    if (!has_dwarf)
+        return -ENODATA;
+    *ret = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+    return *ret ? 0
+                : problem_set(problem, -EBADMSG, "its DWARF cannot be read: %s", dwarf_errmsg(-1));
+}
+
+int lines_find(const ElfFile *file, int companion_fd, Cursor addresses, Buffer *out,
+               Problem *problem) {
+    AUTO(elf_file_done) ElfFile supplement = {0};
+    AUTO(dwarf_end_at) Dwarf *shared = NULL;
+    AUTO(dwarf_end_at) Dwarf *dwarf = NULL;
+    int r = open_dwarf(file, &dwarf, problem);
+    if (r < 0)
+        return r;
+    Dwarf_CU *first;
+    Dwarf_Die unit;
+    if (dwarf_get_units(dwarf, NULL, &first, NULL, NULL, &unit, NULL) != 0 || !unit.addr)
+        return problem_set(problem, -EBADMSG, "its DWARF is damaged, or of a later version");
+
     const char *path;
     const void *id;
     char hex[sizeof file->build_id];
     ssize_t size = dwelf_dwarf_gnu_debugaltlink(dwarf, &path, &id);
-    if (size > 0 && (size_t)size <= sizeof hex / 2) {
-        text_hex(hex, id, size);
-        if (!text_equal(hex, supplement->build_id) ||
-            !(shared = dwarf_begin_elf(supplement->elf, DWARF_C_READ, NULL))) {
-            buffer_varint(out, LINES_NEED_SUPPLEMENT);
-            put_text(out, hex);
-            put_text(out, path);
-            return 0;
-        }
-        dwarf_setalt(dwarf, shared);
+    if (size <= 0 || (size_t)size > sizeof hex / 2)
+        return put_lines(file, dwarf, companion_fd, addresses, out);
+    text_hex(hex, id, size);
+    if (companion_fd < 0 || elf_file_open(&supplement, companion_fd, NULL) < 0 ||
+        !text_equal(hex, supplement.build_id)) {
+        buffer_varint(out, LINES_NEED_SUPPLEMENT);
+        put_text(out, hex);
+        put_text(out, path);
+        return 0;
     }
-    return put_lines(dwarf, addresses, out);
-}
-
-int lines_resolve(int request_fd, int file_fd, int supplement_fd, int output_fd,
-                  Problem *problem) {
-    AUTO(buffer_done) Buffer request = {0};
-    AUTO(buffer_done) Buffer out = {0};
-    AUTO(elf_file_done) ElfFile file = {0};
-    AUTO(elf_file_done) ElfFile supplement = {0};
-    int r = elf_file_open(&file, file_fd, problem);
+    r = open_dwarf(&supplement, &shared, problem);
     if (r < 0)
-        return r;
-    if (supplement_fd >= 0)
-        elf_file_open(&supplement, supplement_fd, NULL);
-    lseek(request_fd, 0, SEEK_SET);
-    r = file_read_fd(request_fd, REQUEST_BYTES_MAX, &request);
-    Cursor c = cursor_make(request.data, request.size);
-    if (r >= 0 && !text_equal(cursor_string(&c), file.build_id))
-        return problem_set(problem, -ESTALE, "it is from another build");
-    if (r >= 0)
-        r = answer(&file, &supplement, c, &out);
-    if (r >= 0)
-        r = out.failed ? -ENOMEM : file_write_all(output_fd, out.data, out.size);
-    return r < 0 ? problem_set(problem, r, "%s", strerror(-r)) : 0;
+        return r == -ENODATA ? problem_set(problem, -ENOTSUP, "its dwz file has only strings") : r;
+    dwarf_setalt(dwarf, shared);
+    return put_lines(file, dwarf, -1, addresses, out);
 }

@@ -1,7 +1,8 @@
-/* Source lines and inlined calls, from DWARF. */
 #pragma once
 
-#include "common/base/log.h"
+#include "common/elf/elf_file.h"
 
-/* Does WORKER_LINES. `supplement_fd` may be -1. */
-int lines_resolve(int request_fd, int file_fd, int supplement_fd, int output_fd, Problem *problem);
+/* Appends a LinesAnswer. `companion_fd` may be -1. -ENODATA if the file has no DWARF. The problem
+ * is set only where the error alone would not tell. */
+int lines_find(const ElfFile *file, int companion_fd, Cursor addresses, Buffer *out,
+               Problem *problem);
