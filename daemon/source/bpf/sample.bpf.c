@@ -10,7 +10,7 @@ char program_license[] SEC("license") = "Dual MIT/GPL";
 
 const volatile ProgramConstants constants;
 
-#define FIBER_COPY_BYTES (32 * 1024)
+#define FIBER_COPY_BYTES (64ULL * 1024) /* as the fixed copy has */
 
 typedef struct Copy {
     void *context;
