@@ -10,6 +10,7 @@
     ROW(ruby)                                                                                      \
     ROW(php)                                                                                       \
     ROW(perl)                                                                                      \
+    ROW(hotspot)                                                                                   \
     /* the end */
 
 #define RUNTIME_ID_OF(name) RUNTIME_##name,

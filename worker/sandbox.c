@@ -85,10 +85,23 @@ static int set_limits(const WorkerLimits *limits) {
 
 static int allow_calls(scmp_filter_ctx filter) {
     static const int always[] = {
-        SCMP_SYS(read),  SCMP_SYS(pread64),    SCMP_SYS(write),          SCMP_SYS(pwrite64),
-        SCMP_SYS(lseek), SCMP_SYS(close),      SCMP_SYS(fstat),          SCMP_SYS(recvmsg),
-        SCMP_SYS(brk),   SCMP_SYS(munmap),     SCMP_SYS(mremap),         SCMP_SYS(madvise),
-        SCMP_SYS(futex), SCMP_SYS(exit_group), SCMP_SYS(rt_sigprocmask), SCMP_SYS(restart_syscall),
+        SCMP_SYS(read),
+        SCMP_SYS(pread64),
+        SCMP_SYS(write),
+        SCMP_SYS(pwrite64),
+        SCMP_SYS(lseek),
+        SCMP_SYS(close),
+        SCMP_SYS(fstat),
+        SCMP_SYS(recvmsg),
+        SCMP_SYS(brk),
+        SCMP_SYS(munmap),
+        SCMP_SYS(mremap),
+        SCMP_SYS(madvise),
+        SCMP_SYS(futex),
+        SCMP_SYS(exit_group),
+        SCMP_SYS(rt_sigprocmask),
+        SCMP_SYS(restart_syscall),
+        SCMP_SYS(clock_gettime),
     };
     int r = 0;
     for (size_t i = 0; i < ARRAY_SIZE(always) && r == 0; i++)

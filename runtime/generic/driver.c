@@ -98,10 +98,6 @@ static const RuntimeCommand commands[] = {
     {" lua luajit ", "", " -l ", "EW"},
     {" node nodejs ", "", " -r --require --import --loader ", "",
      .advice = "Start it with --perf-basic-prof --interpreted-frames-native-stack"},
-    {" java ", " -jar -m --module ", " -cp -classpath --class-path -p --module-path ", "",
-     "-XX:+PreserveFramePointer",
-     "Start it with -XX:+PreserveFramePointer, and have it write its names with 'jcmd PID "
-     "Compiler.perfmap' (or -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit)"},
     {" beam ", .advice = "Start it with +JPperf true"},
     {0},
 };

@@ -78,13 +78,16 @@ def test_a_worker_of_another_version_is_not_the_binarys_fault(cgroup, spinner, t
     assert about(found, str(spinner)) == []
 
 
-def test_doctor_names_the_flags_for_a_stock_jvm(perfd, cgroup, tool, tmp_path):
+@pytest.mark.parametrize("drivers", ["yes", "no"])
+def test_a_stock_jvm_needs_flags_only_without_its_driver(start_perfd, cgroup, tool, tmp_path,
+                                                         drivers):
+    perfd = start_perfd(f"Sampling.Interpreters={drivers}")
     run(tool("javac"), "-d", tmp_path, ROOT / "tests/truth/programs/Chain.java")
     cgroup.start(tool("java"), "-cp", tmp_path, "Chain")
     cgroup.wait_for_cpu(1.5)
     perfd.report()
     remedies = [f["remedy"] for f in about(findings(perfd.ctl("doctor", "--json")), "/java")]
-    assert any("-XX:+PreserveFramePointer" in remedy for remedy in remedies)
+    assert any("-XX:+PreserveFramePointer" in remedy for remedy in remedies) == (drivers == "no")
 
 
 def test_failed_samples_replay_to_whole_stacks(start_perfd, cgroup, frames, spinner, tmp_path):

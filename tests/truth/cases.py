@@ -418,29 +418,22 @@ def node(shop):
                least_true=0.99 if IS_X86 else 0.3)
 
 
-def java(shop, *flags):
+def java(shop, *flags, when_ready=None):
     run(shop.tool("javac"), "-d", shop.directory, PROGRAMS / "Chain.java")
-    return [shop.tool("java"), "-XX:-Inline", "-XX:-TieredCompilation", "-Xbatch",
-            "-XX:+UseSerialGC", *flags, "-cp", shop.directory, "Chain"]
+    start = f"{THREAD} > ... > JavaCalls::call_helper*|libjvm.so+*"
+    methods = " > ".join(f"Chain.{name}_*" for name in ("main", "outer", "middle", "inner"))
+    housekeeping = f"{THREAD} > thread_native_entry*|libjvm.so+* > ..."
+    return Run([shop.tool("java"), *flags, "-cp", shop.directory, "Chain"],
+               [f"{start} > {methods}", housekeeping], when_ready=when_ready,
+               must_see=["Chain.outer_*"])
 
 
-JAVA_MAIN = f"{THREAD} > ... > JavaCalls::call_helper*|libjvm.so+*"
-JVM_HOUSEKEEPING = f"{THREAD} > thread_native_entry*|libjvm.so+* > ..."
-
-
-@case("with-frame-pointers-and-a-map", "java")
+@case("with-frame-pointers-and-a-map", "java", when=IS_X86)
 def java_prepared(shop):
-    def write_map(process):
-        run(shop.tool("jcmd"), process.pid, "Compiler.perfmap")
-        time.sleep(0.2)  # for so long, perfd believes that there is no map
-    methods = " > ".join(f"*Chain.{name}(*" for name in ("outer", "middle", "inner"))
-    return Run(java(shop, "-XX:+PreserveFramePointer"),
-               [f"{JAVA_MAIN} > StubRoutines* > Interpreter*|*Chain.main(* > {methods}",
-                JVM_HOUSEKEEPING], when_ready=write_map, must_see=["*Chain.inner(*"],
-               least_true=0.99 if IS_X86 else 0.3)
+    return java(shop, "-XX:+PreserveFramePointer", "-XX:-Inline",
+                when_ready=lambda process: run(shop.tool("jcmd"), process.pid, "Compiler.perfmap"))
 
 
-@case("stock", "java")
+@case("stock", "java", when=IS_X86)
 def java_stock(shop):
-    return Run(java(shop), ["nothing > [unknown]_[j]", JVM_HOUSEKEEPING], cut="always",
-               must_see=["[unknown]_[j]"])
+    return java(shop)
