@@ -91,24 +91,33 @@ static uint64_t read_slot(const RuntimeStep *step, int32_t offset) {
     return evaluate(step, (Value){X86_64_RBP, 1, {offset}}, &value) == RUNTIME_STEPPED ? value : 0;
 }
 
-/* False if the method is not known. */
-static bool add_interpreted_method(RuntimeStep *step) {
+/* The frame has the bytecode pointer as of its last call. While JDK 8 collects, it is an offset. */
+static uint32_t find_line(const RuntimeStep *step, const MethodRecord *record, size_t count) {
     const HotspotLayout *layout = step->layout;
     const Registers *r = step->registers;
+    uint64_t saved = read_slot(step, layout->bytecode_pointer_slot % KIB * WORD);
+    uint32_t line = registers_know(r, X86_64_R13)
+                        ? line_at(record->lines, count, r->value[X86_64_R13] - record->bytecodes)
+                        : 0;
+    return line ?: line_at(record->lines, count, saved - (saved > UINT16_MAX) * record->bytecodes);
+}
+
+/* False if the frame is not that of a method. One that is merely not known has the site's name. */
+static bool add_interpreted_method(RuntimeStep *step, const RuntimeAnswer *site) {
+    uint64_t epoch = ((const Scratch *)step->scratch)->epochs.methods;
     uint64_t method = read_slot(step, METHOD_OFFSET);
-    const RuntimeAnswer *a = method ? ask_in_epoch(step, (RuntimeQuery){QUERY_METHOD, {method}},
-                                                   ((const Scratch *)step->scratch)->epochs.methods)
-                                    : NULL;
-    if (!a || a->frame_count != 1 || a->data.size < sizeof(MethodRecord))
-        return false;
+    const RuntimeAnswer *a =
+        method ? ask_in_epoch(step, (RuntimeQuery){QUERY_METHOD, {method}}, epoch) : NULL;
+    if (!a || a->frame_count != 1 || a->data.size < sizeof(MethodRecord)) {
+        step_add_frames(step, site);
+        return true;
+    }
     const MethodRecord *record = (const MethodRecord *)a->data.data;
     size_t count = (a->data.size - sizeof *record) / sizeof *record->lines;
-    /* The frame has the bytecode pointer as of its last call. */
-    uint64_t bytecode = registers_know(r, X86_64_R13) && !r->pc_is_return
-                            ? r->value[X86_64_R13]
-                            : read_slot(step, layout->bytecode_pointer_slot % KIB * WORD);
     RuntimeFrame frame = a->frames[0];
-    frame.line = line_at(record->lines, count, bytecode - record->bytecodes);
+    frame.line = find_line(step, record, count);
+    if (count && !frame.line && step->registers->pc_is_return)
+        return false;
     step->services->add_frame(step, &frame);
     return true;
 }
@@ -117,10 +126,11 @@ static bool add_interpreted_method(RuntimeStep *step) {
 static RuntimeResult step_interpreted(RuntimeStep *step, const RuntimeAnswer *site) {
     const Registers *r = step->registers;
     uint64_t sp = r->value[X86_64_RSP], fp = r->value[X86_64_RBP];
-    bool is_frame = registers_know(r, X86_64_RBP) && fp >= sp && fp % WORD == 0;
-    if (!is_frame || fp + METHOD_OFFSET < sp || !add_interpreted_method(step))
+    if (!registers_know(r, X86_64_RBP) || fp < sp || fp % WORD)
+        return RUNTIME_CUT;
+    if (fp + METHOD_OFFSET < sp)
         step_add_frames(step, site);
-    if (!is_frame)
+    else if (!add_interpreted_method(step, site))
         return RUNTIME_CUT;
     Value caller_sp = fp == sp ? (Value){X86_64_R13} : (Value){X86_64_RBP, 1, {CALLER_SP_OFFSET}};
     return step_to(step, &(Caller){{X86_64_RBP, 1, {WORD}}, caller_sp, {X86_64_RBP, 1}});

@@ -12,6 +12,7 @@
 #define BRANCHES_MAX 32
 #define TARGETS_MAX 128
 #define OFFSET_MAX (1 << 24)
+#define THREAD_REGISTER 15
 #define CALLER_SAVED_REGISTERS 0x0f37 /* rax, rdx, rcx, rsi, rdi, and r8 to r11 */
 
 typedef struct Path {
@@ -126,7 +127,7 @@ static Outcome assign(Search *s, Path *p, const ZydisDecodedOperand *o, Value va
 
 /* The caller's stack pointer may be unknown. An interpreted one does not need it. */
 static Outcome decide(Search *s, Value pc, Value sp, Value fp) {
-    if (pc.base >= X86_64_REGISTERS)
+    if (pc.base >= X86_64_REGISTERS || pc.base == THREAD_REGISTER)
         return DEAD_END;
     s->kind = SITE_PLAIN;
     s->caller = (Caller){pc, sp, fp};

@@ -4,7 +4,6 @@
 #include <stdint.h>
 
 #define CODE_HEAPS_MAX 4
-#define COUNTERS_MAX 3
 
 /* Each has the names that it has had. Those that start with '?' are not in all versions. */
 #define HOTSPOT_FIELDS(ROW)                                                                        \
@@ -17,6 +16,7 @@
     ROW(FLAG_SIZEOF, "? JVMFlag Flag")                                                             \
     ROW(VM_JAVA_HEAP, "Universe::_collectedHeap")                                                  \
     ROW(JAVA_HEAP_COLLECTIONS, "CollectedHeap::_total_collections")                                \
+    ROW(VM_HAS_AGENT, "JvmtiExport::_can_hotswap_or_post_breakpoint")                              \
     ROW(VM_PERF_DATA, "? PerfMemory::_prologue")                                                   \
     ROW(PERF_FIRST, "? PerfDataPrologue::entry_offset")                                            \
     ROW(PERF_COUNT, "? PerfDataPrologue::num_entries")                                             \
@@ -87,6 +87,14 @@ typedef enum FieldId {
     HOTSPOT_FIELDS(FIELD_ID_OF) FIELD_COUNT
 } FieldId;
 
+/* Collector 0 is the young one, which frees neither code nor methods. */
+typedef enum CounterId {
+    COUNT_OF_COLLECTOR_1,
+    COUNT_OF_COLLECTOR_2,
+    COUNT_OF_UNLOADED_CLASSES,
+    COUNTERS_MAX,
+} CounterId;
+
 typedef struct CodeHeap {
     uint64_t start, end;
     uint64_t segment_map;
@@ -101,7 +109,7 @@ typedef struct HotspotLayout {
     uint64_t interpreter_start, interpreter_end;
     uint64_t call_stub_return;
     CodeHeap heaps[CODE_HEAPS_MAX];
-    uint64_t counters[COUNTERS_MAX]; /* of the collections that can free code or methods */
+    uint64_t counters[COUNTERS_MAX]; /* their addresses, or 0 */
     int32_t fresh_hotness;           /* of a new nmethod; 0 if sweeps do not lower it */
     int32_t bytecode_pointer_slot;   /* in an interpreter's frame */
 

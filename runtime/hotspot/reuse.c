@@ -1,9 +1,10 @@
 /* Proves that what is at an address now was there at a sample.
  *
- * Methods are freed only by the collections that unload classes, which the JVM counts. From JDK 20
- * on that goes for code too. Before, a sweeper frees code: at the earliest in the second sweep that
- * begins after the code was last on a stack. Nothing counts sweeps, but each lowers the hotness of
- * every compiled method that is not running. So the first few serve as canaries.
+ * Methods are freed when their class is unloaded or, with an agent that redefines classes, by a
+ * collection that is not a young one. The JVM counts both. From JDK 20 on such collections also
+ * free code. Before, a sweeper does: after an unloading, or at the earliest in the second sweep
+ * that begins after the code was last on a stack. Nothing counts sweeps, but each lowers the
+ * hotness of every compiled method that is not running. So the first few serve as canaries.
  *
  * What is seen for the first time therefore holds from the last such event on. After that it holds
  * for as long as it keeps its identity: a compilation's ID, or a method's name. */
@@ -82,19 +83,27 @@ static void look_at_sweeper(Vm *vm) {
         vm->code.epoch = add_to_epoch(add_to_epoch(vm->code.epoch, c->id), c->hotness);
 }
 
+static uint64_t read_counter(const Vm *vm, CounterId id) {
+    uint64_t address = vm->layout->counters[id];
+    return address ? vm_uint(vm, address, sizeof(uint32_t)) : 0;
+}
+
+static void note_events(Calm *calm, uint64_t events) {
+    if (events != calm->events)
+        calm->changed_ns = calm->since_ns = clock_now_ns();
+    calm->events = events;
+    calm->epoch = add_to_epoch(0, events);
+}
+
 void reuse_look(Vm *vm) {
     vm_refresh();
-    uint64_t count = 0;
-    for (size_t i = 0; i < COUNTERS_MAX; i++)
-        if (vm->layout->counters[i])
-            count += vm_uint(vm, vm->layout->counters[i], sizeof(uint32_t));
-    uint64_t epoch = add_to_epoch(0, count);
-    if (vm->looked_ns ? epoch != vm->methods.epoch : count > 0) {
-        uint64_t now_ns = clock_now_ns();
-        vm->code = vm->methods = (Calm){epoch, now_ns, now_ns};
-    }
-    vm->code.epoch = vm->methods.epoch = epoch;
-    if (vm_has(vm, NMETHOD_SWEEP_MARK))
+    uint64_t unloadings = read_counter(vm, COUNT_OF_UNLOADED_CLASSES);
+    uint64_t collections =
+        read_counter(vm, COUNT_OF_COLLECTOR_1) + read_counter(vm, COUNT_OF_COLLECTOR_2);
+    bool has_sweeper = vm_has(vm, NMETHOD_SWEEP_MARK);
+    note_events(&vm->methods, unloadings + (vm_get(vm, 0, VM_HAS_AGENT) ? collections : 0));
+    note_events(&vm->code, unloadings + (has_sweeper ? 0 : collections));
+    if (has_sweeper)
         look_at_sweeper(vm);
     vm->looked_ns = clock_now_ns();
 }

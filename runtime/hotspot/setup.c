@@ -148,8 +148,7 @@ static void read_heaps(const Vm *vm, HotspotLayout *layout) {
         layout->heaps[i] = read_heap(vm, vm_uint(vm, heaps + i * WORD, WORD));
 }
 
-/* Collector 0 is the young one, which frees neither code nor methods. Without performance data
- * there is only the count of all collections. */
+/* Without performance data there is only the count of all collections. */
 static void find_counters(const Vm *vm, HotspotLayout *layout) {
     static const char *const names[COUNTERS_MAX] = {"sun.gc.collector.1.invocations",
                                                     "sun.gc.collector.2.invocations",
@@ -163,8 +162,11 @@ static void find_counters(const Vm *vm, HotspotLayout *layout) {
                 layout->counters[i] = entry + vm_get(vm, entry, COUNTER_DATA);
         entry += vm_get(vm, entry, COUNTER_LENGTH);
     }
-    if (!layout->counters[0] && !layout->counters[1])
-        layout->counters[0] = vm_get(vm, 0, VM_JAVA_HEAP) + vm_place(vm, JAVA_HEAP_COLLECTIONS);
+    uint64_t all = vm_get(vm, 0, VM_JAVA_HEAP) + vm_place(vm, JAVA_HEAP_COLLECTIONS);
+    uint64_t *counters = layout->counters;
+    if (!counters[COUNT_OF_COLLECTOR_1] && !counters[COUNT_OF_COLLECTOR_2])
+        counters[COUNT_OF_COLLECTOR_1] = all;
+    counters[COUNT_OF_UNLOADED_CLASSES] = counters[COUNT_OF_UNLOADED_CLASSES] ?: all;
 }
 
 static uint64_t read_flag(const Vm *vm, const char *wanted, size_t size) {

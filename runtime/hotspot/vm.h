@@ -16,6 +16,7 @@ typedef struct Canary {
 
 /* Of one kind of thing that the JVM frees. */
 typedef struct Calm {
+    uint64_t events; /* that the JVM has counted */
     uint64_t epoch;
     uint64_t changed_ns; /* when that was seen to change */
     uint64_t since_ns;   /* what has been in use since then is still in its place */

@@ -104,7 +104,7 @@ def check_against_source(stacks):
     *(case(version, "-Xint") for version in ["debian", "8", "25"]),
     case("debian", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"),
     case("debian", "-XX:+UseZGC -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions "
-                   "-XX:+DumpPerfMapAtExit -XX:+DebugNonSafepoints"),
+                   "-XX:+DebugNonSafepoints", always=False),
     case("debian", "-XX:+UseShenandoahGC -XX:-UseCompressedOops", always=False),
     case("debian", "-XX:+UseParallelGC -XX:-TieredCompilation", always=False),
     case("8", "-XX:+UseConcMarkSweepGC"),
