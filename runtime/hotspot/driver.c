@@ -95,7 +95,7 @@ static uint64_t read_slot(const RuntimeStep *step, int32_t offset) {
 static uint32_t find_line(const RuntimeStep *step, const MethodRecord *record, size_t count) {
     const HotspotLayout *layout = step->layout;
     const Registers *r = step->registers;
-    uint64_t saved = read_slot(step, layout->bytecode_pointer_slot % KIB * WORD);
+    uint64_t saved = read_slot(step, layout->bytecode_pointer_offset);
     uint32_t line = registers_know(r, X86_64_R13)
                         ? line_at(record->lines, count, r->value[X86_64_R13] - record->bytecodes)
                         : 0;

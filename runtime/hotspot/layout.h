@@ -111,7 +111,7 @@ typedef struct HotspotLayout {
     CodeHeap heaps[CODE_HEAPS_MAX];
     uint64_t counters[COUNTERS_MAX]; /* their addresses, or 0 */
     int32_t fresh_hotness;           /* of a new nmethod; 0 if sweeps do not lower it */
-    int32_t bytecode_pointer_slot;   /* in an interpreter's frame */
+    int32_t bytecode_pointer_offset; /* from an interpreter's frame pointer */
 
     /* From the binary: the ELF addresses of the symbols that describe the tables. */
     uint64_t symbols[12];

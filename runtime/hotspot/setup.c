@@ -206,7 +206,7 @@ int setup_resolve(const Target *t, Reply *reply) {
     /* Up to JDK 8 HotSpot had numbers of its own, and frames had no slot for their class. */
     bool is_jdk8 = vm_has(vm, VM_CODE_HEAP);
     layout.version = is_jdk8 ? 8 : vm_get(vm, 0, VM_VERSION);
-    layout.bytecode_pointer_slot = is_jdk8 ? -7 : -8;
+    layout.bytecode_pointer_offset = (is_jdk8 ? -7 : -8) * WORD;
     uint64_t queue = vm_get(vm, 0, VM_INTERPRETER);
     layout.interpreter_start = vm_get(vm, queue, QUEUE_START);
     layout.interpreter_end = layout.interpreter_start + vm_get(vm, queue, QUEUE_SIZE);

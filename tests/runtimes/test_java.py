@@ -92,6 +92,8 @@ def check_against_source(stacks):
         if frames and is_whole(stack):
             assert method(frames[0]) in ("main", "<clinit>", "inVirtualThread"), names(stack)
         for caller, callee in zip(frames, frames[1:]):
+            # Lines are missing only where the compiler records none.
+            assert caller.get("line") or caller["kind"] != "interpreted" or method(caller) == "inC"
             if caller.get("line") and method(callee) != "<init>":
                 called = SOURCE[caller["line"] - 1].partition("// calls ")[2]
                 assert method(callee) == called, frames
