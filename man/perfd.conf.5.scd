@@ -50,7 +50,7 @@ Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, o
 	512 bytes to 64K.
 
 *Interpreters=*yes
-	Show the functions of CPython 3.9 to 3.13 in place of the native frames that
+	Show the functions of CPython 3.9 to 3.15 in place of the native frames that
 	run them. It needs *LiveStack=*.
 
 *MaxFrames=*2048

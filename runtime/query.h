@@ -33,8 +33,9 @@ typedef struct RuntimeFrame {
     const char *name;
     const char *file;          /* or "" */
     uint32_t first_line, line; /* of the function, and of this place in it; or 0 */
-    FrameKind kind;            /* FRAME_JIT, FRAME_INTERPRETED or FRAME_INLINED */
-    uint64_t function;         /* perfd's hash of the name, the file and the first line */
+    FrameKind
+        kind; /* FRAME_NATIVE gives the machine's frame its file and line; never FRAME_KERNEL */
+    uint64_t function; /* perfd's hash of the name, the file and the first line */
 } RuntimeFrame;
 
 /* perfd has checked its sizes. What it says may still be wrong. */

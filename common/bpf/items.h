@@ -19,6 +19,7 @@ typedef enum ItemKind {
     /* The last item, if the chain made sense. */
     ITEM_END,
     ITEM_TOO_DEEP,
+    ITEM_STACK, /* before all others: a part of another stack of the thread. value: its address */
     ITEM_OVER_LIMIT, /* before the chain: the reader gave up looking for it, or for a part */
     ITEM_RUN_END,    /* ITEM_ANCHOR without an address: see RuntimeChain */
     ITEM_NAME_PART,  /* more of the name. value: up to 8 characters that follow its bytes */

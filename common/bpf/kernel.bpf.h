@@ -11,7 +11,7 @@
 
 #if defined(__TARGET_ARCH_x86)
 struct pt_regs {
-    unsigned long ip, sp, r14;
+    unsigned long ip, sp, bp, r14;
 };
 
 struct thread_struct {
@@ -119,7 +119,7 @@ struct bpf_perf_event_data {
 
 /* A thread as it was in user space. */
 typedef struct UserThread {
-    __u64 sp;
+    __u64 sp, fp;
     __u64 tls; /* the thread pointer */
     const struct pt_regs *registers;
 } UserThread;
@@ -127,11 +127,14 @@ typedef struct UserThread {
 static __always_inline UserThread user_thread(struct task_struct *task) {
     struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
 #if defined(__TARGET_ARCH_x86)
-    return (UserThread){.sp = regs->sp, .tls = task->thread.fsbase, .registers = regs};
+    return (UserThread){
+        .sp = regs->sp, .fp = regs->bp, .tls = task->thread.fsbase, .registers = regs};
 #else
     bool is_32_bit = regs->pstate & 0x10;
-    return (UserThread){
-        .sp = is_32_bit ? 0 : regs->sp, .tls = task->thread.uw.tp_value, .registers = regs};
+    return (UserThread){.sp = is_32_bit ? 0 : regs->sp,
+                        .fp = regs->regs[29],
+                        .tls = task->thread.uw.tp_value,
+                        .registers = regs};
 #endif
 }
 

@@ -9,10 +9,19 @@ typedef struct Trampoline {
     unsigned size;
     int32_t context; /* from the stack pointer to the saved registers */
     bool pops;       /* its first byte takes a word off the stack */
+    bool ends_coroutine;
 } Trampoline;
 
-/* Each loads the number of sigreturn or rt_sigreturn, and makes the system call. */
 static const Trampoline trampolines[] = {
+    /* glibc's makecontext, without and with endbr64; and Boost.Context. */
+    {"__start_context", "\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff", ARCH_X86_64, 10,
+     .ends_coroutine = true},
+    {"__start_context", "\xf3\x0f\x1e\xfa\x48\x89\xdc\x48\x8b\x3c\x24", ARCH_X86_64, 11,
+     .ends_coroutine = true},
+    {"make_fcontext", "\xff\xe3\x48\x31\xff\xe8", ARCH_X86_64, 6, .ends_coroutine = true},
+    {"make_fcontext", "\xff\xe3\xf3\x0f\x1e\xfa\x48\x31\xff\xe8", ARCH_X86_64, 10,
+     .ends_coroutine = true},
+    /* Each loads the number of sigreturn or rt_sigreturn, and makes the system call. */
     {"__restore_rt", "\x48\xc7\xc0\x0f\0\0\0\x0f\x05", ARCH_X86_64, 9, 40, false},
     {"__restore_rt", "\xb8\x0f\0\0\0\x0f\x05", ARCH_X86_64, 7, 40, false},
     {"__kernel_rt_sigreturn", "\xb8\xad\0\0\0\xcd\x80", ARCH_I386, 7, 160, false},
@@ -23,7 +32,8 @@ static const Trampoline trampolines[] = {
 static void add_trampoline(Builder *b, const Trampoline *t, uint64_t address) {
     /* A handler returns to the first byte, and return addresses are looked up minus one. */
     uint64_t start = address - 1, size = t->size + 1;
-    UnwindRule rule = {.kind = RULE_SIGNAL, .cfa_offset = t->context};
+    UnwindRule rule = {.kind = t->ends_coroutine ? RULE_OUTERMOST : RULE_SIGNAL,
+                       .cfa_offset = t->context};
     builder_add_span(b, SOURCE_TRAMPOLINE, start, size, &rule);
     if (t->pops) {
         rule.cfa_offset -= 4;

@@ -1,5 +1,6 @@
-/* Recognises the code through which signal handlers return. Its unwind information is missing in
- * musl, Go and arm64's vDSO, and elsewhere is too complex for a compact rule. */
+/* Recognises code that is returned to without having made a call. That of signal handlers has no
+ * unwind information in musl, Go and arm64's vDSO, and elsewhere one too complex for a compact
+ * rule. That of a coroutine's first function does not say that the stack ends there. */
 #pragma once
 
 #include "common/elf/builder.h"

@@ -2,6 +2,9 @@
 
 #include "common/index/signal_frame.h"
 
+#define PAGE_BYTES_MIN 4096
+#define STACK_TOP_SLACK 64
+
 static StepResult find_cfa(const UnwindRule *rule, const StackCopy *stack, const Registers *r,
                            uint64_t *ret) {
     const ArchInfo *arch = arch_info(r->arch);
@@ -9,10 +12,9 @@ static StepResult find_cfa(const UnwindRule *rule, const StackCopy *stack, const
         return STEP_NEEDS_LIBUNWIND;
     uint64_t cfa = r->value[rule->cfa_register] + rule->cfa_offset;
     if (rule->kind == RULE_INDIRECT) {
-        if (cfa < stack->address)
-            return STEP_BAD;
-        if (!stack_copy_read(stack, cfa, arch->word_size, &cfa))
-            return STEP_COPY_ENDED;
+        uint64_t place = cfa;
+        if (!stack_copy_read(stack, place, arch->word_size, &cfa))
+            return place < stack->address ? STEP_BAD : STEP_COPY_ENDED;
         cfa += rule->cfa_addend;
     } else if (rule->kind == RULE_PLT && (int)(r->pc & 15) >= rule->cfa_addend) {
         cfa += arch->word_size;
@@ -65,9 +67,14 @@ static StepResult step_frame(const UnwindRule *rule, const StackCopy *stack, Reg
     StepResult has_fp = recover(stack, r, cfa, arch->fp, rule->fp_how, rule->fp_offset, &fp);
     StepResult has_aux = recover(stack, r, cfa, arch->aux, rule->aux_how, rule->aux_offset, &aux);
     pc = rule_strip_signature(r->arch, pc);
-    /* On arm64 a frame record of zeros ends the chain, and musl has no other mark. */
-    if (pc == 0)
-        return r->arch == ARCH_ARM64 && has_fp == STEP_OK && fp == 0 ? STEP_OUTERMOST : STEP_BAD;
+    /* On arm64 a frame record of zeros ends the chain, and musl has no other mark. Elsewhere many
+     * libraries give a coroutine's first function no return address, at the top of its pages. */
+    if (pc == 0) {
+        bool is_first = r->arch == ARCH_ARM64 ? has_fp == STEP_OK && fp == 0
+                                              : -cfa % PAGE_BYTES_MIN <= STACK_TOP_SLACK &&
+                                                    !(rule->flags & RULE_INFERRED);
+        return is_first ? STEP_OUTERMOST : STEP_BAD;
+    }
 
     r->pc = pc;
     r->pc_is_return = !(rule->flags & RULE_INJECTED);

@@ -12,7 +12,7 @@ typedef enum RuleKind {
     RULE_PLT,       /* as plain, and one word more from byte `cfa_addend` of each 16 on */
     RULE_SIGNAL,    /* a signal trampoline: the kernel saved all registers at sp + cfa_offset */
     RULE_COMPLEX,   /* anything else: ask libunwind */
-    RULE_SWITCH,    /* the function changes stacks: not even a frame pointer finds its caller */
+    RULE_SWITCH,    /* the function changes stacks: only its runtime's driver can find its caller */
 } RuleKind;
 
 typedef enum RuleFlag {

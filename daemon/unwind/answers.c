@@ -14,7 +14,7 @@ static bool decode_frame(Cursor *c, RuntimeFrame *ret) {
     *ret = (RuntimeFrame){name,      file,      wire.first_line,
                           wire.line, wire.kind, hash_pair(function, wire.first_line)};
     return !c->failed && MAX(name_length, file_length) <= RUNTIME_NAME_MAX &&
-           wire.kind >= FRAME_JIT && wire.kind <= FRAME_INLINED;
+           wire.kind != FRAME_KERNEL && wire.kind <= FRAME_INLINED;
 }
 
 CachedAnswer *answer_decode(RuntimeId runtime, const RuntimeQuery *query, Cursor *wire) {

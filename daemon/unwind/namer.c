@@ -130,6 +130,8 @@ static void describe_native(const Namer *n, const WalkFrame *frame, Description 
     d->path = index ? m->file->path : m->binary->path;
     d->start = d->offset = frame->address - m->start + m->offset;
     d->name = "";
+    d->file = frame->file;
+    d->line = frame->line;
 
     IndexFunction function;
     if (index && index_find_function(index, d->offset, &function)) {
@@ -156,7 +158,7 @@ static void describe_runtime_frame(const WalkFrame *frame, Description *d) {
 
 /* Most new frames are another instruction of a function that is known. */
 static int find_function(Namer *n, const WalkFrame *frame, const Description *d, FunctionId *ret) {
-    bool has_key = frame->key && frame->kind == FRAME_NATIVE;
+    bool has_key = frame->key && frame->kind == FRAME_NATIVE && !frame->file;
     uint64_t key = has_key ? frame->key - d->offset + d->start : 0;
     Cached *cached = cache_slot(&n->functions, key);
     if (!key || cached->key != key || cached->is_nameless != !*d->name) {

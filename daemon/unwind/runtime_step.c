@@ -45,6 +45,12 @@ static void push(Walk *walk, const WalkFrame *frame) {
 static void add_frame(RuntimeStep *step, const RuntimeFrame *frame) {
     Offer *o = (Offer *)step;
     WalkFrame added = walk_frame_of(frame, &o->machine_frame);
+    if (frame->kind == FRAME_NATIVE) {
+        if (o->machine_frame.kind != FRAME_NATIVE)
+            return;
+        added.address = o->machine_frame.address;
+        added.key = RUNTIME_KEYS | hash_pair(added.key, o->machine_frame.key) >> 3;
+    }
     push(o->walk->walk, &added);
     o->is_replaced |= frame->kind != FRAME_INLINED;
     step->is_named |= o->is_replaced;

@@ -5,7 +5,8 @@ static bool is_worth_remembering(const Thread *thread, const Walk *walk, size_t 
     if (walk->depth == walk->kernel_depth)
         return false;
     uint64_t size = walk->frames[walk->depth - 1].sp - walk->frames[walk->kernel_depth].sp;
-    return thread->stack_was_cut || size >= capacity / 8 * 3;
+    /* More than the copy has is the distance to another stack. */
+    return thread->stack_was_cut || (size >= capacity / 8 * 3 && size <= capacity);
 }
 
 static int intern_stack(UnwindStream *s, const RawSample *raw, const SampleContext *context,

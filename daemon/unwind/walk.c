@@ -370,6 +370,13 @@ static bool add_kernel_chain(Trail *t) {
 
 Walk *walker_walk(Walker *w, const RawSample *sample, const SampleContext *context,
                   const LibunwindSteps *steps) {
+    RawSample with_other_stacks;
+    Cursor items = cursor_make(sample->items, sample->items_size);
+    if (cursor_u16(&(Cursor){items.data, items.size}) == ITEM_STACK) {
+        with_other_stacks = *sample;
+        with_other_stacks.stack.items = items;
+        sample = &with_other_stacks;
+    }
     Walk *walk = &w->walk;
     walk->status = WALK_DONE;
     walk->depth = walk->kernel_depth = walk->answer_count = 0;

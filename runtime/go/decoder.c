@@ -1,66 +1,25 @@
 /* Names and rules from the table that Go's runtime uses for its own tracebacks, which stripping
  * leaves in place. For Go 1.16 and later. */
-#include "runtime/decoder.h"
+#include "runtime/go/layout.h"
+#include "runtime/go/lines.h"
+#include "runtime/go/rules.h"
 
-#include "common/base/text.h"
-#include "common/elf/trampolines.h"
+/* Words of the runtime's module data, which starts with the table's address. */
+#define MODULE_NAMES 1
+#define MODULE_TEXT 22
+#define MODULE_FUNCTION_DATA_1_18 38
+#define MODULE_FUNCTION_DATA_1_20 40
 
-#define MAGIC_1_16 0xfffffffa
-#define MAGIC_1_18 0xfffffff0
-#define MAGIC_1_20 0xfffffff1
-#define FLAG_WRITES_SP 2
+#define BUILD_INFO_FLAGS 15
+#define BUILD_INFO_HAS_STRINGS 2
+#define BUILD_INFO_BYTES 32
 
 typedef struct GoTable {
     uint32_t magic;
     unsigned quantum, word_size;
-    uint64_t function_count, text;
-    Cursor names, values, functions;
+    uint64_t address, function_count, text;
+    Region names, units, files, values, functions;
 } GoTable;
-
-typedef enum Role {
-    ROLE_ORDINARY,
-    ROLE_OUTERMOST,
-    ROLE_SWITCH,
-    ROLE_INJECTED,
-    ROLE_SIGNAL,
-} Role;
-
-static Role role_of(const char *name, uint8_t flags, Arch arch) {
-    static const struct {
-        const char *name;
-        Role role;
-    } roles[] = {
-        {"goexit", ROLE_OUTERMOST},
-        {"mstart", ROLE_OUTERMOST},
-        {"rt0_go", ROLE_OUTERMOST},
-        {"asyncPreempt", ROLE_INJECTED},
-        {"sigpanic", ROLE_INJECTED},
-        {"sigpanic0", ROLE_INJECTED},
-        {"sigreturn", ROLE_SIGNAL},
-        {"sigreturn__sigaction", ROLE_SIGNAL},
-        /* Before Go 1.17 no flag marks these. */
-        {"systemstack", ROLE_SWITCH},
-        {"mcall", ROLE_SWITCH},
-        {"morestack", ROLE_SWITCH},
-        {"gogo", ROLE_SWITCH},
-        {"jmpdefer", ROLE_SWITCH},
-        {"asmcgocall", ROLE_SWITCH},
-        {"cgocallback", ROLE_SWITCH},
-        {"clone", ROLE_SWITCH},
-        {"nanotime1", ROLE_SWITCH},
-        {"walltime1", ROLE_SWITCH},
-    };
-    const char *short_name = text_after(name, "runtime.");
-    for (size_t i = 0; short_name && i < ARRAY_SIZE(roles); i++) {
-        /* On arm64 the injected call also moves the link register to where no rule can say. */
-        if (text_equal(short_name, roles[i].name))
-            return roles[i].role == ROLE_INJECTED && arch == ARCH_ARM64 ? ROLE_SWITCH
-                                                                        : roles[i].role;
-    }
-    if (text_after(name, "_rt0_"))
-        return text_ends_with(name, "_lib") ? ROLE_ORDINARY : ROLE_OUTERMOST;
-    return flags & FLAG_WRITES_SP ? ROLE_SWITCH : ROLE_ORDINARY;
-}
 
 /* Some linkers leave a relocated word zero in the file. */
 static uint64_t relocated_word(const ElfFile *binary, uint64_t address) {
@@ -71,47 +30,63 @@ static uint64_t relocated_word(const ElfFile *binary, uint64_t address) {
     return 0;
 }
 
-/* Newer tables leave the start of the text to the runtime's module data, which points at the table
- * and has that start as its 23rd word. */
-static uint64_t text_from_module(const ElfFile *binary, uint64_t table) {
-    Region data = elf_file_section(binary, ".go.module");
-    Cursor c = data.bytes;
-    uint64_t header = cursor_uint(&c, binary->word_size) ?: relocated_word(binary, data.address);
-    cursor_seek(&c, 22 * binary->word_size);
-    uint64_t text = cursor_uint(&c, binary->word_size)
-                        ?: relocated_word(binary, data.address + 22 * binary->word_size);
-    return header == table && !c.failed ? text : 0;
+static uint64_t module_word(const ElfFile *binary, uint64_t module, unsigned index) {
+    uint64_t address = module + (uint64_t)index * binary->word_size;
+    Cursor c = elf_file_at(binary, address).bytes;
+    return cursor_uint(&c, binary->word_size) ?: relocated_word(binary, address);
 }
 
-static Cursor read_part(Cursor *header, unsigned word_size) {
-    Cursor part = *header;
-    cursor_seek(&part, cursor_uint(header, word_size));
-    return cursor_slice(&part, cursor_left(&part));
+/* 0 if it is not found. Only newer versions give it a section. */
+static uint64_t find_module(const ElfFile *binary, const GoTable *t) {
+    uint64_t module = elf_file_section(binary, ".go.module").address;
+    if (module)
+        return module_word(binary, module, 0) == t->address ? module : 0;
+    Region data = elf_file_section(binary, ".noptrdata");
+    for (module = data.address; cursor_left(&data.bytes); module += t->word_size)
+        if (cursor_uint(&data.bytes, t->word_size) == t->address &&
+            module_word(binary, module, MODULE_NAMES) == t->names.address)
+            return module;
+    Cursor c = elf_file_section(binary, ".rela.dyn").bytes;
+    for (Elf64_Rela r; cursor_read(&c, &r, sizeof r), !c.failed;)
+        if ((uint64_t)r.r_addend == t->address)
+            return module_word(binary, r.r_offset, MODULE_NAMES) == t->names.address ? r.r_offset
+                                                                                     : 0;
+    return 0;
+}
+
+static Region read_part(Region *header, unsigned word_size) {
+    Cursor part = header->bytes;
+    cursor_seek(&part, cursor_uint(&header->bytes, word_size));
+    uint64_t address = header->address + part.position;
+    return (Region){cursor_slice(&part, cursor_left(&part)), address};
 }
 
 static bool read_header(const ElfFile *binary, Region region, GoTable *t) {
     Cursor *c = &region.bytes;
-    *t = (GoTable){.magic = cursor_u32(c)};
+    *t = (GoTable){.magic = cursor_u32(c), .address = region.address};
     uint16_t zeros = cursor_u16(c);
     t->quantum = cursor_u8(c);
     t->word_size = cursor_u8(c);
-    if ((t->magic != MAGIC_1_16 && t->magic != MAGIC_1_18 && t->magic != MAGIC_1_20) || zeros ||
-        t->word_size != binary->word_size || !t->quantum || t->quantum > 4)
+    if ((t->magic != GO_MAGIC_1_16 && t->magic != GO_MAGIC_1_18 && t->magic != GO_MAGIC_1_20) ||
+        zeros || t->word_size != binary->word_size || !t->quantum || t->quantum > 4)
         return false;
     t->function_count = cursor_uint(c, t->word_size);
     cursor_uint(c, t->word_size); /* the number of files */
     uint64_t text_address = region.address + c->position;
-    if (t->magic != MAGIC_1_16)
+    if (t->magic != GO_MAGIC_1_16)
         t->text = cursor_uint(c, t->word_size);
-    t->names = read_part(c, t->word_size);
-    cursor_take(c, 2 * t->word_size); /* compilation units, files */
-    t->values = read_part(c, t->word_size);
-    t->functions = read_part(c, t->word_size);
-    if (c->failed || t->names.failed || t->values.failed || t->functions.failed)
+    t->names = read_part(&region, t->word_size);
+    t->units = read_part(&region, t->word_size);
+    t->files = read_part(&region, t->word_size);
+    t->values = read_part(&region, t->word_size);
+    t->functions = read_part(&region, t->word_size);
+    if (c->failed || t->names.bytes.failed || t->values.bytes.failed || t->functions.bytes.failed)
         return false;
-    if (t->magic != MAGIC_1_16 && !t->text)
-        t->text = relocated_word(binary, text_address) ?: text_from_module(binary, region.address);
-    return t->magic == MAGIC_1_16 || elf_file_code_segment(binary, t->text);
+    /* Newer tables leave the start of the text to the module data. */
+    if (t->magic != GO_MAGIC_1_16 && !t->text)
+        t->text = relocated_word(binary, text_address)
+                      ?: module_word(binary, find_module(binary, t), MODULE_TEXT);
+    return t->magic == GO_MAGIC_1_16 || elf_file_code_segment(binary, t->text);
 }
 
 static bool find_table(const ElfFile *binary, GoTable *ret) {
@@ -131,85 +106,77 @@ static bool find_table(const ElfFile *binary, GoTable *ret) {
     return false;
 }
 
-/* Go has no callee-saved registers, and saves the frame pointer only some way into a prologue. */
-static UnwindRule rule_for(Arch arch, int32_t frame_size, Role role) {
-    UnwindRule rule = rule_at_entry(arch);
-    rule.cfa_offset += frame_size;
-    rule.fp_how = rule.aux_how = SAVED_LOST;
-    rule.flags = role == ROLE_INJECTED ? RULE_INJECTED : 0;
-    if (arch == ARCH_ARM64 && frame_size > 0) {
-        rule.return_how = SAVED_AT_CFA;
-        rule.return_offset = -frame_size;
-    }
-    return rule;
-}
-
-/* The table has pairs: the change in the frame's size, and how long that size lasts. */
-static void add_frame_sizes(Builder *b, const GoTable *t, uint32_t offset, uint64_t start,
-                            uint64_t end, Role role) {
-    Cursor c = t->values;
-    cursor_seek(&c, offset);
-    int64_t size = -1;
-    uint64_t address = start;
-    while (address < end) {
-        int32_t change = cursor_zigzag(&c);
-        uint32_t length = cursor_varint(&c);
-        size += change;
-        if (c.failed || !length || (!change && address > start) || size < 0 || size > INT32_MAX / 2)
-            break;
-        UnwindRule rule = rule_for(b->binary->arch, size, role);
-        builder_add_rule(b, address, &rule);
-        address += (uint64_t)length * t->quantum;
-    }
-    builder_add_rule(b, address, &(UnwindRule){.kind = RULE_SWITCH});
-}
-
-static void add_function(Builder *b, const GoTable *t, uint64_t start, uint64_t end,
+static void add_function(const Detection *d, const GoTable *t, uint64_t start, uint64_t end,
                          uint64_t offset) {
-    Cursor c = t->functions, names = t->names;
+    GoFunction f = {.start = start, .end = end, .quantum = t->quantum, .sizes = t->values.bytes};
+    Cursor c = t->functions.bytes, names = t->names.bytes;
     cursor_seek(&c, offset);
-    cursor_take(&c, t->magic == MAGIC_1_16 ? t->word_size : 4); /* the start, again */
+    cursor_take(&c, t->magic == GO_MAGIC_1_16 ? t->word_size : 4); /* the start, again */
     cursor_seek(&names, cursor_u32(&c));
     names = cursor_slice(&names, MIN(cursor_left(&names), 16 * PROFILE_STRING_MAX));
-    const char *name = cursor_string(&names);
+    f.name = cursor_string(&names);
     cursor_take(&c, 8); /* the size of the arguments, the deferred return */
     uint32_t sizes = cursor_u32(&c);
-    cursor_take(&c, t->magic == MAGIC_1_20 ? 21 : 17); /* lines, other tables, the function's ID */
-    Role role = role_of(name, cursor_u8(&c), b->binary->arch);
+    cursor_seek(&f.sizes, sizes);
+    cursor_take(&c,
+                t->magic == GO_MAGIC_1_20 ? 21 : 17); /* lines, other tables, the function's ID */
+    f.flags = cursor_u8(&c);
     if (c.failed || end <= start)
         return;
-    builder_add_function(b, start, end - start, name, RANK_SPECIAL);
-    if (b->binary->arch == ARCH_UNKNOWN || !sizes)
-        return;
-    if (role == ROLE_SIGNAL)
-        trampolines_add(b, start, MIN(end - start, 64));
-    if (role == ROLE_OUTERMOST)
-        builder_add_span(b, SOURCE_RUNTIME, start, end - start,
-                         &(UnwindRule){.kind = RULE_OUTERMOST});
-    else if (role == ROLE_SWITCH || role == ROLE_SIGNAL)
-        builder_add_span(b, SOURCE_RUNTIME, start, end - start, &(UnwindRule){.kind = RULE_SWITCH});
-    else if (builder_begin_span(b, SOURCE_RUNTIME, start, end - start))
-        add_frame_sizes(b, t, sizes, start, end, role);
+    builder_add_function(d->builder, start, end - start, f.name, RANK_SPECIAL);
+    if (d->files[0]->arch != ARCH_UNKNOWN && sizes)
+        go_add_rules(d, &f);
 }
 
-static void add_functions(Builder *b, GoTable t) {
-    Cursor c = t.functions;
-    unsigned size = t.magic == MAGIC_1_16 ? t.word_size : 4;
-    uint64_t start = t.text + cursor_uint(&c, size);
-    for (uint64_t i = 0; i < t.function_count && !b->failed; i++) {
-        uint64_t offset = cursor_uint(&c, size), end = t.text + cursor_uint(&c, size);
+/* Returns where the last ends. */
+static uint64_t add_functions(const Detection *d, const GoTable *t) {
+    Cursor c = t->functions.bytes;
+    unsigned size = t->magic == GO_MAGIC_1_16 ? t->word_size : 4;
+    uint64_t start = t->text + cursor_uint(&c, size);
+    for (uint64_t i = 0; i < t->function_count && !d->builder->failed; i++) {
+        uint64_t offset = cursor_uint(&c, size), end = t->text + cursor_uint(&c, size);
         if (c.failed || end < start)
-            return;
-        add_function(b, &t, start, end, offset);
+            break;
+        add_function(d, t, start, end, offset);
         start = end;
     }
+    return start;
+}
+
+static void note_version(const Detection *d) {
+    Cursor c = elf_file_section(d->files[0], ".go.buildinfo").bytes;
+    cursor_seek(&c, BUILD_INFO_FLAGS);
+    bool has_strings = cursor_u8(&c) & BUILD_INFO_HAS_STRINGS; /* from Go 1.18 on */
+    cursor_seek(&c, BUILD_INFO_BYTES);
+    Cursor text = cursor_slice(&c, cursor_varint(&c));
+    if (has_strings && text.size > 2 && memcmp(text.data, "go", 2) == 0)
+        memcpy(d->claim->version_text, text.data + 2,
+               MIN(text.size - 2, sizeof d->claim->version_text - 1));
 }
 
 static bool detect(const Detection *d) {
-    GoTable table;
-    if (find_table(d->files[0], &table))
-        add_functions(d->builder, table);
-    return false;
+    const ElfFile *binary = d->files[0];
+    GoTable t;
+    if (!find_table(binary, &t))
+        return false;
+    GoLayout *l = d->layout;
+    *l = (GoLayout){.text = t.text,
+                    .functions = t.functions.address,
+                    .names = t.names.address,
+                    .units = t.units.address,
+                    .files = t.files.address,
+                    .values = t.values.address,
+                    .function_count = t.function_count,
+                    .magic = t.magic,
+                    .quantum = t.quantum};
+    l->text_size = add_functions(d, &t) - t.text;
+    uint64_t module = t.magic == GO_MAGIC_1_16 ? 0 : find_module(binary, &t);
+    if (module)
+        l->function_data = module_word(binary, module,
+                                       t.magic == GO_MAGIC_1_18 ? MODULE_FUNCTION_DATA_1_18
+                                                                : MODULE_FUNCTION_DATA_1_20);
+    note_version(d);
+    return true;
 }
 
-const RuntimeDecoder go_decoder = {.detect = detect};
+const RuntimeDecoder go_decoder = {.detect = detect, .resolve = go_resolve_lines};

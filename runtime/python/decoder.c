@@ -1,10 +1,16 @@
 /* Tells the builds of CPython 3.9 to 3.15 apart, and decodes their tables of lines. */
 #include "runtime/decoder.h"
+
+#include "common/base/text.h"
+#include "common/elf/symbols.h"
 #include "runtime/python/layout.h"
 #include "runtime/reader.h"
 
 #define OLDEST 9
 #define NEWEST 15
+
+#define GREENLET_START "_ZN8greenlet12UserGreenlet15inner_bootstrap"
+#define GREENLET_CODE_BYTES_MAX MIB
 
 #define FIRST_TO_PUBLISH 13
 #define OBJECT_BYTES 16
@@ -152,7 +158,23 @@ static bool read_published(Cursor runtime, unsigned minor, PythonOffsets *ret) {
            object[1] == object[0] - 8 && frame[4] <= UINT8_MAX && code[9] <= UINT8_MAX;
 }
 
+/* Greenlets take turns on their thread's stack, so what lies above one's first frame is not its
+ * caller, but whatever the others have left there. */
+static void end_stacks_at_greenlets(Builder *b, SymbolTable table) {
+    for (size_t i = 0; i < table.symbols.size / sizeof(Elf64_Sym); i++) {
+        const char *name = symbols_name(&table, i);
+        GElf_Sym symbol;
+        if (text_after(name, GREENLET_START) && symbols_find(&table, name, &symbol))
+            builder_add_span(b, SOURCE_RUNTIME, symbol.st_value, symbol.st_size,
+                             &(UnwindRule){.kind = RULE_OUTERMOST});
+    }
+}
+
 static bool detect(const Detection *d) {
+    if (d->builder->extent <= GREENLET_CODE_BYTES_MAX) {
+        end_stacks_at_greenlets(d->builder, symbols_dynamic(d->files[0]));
+        end_stacks_at_greenlets(d->builder, symbols_static(d->files[0]));
+    }
     if (!detection_symbol(d, python_driver.chain->evaluator).st_value)
         return false;
     unsigned minor = find_version(d);

@@ -157,11 +157,11 @@ def test_an_unreadable_page_cuts_the_stack(sample, shapes, place):
         assert stack.frames in (["hide", "spin"], ["unreadable", "hide", "spin"])
 
 
-def test_a_handler_on_its_own_stack_is_true_or_marked(sample, shapes):
+def test_a_handler_on_its_own_stack_continues_into_the_interrupted_code(sample, shapes):
     stacks, _ = sample(shapes, "alternate")
     for stack in stacks:
         assert has_chain(stack, "on_signal", "spin")
-        assert stack.mark == "truncated" or has_chain(stack, "run", "alternate")
+        assert stack.mark is None and has_chain(stack, "run", "alternate")
 
 
 @pytest.mark.parametrize("shape, live", [("plain", 1), ("deep", 1), ("coroutine", 0)])

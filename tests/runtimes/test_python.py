@@ -93,6 +93,23 @@ thread.start()
 thread.join()
 """
 
+GREENLETS = """
+import greenlet, time
+def leaf():
+    for _ in range(5000): pass
+def work():
+    while time.process_time() < 0.4:
+        leaf()
+        main.switch()
+def resume(levels, other):
+    sorted([1], key=lambda _: resume(levels - 1, other)) if levels else other.switch()
+main, first, second = greenlet.getcurrent(), greenlet.greenlet(work), greenlet.greenlet(work)
+resume(3, first)
+while not (first.dead or second.dead):
+    second.switch()
+    resume(1, first)
+"""
+
 # Using the type gives the program a copy of it, in place of the library's.
 EMBEDDER = """
 int Py_BytesMain(int argc, char **argv);
@@ -255,6 +272,16 @@ def test_a_subinterpreter_is_below_its_host(warm_perfd, cgroup, version):
     counts = [total(stacks, lambda s: python_names(s) == chain.split()) for chain in chains]
     assert sum(counts) == total(stacks), stacks
     assert min(counts[:2] if version in ("3.9", "3.10") else counts) > 120
+
+
+def test_a_greenlet_starts_at_its_own_first_frame(warm_perfd, cgroup):
+    perfd = warm_perfd(PYTHON)
+    cgroup.run(PYTHON, "-c", GREENLETS)
+    stacks = [stack for stack in perfd.report() if "leaf_[j]" in stack.frames]
+    assert total(stacks) > 100
+    for stack in stacks:
+        assert not stack.mark and stack.frames[0] == "greenlet::UserGreenlet::inner_bootstrap"
+        assert python_names(stack) == ["work", "leaf"]
 
 
 def test_a_forked_child(warm_perfd, cgroup):

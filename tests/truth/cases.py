@@ -139,7 +139,7 @@ def go(shop):
     # Without preemption and its monitor's wake-ups, which run on other stacks.
     return Run([shop.directory / "chain"],
                ["runtime.goexit > runtime.main > main.main > main.outer > main.middle > main.inner",
-                "runtime.clone|runtime.mstart* > ..."],
+                "runtime.clone|runtime.mstart*|runtime.mcall|runtime.morestack > ..."],
                env={"GODEBUG": "asyncpreemptoff=1"}, must_see=["main.inner"])
 
 
@@ -214,7 +214,7 @@ framed("timer_signal", TIMER, suffix="musl", compiler="musl-gcc", flags=["-stati
        must_see=["inner"])
 framed("alternate_stack",
        f"alternate_stack > raise|gsignal > ... > {TRAMPOLINE} > handler > {WORK}",
-       cut="always", must_see=["handler"])
+       cut="by the copy", must_see=["handler"])
 # Under emulation the call's own function has only about one sample in a hundred.
 framed("system_calls", "system_calls > syscall|syscall@plt",
        must_see=["*getppid*_[k]" if SLOWDOWN == 1 else "*syscall*_[k]"])
@@ -246,8 +246,13 @@ framed("two_callers", *(f"two_callers > {side} > shared > deep > {side}_leaf"
 @case("coroutine")
 def coroutine(shop):
     return Run([shop.build("frames.c"), "coroutine"],
-               [f"__start_context|__startcontext|libc.so.6+* > plain > {WORK}"], cut="always",
-               must_see=["plain"])
+               [f"__start_context|__startcontext|libc.so.6+* > plain > {WORK}"],
+               cut=None if IS_X86 else "always", must_see=["plain"])
+
+
+@case("coroutine-without-a-return-address", when=IS_X86)
+def bare_coroutine(shop):
+    return Run([shop.build("frames.c"), "bare_coroutine"], [f"plain > {WORK}"], must_see=["plain"])
 
 
 @case("switching")

@@ -8,6 +8,10 @@
 /* Each FDE runs its CIE's program again, so a long one would cost quadratic time. */
 #define CIE_BYTES_MAX 1024
 
+/* The size of the function that a coroutine of glibc returns to. */
+#define START_CONTEXT_BYTES_MIN 24
+#define START_CONTEXT_BYTES_MAX 40
+
 typedef struct Reader {
     Builder *builder;
     Region section;
@@ -135,7 +139,7 @@ static void add_fde(Reader *r, Entry *entry, uint64_t position) {
     builder_add_function(b, address, size, "", RANK_NAMELESS);
     if (r->is_eh)
         builder_add_frame_entry(b, address, position);
-    if (r->cie.is_signal)
+    if (r->cie.is_signal || (size >= START_CONTEXT_BYTES_MIN && size <= START_CONTEXT_BYTES_MAX))
         trampolines_add(b, address, size);
 }
 

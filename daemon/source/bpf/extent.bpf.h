@@ -38,6 +38,5 @@ static __always_inline __u64 stack_top(struct task_struct *task, const UserThrea
     top = task->sas_ss_sp + task->sas_ss_size;
     if (is_below(t->sp, top, task->sas_ss_size))
         return top;
-    top = runtime_stack_top(t->registers, t->sp);
-    return top ? top : thread_top(task, t, cap);
+    return runtime_stack_top(t, thread_top(task, t, cap));
 }

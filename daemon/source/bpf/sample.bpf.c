@@ -1,6 +1,6 @@
 /* Runs at each sample, and sends the live part of the thread's stack in place of the kernel's
  * fixed-size copy, with what its runtime's reader adds. It unwinds nothing. */
-#include "daemon/source/bpf/extent.bpf.h"
+#include "daemon/source/bpf/other_stacks.bpf.h"
 #include "daemon/source/bpf/sample_ring.bpf.h"
 
 #define ABSENT_BLOCKS_MAX 64 /* each costs a fault */
@@ -121,6 +121,7 @@ int perfd_sample(struct bpf_perf_event_data *context) {
     o->stack_limit = !top || top - start > cap ? start + cap : top;
     o->stack_end = top || cap < FIBER_COPY_BYTES ? o->stack_limit : start + FIBER_COPY_BYTES;
     o->tid = visible_tid(task, constants.pid_namespace);
+    add_other_stacks(context, o, task, thread, constants.page_bytes);
     pass_to_reader(context, o, task, &thread);
     bpf_tail_call(context, &programs, PROGRAM_SEND);
     return KEEP_ORDINARY_SAMPLE;

@@ -185,6 +185,13 @@ static KEEP void long_jumps(void) {
     jump_back(target);
 }
 
+#ifdef __x86_64__
+static KEEP void bare_coroutine(void) {
+    char *top = (char *)other_stack() + OTHER_STACK_BYTES;
+    __asm__ volatile("mov %0, %%rsp; push $0; jmp *%1" : : "r"(top), "r"(plain));
+}
+#endif
+
 #ifdef __GLIBC__
 static KEEP void coroutine(void) {
     ucontext_t here, there;
@@ -247,12 +254,15 @@ static const struct Mode {
     const char *name;
     void (*run)(void);
 } modes[] = {
-    MODE(plain),        MODE(signals),           MODE(timer_signal), MODE(alternate_stack),
-    MODE(system_calls), MODE(library_calls),     MODE(vdso),         MODE(realigning),
-    MODE(recursion),    MODE(endless_recursion), MODE(descent),      MODE(untouched_pages),
-    MODE(two_callers),  MODE(ends_with_call),    MODE(long_jumps),
+    MODE(plain),          MODE(signals),           MODE(timer_signal), MODE(alternate_stack),
+    MODE(system_calls),   MODE(library_calls),     MODE(vdso),         MODE(realigning),
+    MODE(recursion),      MODE(endless_recursion), MODE(descent),      MODE(untouched_pages),
+    MODE(two_callers),    MODE(ends_with_call),    MODE(long_jumps),
 #ifdef __GLIBC__
-    MODE(coroutine),    MODE(switching),
+    MODE(coroutine),      MODE(switching),
+#endif
+#ifdef __x86_64__
+    MODE(bare_coroutine),
 #endif
 #ifndef __i386__
     MODE(expression),
