@@ -67,6 +67,7 @@ struct RuntimeStep {
     bool is_named;        /* by a binary or by another driver */
     Registers *registers; /* of the frame; a step makes them its caller's */
     bool sp_is_inexact;   /* a step sets it if it could only tell the caller's frame pointer */
+    const char *label;    /* a step may set it, to name generated code that no perf map names */
 };
 
 typedef enum RuntimeResult {
@@ -126,6 +127,8 @@ typedef struct RuntimeDriver {
     Cursor reader; /* a BPF object: see reader.h */
     const RuntimeChain *chain;
     RuntimeResult (*step)(RuntimeStep *step);
+    /* Whether a mapping of its binary from this offset is a second one of some of its code. */
+    bool (*starts_copy)(const void *layout, uint64_t file_offset);
 } RuntimeDriver;
 
 extern const RuntimeDriver *const runtime_drivers[RUNTIME_COUNT];

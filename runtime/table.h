@@ -10,8 +10,9 @@
     ROW(ruby)                                                                                      \
     ROW(php)                                                                                       \
     ROW(perl)                                                                                      \
-    ROW(hotspot)                                                                                   \
-    /* the end */
+ROW(hotspot)                                                                                   \
+ROW(v8)                                                                                        \
+/* the end */
 
 #define RUNTIME_ID_OF(name) RUNTIME_##name,
 typedef enum RuntimeId {

@@ -1,5 +1,6 @@
 #include "daemon/unwind/runtime_step.h"
 
+#include "common/base/hash.h"
 #include "common/base/text.h"
 
 /* One frame, as it is offered. */
@@ -27,6 +28,9 @@ static const RuntimeAnswer *ask(RuntimeStep *step, RuntimeQuery query, unsigned 
     AnswerState state =
         runtimes_ask(o->walk->runtimes, o->runtime, &query, step->time_ns, flags, &a);
     if (state != ANSWER_AWAITED) {
+        /* The description may have come with a sample that was passed over. */
+        if (query.kind == QUERY_CODE && state == ANSWER_NONE)
+            runtimes_restart_reader(o->walk->runtimes, o->runtime, step->time_ns, true);
         walk_note_answer(walk, a);
         return state == ANSWER_HOLDS ? &a->answer : NULL;
     }
@@ -99,8 +103,12 @@ static RuntimeResult offer_to(Offer *o, FoundRuntime *f, CodePlace place) {
     RuntimeId id = f ? f->process.id : 0;
     if (!f || !runtime_drivers[id]->step || !runtime_is_ready(w, f))
         return RUNTIME_NOT_MINE;
-    if (!(w->scratch_in_use >> id & 1))
+    if (!(w->scratch_in_use >> id & 1)) {
         memset(w->scratch[id], 0, sizeof w->scratch[id]);
+        if (runtime_drivers[id]->reader.size && !w->sample->items_size &&
+            !w->context->thread->exited_ns)
+            runtimes_restart_reader(w->runtimes, f, w->sample->time_ns, false);
+    }
     w->scratch_in_use |= 1U << id;
 
     o->runtime = f;
@@ -133,6 +141,17 @@ static RuntimeResult offer_to_all(Offer *o, FoundRuntime *owner) {
     return result;
 }
 
+static void apply_label(Offer *o) {
+    RuntimeWalk *w = o->walk;
+    o->step.stack = NULL;
+    offer_to(o, runtimes_find(w->runtimes, w->context->process, RUNTIME_FALLBACK), PLACE_GENERATED);
+    if (o->step.is_named)
+        return;
+    RuntimeFrame frame = {o->step.label, "", .kind = FRAME_JIT};
+    frame.function = hash_bytes(frame.name, strlen(frame.name));
+    add_frame(&o->step, &frame);
+}
+
 RuntimeResult runtime_step(RuntimeWalk *w, FoundRuntime *owner, const UnwindRule *rule,
                            Registers *registers) {
     Walk *walk = w->walk;
@@ -155,6 +174,8 @@ RuntimeResult runtime_step(RuntimeWalk *w, FoundRuntime *owner, const UnwindRule
         .depth = walk->depth,
     };
     RuntimeResult result = offer_to_all(&o, owner);
+    if (o.step.label && !o.step.is_named)
+        apply_label(&o);
     /* A stack that ends here must say where. */
     if (!o.is_replaced || (walk->depth == o.depth && result != RUNTIME_STEPPED))
         push(walk, &o.machine_frame);

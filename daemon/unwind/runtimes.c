@@ -189,7 +189,12 @@ FoundRuntime *runtimes_find_in_mapping(Runtimes *all, Process *p, const Mapping 
     if (f && f->process.bias == load_bias(m, info))
         return f;
     Cursor layout = index_runtime_layout(index);
-    if (layout.size != runtime_drivers[id]->layout_size || (f && !gives_way(f, m)))
+    const RuntimeDriver *driver = runtime_drivers[id];
+    if (layout.size != driver->layout_size)
+        return NULL;
+    if (driver->starts_copy && driver->starts_copy(layout.data, m->offset))
+        return f && f->binary_id == m->binary->id ? f : NULL;
+    if (f && !gives_way(f, m))
         return NULL;
     if (f) {
         resolver_forget(&all->resolver, &f->process);

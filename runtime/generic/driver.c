@@ -96,8 +96,6 @@ static RuntimeResult step_generated(RuntimeStep *step) {
 static const RuntimeCommand commands[] = {
     {" sh bash dash zsh ksh ", "", " -o -O ", "aefilnuvx"},
     {" lua luajit ", "", " -l ", "EW"},
-    {" node nodejs ", "", " -r --require --import --loader ", "",
-     .advice = "Start it with --perf-basic-prof --interpreted-frames-native-stack"},
     {" beam ", .advice = "Start it with +JPperf true"},
     {0},
 };

@@ -108,7 +108,6 @@ static bool fp_is_untouched(const Path *p) {
 
 /* The top of the stack is the return address, and `fp` is the caller's frame pointer. */
 static Outcome leave_by_top(Search *s, Path *p, Source fp) {
-    static const uint8_t dwarf_numbers[] = {0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15};
     Source from = pop(p);
     /* A function that calls has moved its stack pointer. If it seems not to have, the call was one
      * that never returns, and this is the next function. */
@@ -124,7 +123,7 @@ static Outcome leave_by_top(Search *s, Path *p, Source fp) {
         rule.return_offset = -WORD;
     } else {
         rule.return_how = SAVED_IN_REGISTER;
-        rule.return_offset = dwarf_numbers[from.where];
+        rule.return_offset = x86_dwarf_number(from.where);
     }
     bool is_same = fp.kind == FROM_REGISTER && fp.where == X86_RBP;
     rule.fp_how = fp.kind == FROM_STACK ? SAVED_AT_CFA : is_same ? SAVED_SAME : SAVED_LOST;

@@ -20,5 +20,14 @@ typedef struct X86Instruction {
     int64_t displacement, immediate;
 } X86Instruction;
 
+static inline int x86_dwarf_number(unsigned number) {
+    static const uint8_t first[] = {0, 2, 1, 3, 7, 6, 4, 5};
+    return number < sizeof first ? first[number] : (int)number;
+}
+
+static inline bool x86_is_call(const X86Instruction *i) {
+    return i->opcode == 0xe8 || (i->opcode == 0xff && (i->reg & 7) == 2);
+}
+
 /* False for what is no instruction, or none that a generator would emit. */
 bool x86_decode(Cursor code, X86Instruction *ret);

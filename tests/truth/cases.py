@@ -38,6 +38,7 @@ class Run:
     cut: str | None = None             # "always", or "by the copy": marks that are in order
     least_true: float = 0.99
     before_perfd: bool = False
+    needs_reader: bool = False         # its names come with the live copy only
 
 
 class Workshop:
@@ -411,16 +412,25 @@ generated("rewrite", "after > second_[j]")
 generated("exec", "after > [unknown]_[j]")
 
 
-@case("with-a-map", "node")
-def node(shop):
-    names = [f"*:?{name} *" for name in ("drive", "outer", "middle", "inner")]
+def node_run(shop, name_pattern, *flags, **options):
+    names = [name_pattern.replace("NAME", name) for name in ("drive", "outer", "middle", "inner")]
     chains = [f"_start > ... > {' > '.join(names[:n])} > Builtins_* > ..." for n in range(1, 5)]
-    return Run(private(shop.tool("node"), "--perf-basic-prof", "--no-turbo-inlining",
-                       "--single-threaded", "--interpreted-frames-native-stack", "-e",
-                       (PROGRAMS / "chain.js").read_text()),
-               chains,
-               must_see=["*:?inner *"], when_ready=lambda _: time.sleep(0.2),
-               least_true=0.99 if IS_X86 else 0.3)
+    chains.append(f"{THREAD} > *PlatformWorkerThread*|libnode.so*+* > ...")
+    argv = [shop.tool("node"), *flags, "-e", (PROGRAMS / "chain.js").read_text()]
+    return Run(private(*argv), chains, must_see=names[-1:], when_ready=lambda _: time.sleep(0.2),
+               **options)
+
+
+@case("as-it-is-started", "node", when=IS_X86)
+def node(shop):
+    return node_run(shop, "NAME_[j]|NAME_[i]", needs_reader=True)
+
+
+@case("with-a-map", "node")
+def node_with_map(shop):
+    return node_run(shop, "*:?NAME *|NAME_[j]", "--perf-basic-prof", "--no-turbo-inlining",
+                    "--single-threaded", "--interpreted-frames-native-stack",
+                    least_true=0.99 if IS_X86 else 0.3)
 
 
 def java(shop, *flags, when_ready=None):

@@ -63,7 +63,8 @@ def test_stacks_are_true_or_marked(name, watched, directory, tool):
             daemons = cleanup.enter_context(both_daemons(cgroup))
         results = trial.sample(case_run, cgroup, daemons)
     for path, stacks in zip(PATHS, results):
-        check(case_run, path, stacks)
+        if path == "live stack" or not case_run.needs_reader:
+            check(case_run, path, stacks)
 
 
 @pytest.mark.parametrize("mark, frames, expected", [

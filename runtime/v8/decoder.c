@@ -1,0 +1,163 @@
+/* Tells the builds of V8 apart. Node exports many of its offsets for debuggers, as v8dbg_ numbers.
+ * The rest depend on the version. */
+#include "runtime/decoder.h"
+
+#include "common/elf/symbols.h"
+#include "runtime/reader.h"
+#include "runtime/v8/builtins.h"
+#include "runtime/v8/code.h"
+#include "runtime/v8/layout.h"
+#include "runtime/v8/lines.h"
+
+#define DEOPT_INDEXES(literals)                                                                    \
+    .deopt_literals = (literals), .deopt_id = (literals) + 3, .deopt_info = (literals) + 4,        \
+    .deopt_inlinings = (literals) + 5
+
+static const struct Version {
+    unsigned major, minor;
+    V8Layout layout;
+} versions[] = {
+    /* node 18 */
+    {10,
+     2,
+     {.info_name = 16,
+      .info_script = 32,
+      .bytecode_positions = 32,
+      .stream_header = 128,
+      .code_data = 16,
+      .code_positions = 24,
+      .code_flags = 48,
+      .code_size = 40,
+      .regexp_kind = 3,
+      DEOPT_INDEXES(2)}},
+    /* node 20 */
+    {11,
+     3,
+     {.info_name = 16,
+      .info_script = 32,
+      .bytecode_positions = 32,
+      .stream_header = 16,
+      .code_data = 16,
+      .code_positions = 24,
+      .code_flags = 48,
+      .code_size = 56,
+      .regexp_kind = 3,
+      DEOPT_INDEXES(2)}},
+    /* node 22 */
+    {12,
+     4,
+     {.info_name = 16,
+      .info_script = 32,
+      .bytecode_positions = 24,
+      .stream_header = 32,
+      .code_data = 8,
+      .code_positions = 16,
+      .code_flags = 48,
+      .code_size = 52,
+      .regexp_kind = 3,
+      DEOPT_INDEXES(2)}},
+    /* node 24 */
+    {13,
+     6,
+     {.info_name = 24,
+      .info_script = 40,
+      .bytecode_positions = 24,
+      .stream_header = 32,
+      .code_data = 8,
+      .code_positions = 16,
+      .code_flags = 52,
+      .code_size = 56,
+      .regexp_kind = 3,
+      DEOPT_INDEXES(3),
+      .has_maglev = true,
+      .maglev_lacks_positions = true}},
+    /* node 26 */
+    {14,
+     6,
+     {.info_name = 24,
+      .info_script = 40,
+      .bytecode_positions = 24,
+      .stream_header = 32,
+      .code_data = 8,
+      .code_positions = 16,
+      .code_flags = 52,
+      .code_size = 56,
+      .regexp_kind = 4,
+      DEOPT_INDEXES(3),
+      .has_maglev = true,
+      .has_position_flags = true}},
+};
+
+/* 0 if the binary does not export it. */
+static uint32_t exported_number(const Detection *d, const char *name) {
+    SymbolTable table = symbols_dynamic(d->files[0]);
+    GElf_Sym symbol;
+    if (!symbols_find(&table, name, &symbol))
+        return 0;
+    Cursor bytes = detection_bytes(d, symbol.st_value);
+    return cursor_u32(&bytes);
+}
+
+static bool read_exported_layout(const Detection *d, V8Layout *l) {
+    l->info_type = exported_number(d, "v8dbg_type_SharedFunctionInfo__SHARED_FUNCTION_INFO_TYPE");
+    l->script_type = exported_number(d, "v8dbg_type_Script__SCRIPT_TYPE");
+    l->scope_type = exported_number(d, "v8dbg_type_ScopeInfo__SCOPE_INFO_TYPE");
+    l->bytecode_type = exported_number(d, "v8dbg_type_BytecodeArray__BYTECODE_ARRAY_TYPE");
+    l->code_type = exported_number(d, "v8dbg_type_Code__CODE_TYPE");
+    l->stream_type =
+        exported_number(d, "v8dbg_type_InstructionStream__INSTRUCTION_STREAM_TYPE") ?: l->code_type;
+    l->function_info = exported_number(d, "v8dbg_class_JSFunction__shared__SharedFunctionInfo");
+    l->info_literal_id =
+        exported_number(d, "v8dbg_class_SharedFunctionInfo__flags__int") + sizeof(int32_t);
+    l->scope_variables = exported_number(d, "v8dbg_scopeinfo_idx_first_vars");
+    l->bytecode_data = exported_number(d, "v8dbg_class_BytecodeArray__data__uintptr_t");
+    l->baseline_kind = exported_number(d, "v8dbg_CodeKindBaseline");
+    l->wasm_marker = 2 * exported_number(d, "v8dbg_frametype_WasmFrame");
+    l->regexp_marker = 2 * exported_number(d, "v8dbg_frametype_IrregexpFrame");
+    return l->info_type && l->script_type && l->scope_type && l->bytecode_type && l->code_type &&
+           l->function_info && l->scope_variables && l->bytecode_data && l->baseline_kind;
+}
+
+/* Without them, baseline code has no lines. */
+static void read_bytecode_sizes(const Detection *d, V8Layout *l) {
+    GElf_Sym table = detection_symbol(d, "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE");
+    Cursor sizes = detection_bytes(d, table.st_value);
+    size_t count = table.st_size / V8_OPERAND_SCALES;
+    for (size_t scale = 0; scale < V8_OPERAND_SCALES && count <= V8_BYTECODES_MAX; scale++)
+        cursor_read(&sizes, l->bytecode_sizes[scale], count);
+}
+
+static bool detect(const Detection *d) {
+    unsigned major = exported_number(d, "_ZN2v88internal7Version6major_E");
+    if (!major)
+        return false;
+    unsigned minor = exported_number(d, "_ZN2v88internal7Version6minor_E");
+    snprintf(d->claim->version_text, sizeof d->claim->version_text, "%u.%u", major, minor);
+    if (d->files[0]->arch != ARCH_X86_64)
+        return detection_refuse(d, "perfd reads V8 only on x86-64");
+    const struct Version *version = NULL;
+    for (size_t i = 0; i < ARRAY_SIZE(versions); i++)
+        if (versions[i].major == major && versions[i].minor == minor)
+            version = &versions[i];
+    if (!version)
+        return detection_refuse(d, "perfd knows only the V8 of node 18, 20, 22, 24 and 26");
+
+    V8Layout *l = d->layout;
+    *l = version->layout;
+    if (exported_number(d, "v8dbg_TaggedSize") != sizeof(uint64_t) || !read_exported_layout(d, l))
+        return detection_refuse(d, "it has compressed pointers, or lacks the v8dbg_ symbols");
+    uint64_t builtins = v8_add_builtins(d, major);
+    const Segment *text = elf_file_code_segment(d->files[0], builtins);
+    if (!builtins || !text)
+        return detection_refuse(d, "it is stripped, so its builtins cannot be found");
+    l->text = text->address;
+    l->text_size = text->size;
+    l->builtins_offset = builtins - text->address + text->offset;
+    read_bytecode_sizes(d, l);
+    return true;
+}
+
+READER_SIGNATURE(v8_read);
+
+const RuntimeDecoder v8_decoder = {
+    .detect = detect, .resolve = v8_resolve, .free_state = v8_free_lines, .read = v8_read};

@@ -1,0 +1,259 @@
+/* V8, as node has it. Its frames are on the native stack, and read.c says which code each runs.
+ * Builtins have rules in the index. Other generated code is left to the generic driver. */
+#include "runtime/driver.h"
+#include "runtime/v8/layout.h"
+
+#define WORD 8
+#define MARKER_MAX 128
+#define WASM_TO_JS_MARKER 2U /* more than WebAssembly's own */
+#define R8 8
+
+static const uint8_t reader[] __attribute__((aligned(8))) = {
+#include "runtime/v8/read.bpf.h"
+};
+
+/* What the reader said of one frame. */
+typedef struct Seen {
+    uint64_t fp, id;
+    uint32_t bytecode_offset, start;
+} Seen;
+
+typedef struct Scratch {
+    Cursor items; /* that are left */
+    bool has_started, has_ended, is_past_leaf;
+    V8Tier leaf_tier;
+    uint64_t leaf_bytes;
+    Seen seen;
+} Scratch;
+
+/* The instructions at which a function has no frame, apart from its first ones. Bytes are in the
+ * order of a little-endian word. */
+static const struct Frameless {
+    uint64_t bytes, mask;
+    uint8_t pushed;      /* bytes above the return address */
+    uint8_t register_at; /* the byte that names the register that has it instead; or 0 */
+} frameless[] = {
+    {0xe5894855, 0xffffffff},                       /* push rbp; mov rbp, rsp */
+    {0xec8b4855, 0xffffffff},                       /* likewise */
+    {0xe58948, 0xffffff, WORD},                     /* mov rbp, rsp */
+    {0xec8b48, 0xffffff, WORD},                     /* likewise */
+    {0xc2, 0xfe},                                   /* ret */
+    {0xc2037f00f88348, 0xffffff00f8fffe},           /* cmp count, n; jg +3; ret n */
+    {0x00038f0f00f88348, 0xffffffff00f8fffe},       /* likewise */
+    {0xc2037f, 0xffffff},                           /* jg +3; ret n */
+    {0xc2000000038f0f, 0xffffffffffffff},           /* likewise */
+    {0x248d485841, 0xbffffdf8ff},                   /* pop r; lea rsp, [rsp + count * 8] */
+    {0xc3504100248d48, 0xfff8ff00fffffd, 0, 5},     /* lea rsp, ...; push r; ret */
+    {0xc350410000648d48, 0xfff8ff0000fffffd, 0, 6}, /* likewise */
+    {0xc35041, 0xfff8ff, 0, 1},                     /* push r; ret */
+};
+
+static UnwindRule leaf_rule(uint64_t bytes, bool is_in_prologue) {
+    static const struct Frameless on_top;
+    const struct Frameless *found = is_in_prologue ? &on_top : NULL;
+    for (size_t i = 0; !found && i < ARRAY_SIZE(frameless); i++)
+        if ((bytes & frameless[i].mask) == frameless[i].bytes)
+            found = &frameless[i];
+    if (!found)
+        return frame_pointer_rule(ARCH_X86_64);
+
+    UnwindRule rule = {
+        .kind = RULE_PLAIN, .cfa_register = arch_info(ARCH_X86_64)->sp, .aux_how = SAVED_LOST};
+    if (found->register_at) {
+        rule.return_how = SAVED_IN_REGISTER;
+        rule.return_offset = R8 + (int)(bytes >> 8 * found->register_at & 7);
+    } else {
+        rule.cfa_offset = found->pushed + WORD;
+        rule.return_how = SAVED_AT_CFA;
+        rule.return_offset = -WORD;
+    }
+    return rule;
+}
+
+static void take_next_frame(Scratch *s) {
+    Item item;
+    for (Cursor bytes; items_next(&s->items, &item, &bytes);) {
+        if (item.kind == V8_ITEM_LEAF) {
+            s->leaf_tier = item.number;
+            s->leaf_bytes = item.value;
+        } else if (item.kind == V8_ITEM_FRAME) {
+            s->seen = (Seen){.fp = item.value, .bytecode_offset = MAX(item.number, 0)};
+        } else if (item.kind == V8_ITEM_RUNS) {
+            s->seen.id = item.value;
+            s->seen.start = item.number;
+            return;
+        }
+    }
+    s->has_ended = true;
+}
+
+/* Frames are asked for from the innermost on. */
+static const Seen *find_seen(RuntimeStep *step, uint64_t fp) {
+    Scratch *s = step->scratch;
+    if (!s->has_started) {
+        s->has_started = true;
+        s->items = step->items;
+        take_next_frame(s);
+    }
+    while (!s->has_ended && s->seen.fp < fp)
+        take_next_frame(s);
+    return !s->has_ended && s->seen.fp == fp ? &s->seen : NULL;
+}
+
+/* An answer, checked. */
+typedef struct Code {
+    const RuntimeAnswer *answer;
+    const V8Code *head; /* NULL if there is no answer */
+    size_t place_count;
+} Code;
+
+static Code ask_for_code(RuntimeStep *step, const Seen *seen) {
+    const RuntimeAnswer *a = step_ask(step, (RuntimeQuery){QUERY_CODE, {seen->id}}, ASK_OPTIONAL);
+    if (!a || !a->frame_count || a->data.size < sizeof(V8Code))
+        return (Code){0};
+    return (Code){a, (const V8Code *)a->data.data,
+                  (a->data.size - sizeof(V8Code)) / sizeof(V8Place)};
+}
+
+static const V8Place *find_place(const Code *code, uint32_t offset) {
+    size_t low = code->head->call_count;
+    for (size_t high = code->place_count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (code->head->places[middle].end <= offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < code->place_count ? &code->head->places[low] : NULL;
+}
+
+/* Stands for whatever was inlined at a place that cannot be told. */
+static void add_unknown_inlined(RuntimeStep *step) {
+    step->services->add_frame(step, &(RuntimeFrame){"[unknown]", "", .kind = FRAME_INLINED});
+}
+
+/* `place` may be NULL. */
+static void add_frames(RuntimeStep *step, const Code *code, const V8Place *place) {
+    const RuntimeAnswer *a = code->answer;
+    for (size_t depth = 0; place && place->caller && depth < ANSWER_FRAMES_MAX; depth++) {
+        if (place->function < a->frame_count) {
+            RuntimeFrame inlined = a->frames[place->function];
+            inlined.kind = FRAME_INLINED;
+            inlined.line = place->line;
+            step->services->add_frame(step, &inlined);
+        } else {
+            add_unknown_inlined(step);
+        }
+        place = place->caller <= code->place_count ? &code->head->places[place->caller - 1] : NULL;
+    }
+    RuntimeFrame own = a->frames[0];
+    own.line = place && !place->caller ? place->line : 0;
+    step->services->add_frame(step, &own);
+}
+
+static void add_frames_at_pc(RuntimeStep *step, const Code *code, const Seen *seen) {
+    bool is_interpreted = code->head->tier == V8_TIER_BYTECODE;
+    uint32_t offset = is_interpreted ? seen->bytecode_offset : step->address - seen->start;
+    bool is_in_code = is_interpreted || offset < code->head->size;
+    const V8Place *place = is_in_code ? find_place(code, offset) : NULL;
+    if (!is_in_code || (!place && code->head->call_count))
+        add_unknown_inlined(step);
+    add_frames(step, code, place);
+}
+
+static RuntimeResult step_leaf(RuntimeStep *step, const Seen *seen) {
+    const Scratch *s = step->scratch;
+    uint32_t offset = step->address - seen->start, frameless_end = 1;
+    if (s->leaf_tier == V8_TIER_REGEXP) {
+        step->label = "[regexp]";
+    } else {
+        Code code = ask_for_code(step, seen);
+        if (code.head) {
+            add_frames_at_pc(step, &code, seen);
+            frameless_end = code.head->frameless_end;
+        } else if (offset < V8_PROLOGUE_BYTES) {
+            return RUNTIME_CUT;
+        }
+    }
+    UnwindRule rule = leaf_rule(s->leaf_bytes, offset < frameless_end);
+    return step_by_rule(step, &rule);
+}
+
+/* A frame that is not JavaScript's says what it is. */
+static RuntimeResult step_marked_frame(RuntimeStep *step, uint64_t fp) {
+    const V8Layout *l = step->layout;
+    uint64_t marker;
+    if (!stack_copy_read(step->stack, fp - V8_FRAME_MARKER, WORD, &marker) || !marker ||
+        marker % 2 || marker > MARKER_MAX)
+        return RUNTIME_NOT_MINE;
+    if (marker == l->wasm_marker || marker == l->wasm_marker + WASM_TO_JS_MARKER)
+        step->label = "[wasm]";
+    if (!step->registers->pc_is_return)
+        return RUNTIME_NOT_MINE;
+    if (marker == l->regexp_marker)
+        step->label = "[regexp]";
+    UnwindRule rule = frame_pointer_rule(ARCH_X86_64);
+    return step_by_rule(step, &rule);
+}
+
+static RuntimeResult step_generated(RuntimeStep *step, uint64_t fp, bool is_leaf) {
+    bool is_caller = step->registers->pc_is_return;
+    const Seen *seen = is_caller ? find_seen(step, fp) : is_leaf ? find_seen(step, 0) : NULL;
+    if (!seen)
+        return step_marked_frame(step, fp);
+    if (!is_caller)
+        return step_leaf(step, seen);
+    Code code = ask_for_code(step, seen);
+    if (code.head)
+        add_frames_at_pc(step, &code, seen);
+    UnwindRule rule = frame_pointer_rule(ARCH_X86_64);
+    return step_by_rule(step, &rule);
+}
+
+/* The interpreter is a builtin, and so is what builds and leaves the frames of baseline code. */
+static void name_builtins_frame(RuntimeStep *step, uint64_t fp) {
+    const Seen *seen = find_seen(step, fp);
+    Code code = seen ? ask_for_code(step, seen) : (Code){0};
+    if (code.head)
+        add_frames(step, &code,
+                   code.head->tier == V8_TIER_BYTECODE ? find_place(&code, seen->bytecode_offset)
+                                                       : NULL);
+}
+
+static RuntimeResult step_frame(RuntimeStep *step) {
+    Scratch *s = step->scratch;
+    bool is_leaf = !s->is_past_leaf;
+    s->is_past_leaf = true;
+    unsigned fp = arch_info(ARCH_X86_64)->fp;
+    if (!step->stack || !step->items.size || !registers_know(step->registers, fp))
+        return RUNTIME_NOT_MINE;
+    if (step->place == PLACE_GENERATED)
+        return step_generated(step, step->registers->value[fp], is_leaf);
+    if (step->place == PLACE_OWN_BINARY && (step->rule->flags & RULE_BUILT_IN) &&
+        step->rule->cfa_register == fp)
+        name_builtins_frame(step, step->registers->value[fp]);
+    return RUNTIME_NOT_MINE;
+}
+
+/* So that generated code reaches the builtins with short calls, V8 may map them again beside it. */
+static bool starts_copy(const void *layout, uint64_t file_offset) {
+    return file_offset == ((const V8Layout *)layout)->builtins_offset;
+}
+
+static const RuntimeCommand commands[] = {
+    {" node nodejs ", "", " -r --require --import --loader ", "",
+     .advice = "Start it with --perf-basic-prof --interpreted-frames-native-stack"},
+    {0},
+};
+
+const RuntimeDriver v8_driver = {
+    .name = "V8",
+    .version = 1,
+    .layout_size = sizeof(V8Layout),
+    .file_hints = {"node"},
+    .commands = commands,
+    .reads_memory = true,
+    .reader = {reader, sizeof reader},
+    .step = step_frame,
+    .starts_copy = starts_copy,
+};

@@ -1,0 +1,204 @@
+/* Notes which code each JavaScript frame of a thread runs. It follows frame pointers, and where C
+ * code has broken their chain it searches the stack for the next link. It may err in that: perfd
+ * uses only what is said of the frames that its own walk arrives at. */
+#include "runtime/v8/describe.h"
+
+#define V8_FRAMES_MAX 2048
+#define V8_SEARCH_WORDS_MAX 8192
+#define V8_STACK_BYTES_MAX (64ULL << 20)
+#define V8_HIDDEN_WORDS 48 /* that code without a frame may have put above its return address */
+
+/* In the order of ptrace. */
+#define V8_RBP 4
+#define V8_RDI 14
+#define V8_RIP 16
+#define V8_GENERAL_REGISTERS 15
+
+/* After its call of a handler, the interpreter loads r12 and r9 from its frame. */
+#define V8_INTERPRETER_RETURN 0xdc4d8b44e0658b4cULL
+
+static __always_inline bool v8_is_in_stack(const V8State *s, __u64 address, __u64 lowest) {
+    return address % 8 == 0 && address >= lowest && address < s->top;
+}
+
+static __noinline bool v8_is_return_address(const V8State *s, __u64 word) {
+    __u8 b[8];
+    if (word >> 47 || !(word >> 16) || !(__u32)word || (word >= s->floor && word < s->top) ||
+        !read_user(b, sizeof b, word - sizeof b))
+        return false;
+    return b[3] == 0xe8 || (b[6] == 0xff && (b[7] & 0xf8) == 0xd0) ||
+           (b[5] == 0xff && (b[6] & 0xf8) == 0x50) || (b[2] == 0xff && (b[3] & 0x38) == 0x10);
+}
+
+/* Nothing in an ID moves but the script, which the worker reads at the address that it was told. */
+static __noinline void v8_add_frame(Reader *r, __u64 fp) {
+    V8State *s = r->state;
+    __u64 id = mix(mix(mix(r->process->secret, r->thread->tid), s->script.pointer), s->script.id);
+    id = mix(mix(mix(id, s->function.literal_id), s->running.tier), s->running.serial);
+    if (needs_description(r, id)) {
+        if (!v8_describe(r, id))
+            return;
+        note_described(r, id);
+    }
+    v8_add(r, V8_ITEM_FRAME, v8_integer(s->frame.bytecode_offset) + 1 - v8_layout(r)->bytecode_data,
+           fp);
+    v8_add(r, V8_ITEM_RUNS, fp ? s->origin : s->running.start, id);
+}
+
+static __always_inline __u64 v8_info_of(const Reader *r, __u64 function) {
+    return v8_is_pointer(function) ? v8_field(function, v8_layout(r)->function_info) : 0;
+}
+
+/* Sets `running` to the frame's bytecode, if it is the interpreter's. */
+static __noinline bool v8_load_bytecode(V8State *s, const V8Layout *l) {
+    if ((__u32)s->frame.bytecode_offset || v8_load(s, s->frame.bytecode) != l->bytecode_type)
+        return false;
+    __u64 positions = member(s->object, l->bytecode_positions);
+    __u64 length = member(s->object, V8_ARRAY_LENGTH);
+    /* A function from a snapshot gets its positions only when they are first needed. */
+    __u64 positions_length = v8_is_pointer(positions) ? v8_field(positions, V8_ARRAY_LENGTH) : 0;
+    s->running = (V8Running){.tier = V8_TIER_BYTECODE,
+                             .object = s->frame.bytecode,
+                             .positions = positions,
+                             .serial = mix(length, positions_length)};
+    return true;
+}
+
+/* A deoptimization makes the frames that wait for a call return to an exit instead. TurboFan has
+ * noted which call's it is. */
+static __always_inline void v8_undo_redirection(V8State *s, const V8Layout *l) {
+    __u64 first = (__u32)v8_integer(v8_deopt(s, l->deopt_inlinings + V8_DEOPT_EXITS_START));
+    __u64 offset = s->pc - s->running.start;
+    if (!first || offset < first)
+        return;
+    __u64 row = v8_exits(s, l) + (offset - first) / V8_EXIT_CODE_BYTES * V8_EXIT_BYTES;
+    __u64 call = (__u32)v8_integer(read_user_word(row + V8_EXIT_PC));
+    if (call && call < first)
+        s->origin = s->pc - call;
+}
+
+/* The frame's pc is the one that the chain gives, unless it has called code that keeps no frame.
+ * Then it is a little way up the stack, or in a register. */
+static long v8_candidate_step(__u32 index, Reader *r) {
+    V8State *s = r->state;
+    const V8Layout *l = v8_layout(r);
+    __u64 pc = s->pc, slot = s->floor + (index - 1) * sizeof(__u64);
+    __u64 number = index - 1ULL - V8_HIDDEN_WORDS;
+    OPAQUE(number);
+    if (number < V8_GENERAL_REGISTERS)
+        pc = s->floor == r->thread->sp ? r->thread->registers[number] : 0;
+    else if (index)
+        pc = slot < s->fp ? read_user_word(slot) : 0;
+    if (index && !v8_is_return_address(s, pc))
+        return 0;
+
+    if (read_user_word(pc) == V8_INTERPRETER_RETURN)
+        s->is_found = v8_load_bytecode(s, l);
+    else if (!v8_find_code(r, pc - (index || s->floor != r->thread->sp)))
+        return 0;
+    else if (s->running.tier == V8_TIER_OPTIMIZED)
+        s->is_found = v8_optimized_info(s, l) == s->frame_info;
+    else
+        s->is_found = s->running.object == s->function.data;
+    s->origin = s->running.start;
+    if (!index && s->is_found && s->running.tier == V8_TIER_OPTIMIZED)
+        v8_undo_redirection(s, l);
+    return s->is_found != 0;
+}
+
+static __always_inline bool v8_find_frames_code(Reader *r) {
+    V8State *s = r->state;
+    const V8Layout *l = v8_layout(r);
+    /* The function's slot of a frame that is being built has what an earlier one left. */
+    if (s->fp < s->floor + 2 * sizeof(__u64) || !v8_is_pointer(s->frame.context))
+        return false;
+    s->frame_info = v8_info_of(r, s->frame.function);
+    if (!v8_load_function(s, l, s->frame_info))
+        return false;
+    s->is_found = false;
+    READER_LOOP(1 + V8_HIDDEN_WORDS + V8_GENERAL_REGISTERS, v8_candidate_step, r);
+    if (!s->is_found)
+        s->running = (V8Running){.tier = V8_TIER_UNKNOWN};
+    return true;
+}
+
+/* Its frame may not be there yet, or not any more. Baseline code does not say whose it is, but is
+ * entered with its function in rdi. */
+static __always_inline bool v8_find_leaf(Reader *r) {
+    V8State *s = r->state;
+    const V8Layout *l = v8_layout(r);
+    if (!v8_find_code(r, s->pc))
+        return false;
+    v8_add(r, V8_ITEM_LEAF, s->running.tier, read_user_word(s->pc));
+    if (s->running.tier == V8_TIER_REGEXP) {
+        v8_add(r, V8_ITEM_FRAME, 0, 0);
+        v8_add(r, V8_ITEM_RUNS, s->running.start, 0);
+        return false;
+    }
+    if (s->running.tier == V8_TIER_OPTIMIZED)
+        return v8_load_function(s, l, v8_optimized_info(s, l));
+    if (v8_load_function(s, l, v8_info_of(r, s->frame.function)) &&
+        s->function.data == s->running.object)
+        return true;
+    return v8_load_function(s, l, v8_info_of(r, r->thread->registers[V8_RDI])) &&
+           s->function.data == s->running.object;
+}
+
+/* Moves `floor` up to a saved frame pointer with a return address above it. */
+static long v8_search_step(__u32 index, Reader *r) {
+    V8State *s = r->state;
+    __u64 number = index % V8_SEARCH_WORDS;
+    if (!s->search_left || s->floor >= s->top ||
+        (!number && !read_user(s->stack_words, sizeof s->stack_words, s->floor)))
+        return 1;
+    s->search_left--;
+    OPAQUE(number);
+    __u64 word = s->stack_words[number % V8_SEARCH_WORDS];
+    if (v8_is_in_stack(s, word, s->floor + 2 * sizeof word) &&
+        v8_is_return_address(s, read_user_word(s->floor + sizeof word))) {
+        s->fp = s->floor;
+        return 1;
+    }
+    s->floor += sizeof word;
+    return 0;
+}
+
+static __always_inline bool v8_read_frame(V8State *s) {
+    return v8_is_in_stack(s, s->fp, s->floor) &&
+           read_user(&s->frame, sizeof s->frame, s->fp - __builtin_offsetof(V8Frame, fp)) &&
+           v8_is_in_stack(s, s->frame.fp, s->fp + 2 * sizeof(__u64));
+}
+
+/* Step 0 is for the code that the thread is in. */
+static long v8_frame_step(__u32 index, Reader *r) {
+    V8State *s = r->state;
+    if (!v8_read_frame(s) && index) {
+        s->fp = 0;
+        READER_LOOP(V8_SEARCH_WORDS_MAX, v8_search_step, r);
+        return !s->fp;
+    }
+    if (index ? v8_find_frames_code(r) : v8_find_leaf(r))
+        v8_add_frame(r, index ? s->fp : 0);
+    if (index) {
+        s->floor = s->fp + 2 * sizeof(__u64);
+        s->fp = s->frame.fp;
+        s->pc = s->frame.pc;
+    }
+    return 0;
+}
+
+static __always_inline void v8_read_frames(Reader *r) {
+    const ReaderThread *thread = r->thread;
+    V8State *s = r->state;
+    s->floor = thread->sp;
+    s->top = thread->tls - thread->sp < V8_STACK_BYTES_MAX ? thread->tls
+                                                           : thread->sp + V8_STACK_BYTES_MAX;
+    s->fp = thread->registers[V8_RBP];
+    s->pc = thread->registers[V8_RIP];
+    s->search_left = V8_SEARCH_WORDS_MAX;
+    s->script.pointer = s->frame_info = -1ULL;
+    READER_LOOP(V8_FRAMES_MAX, v8_frame_step, r);
+    v8_add(r, ITEM_END, 0, 0);
+}
+
+READER_PROGRAM(v8_read, V8State, v8_read_frames)

@@ -1,0 +1,195 @@
+"""JavaScript frames, against calls that are known from the program's source."""
+
+import json
+import os
+import platform
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import conda
+from harness import has_chain, run, share
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="V8 is read on x86-64")
+
+PROGRAMS = Path(__file__).parent / "programs"
+PROGRAM = PROGRAMS / "known_calls.cjs"
+VERSIONS = ["debian", *(pytest.param(version, marks=pytest.mark.all_versions)
+                        for version in ("18", "20", "22", "24", "26"))]
+CHAINS = {
+    "plain": "main plain small leaf",
+    "throughBuiltin": "main throughBuiltin compare leaf",
+    "generators": "main generators produce leaf",
+    "objects": "main objects Shape größe_函数 leaf",
+    "exceptions": "main exceptions fail leaf",
+    "recursion": "main recursion recurse recurse recurse",
+    "patterns": "main patterns [regexp]",
+    "assembly": "main assembly [wasm]",
+    "native": "main native work_in_addon",
+    "garbage": "main garbage",
+    "afterAwait": "afterAwait leaf",
+}
+OUTERMOST = ("main", "afterAwait", "<anonymous>")
+
+
+def node_of(version):
+    if version == "debian":
+        return Path(os.environ.get("PERFD_NODE", "/usr/bin/node"))
+    return conda.fetch(f"nodejs={version}") / "bin/node"
+
+
+def read_source():
+    """Each function's lines, and what each line calls."""
+    text = PROGRAM.read_text()
+    extents = {match[1]: range(text.count("\n", 0, match.start()) + 1,
+                               text.count("\n", 0, match.end()) + 2)
+               for match in re.finditer(r"^(?:async )?function\*? (\w+).*?^}", text, re.M | re.S)}
+    calls = [line.partition("// calls ")[2].replace("*", " ".join(CHAINS)).split()
+             for line in ["", *text.splitlines()]]
+    return extents, calls
+
+
+def own_frames(stack):
+    return [frame for frame in stack["frames"] if frame.get("file") == str(PROGRAM)]
+
+
+def weight(stacks, matches=lambda stack: True):
+    return sum(stack["samples"] for stack in stacks if matches(stack))
+
+
+def is_named(stack):
+    """The interpreter keeps its own name while it has no function, and for one that is unknown."""
+    names = [frame["function"] for frame in stack["frames"]]
+    return "[unknown]" not in names and "Builtins_InterpreterEntryTrampoline" not in names[:-1]
+
+
+def check_share_of_whole(stacks, least):
+    others = [stack for stack in stacks if stack["end"] != "complete" or not is_named(stack)]
+    largest = [(s["samples"], s["end"], [frame["function"][:30] for frame in s["frames"][-8:]])
+               for s in sorted(others, key=lambda s: -s["samples"])[:8]]
+    assert 1 - weight(others) / weight(stacks) > least, "\n".join(map(str, largest))
+
+
+def check_against_source(stacks):
+    """Every frame is at a line of its function, and every call is one that its caller makes."""
+    extents, calls = read_source()
+    pairs = exact = 0
+    for stack in filter(is_named, stacks):
+        frames = own_frames(stack)
+        if frames and stack["end"] == "complete":
+            assert frames[0]["function"] in OUTERMOST, stack
+        frames = [frame for frame in frames if frame["function"] != "<anonymous>"]
+        for frame in frames:
+            assert not frame.get("line") or frame["line"] in extents[frame["function"]], frames
+        for caller, callee in zip(frames, frames[1:]):
+            name = callee["function"]
+            assert any(name in calls[line] for line in extents[caller["function"]]), frames
+            pairs += stack["samples"]
+            exact += stack["samples"] * (name in calls[caller.get("line", 0)])
+    assert exact > 0.8 * pairs
+    check_share_of_whole(stacks, 0.97)
+
+
+def count_chain(stacks, chain):
+    def has(stack):
+        names = [frame["function"] for frame in stack["frames"]
+                 if frame.get("file") == str(PROGRAM) or frame["function"] in chain.split()]
+        return f" {chain} " in f" {' '.join(names)} "
+    return weight(stacks, has)
+
+
+@pytest.fixture
+def profile(start_perfd, cgroup):
+    """profile(node, ARGUMENT...) gives that run's stacks, from a daemon that knows the binary."""
+    perfd = start_perfd(frequency=999)
+    known = set()
+
+    def run_node(node, *arguments, env=None):
+        if node not in known:
+            cgroup.run(node, "-e", "0")
+            perfd.report()
+            known.add(node)
+        process = cgroup.start(node, *arguments, env=env)
+        assert process.wait(timeout=120) == 0
+        Path(f"/tmp/perf-{process.pid}.map").unlink(missing_ok=True)
+        report = perfd.ctl("report", "--pid", process.pid, "--format", "json")
+        return json.loads(report.stdout)["stacks"]
+    run_node.perfd = perfd
+    return run_node
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_calls_and_lines_are_the_programs(profile, build_program, version):
+    node = node_of(version)
+    addon = build_program("addon.node", PROGRAMS / "addon.c", "-shared", "-fPIC",
+                          "-fomit-frame-pointer")
+    stacks = profile(node, PROGRAM, 1.5, *CHAINS, env={"ADDON": str(addon)})
+    check_against_source(stacks)
+    for chain in [*CHAINS.values(), "main native spin small"]:
+        assert count_chain(stacks, chain) > 5, chain
+    assert any(frame.get("kind") == "inlined" for stack in stacks for frame in own_frames(stack))
+    sorting = [stack for stack in profile.perfd.report() if "compare_[j]" in stack.frames]
+    assert share(sorting, lambda s: s.frames[0] == "_start" and
+                 has_chain(s, "Builtins_ArrayPrototypeSort", "Builtins_ArrayTimSort")) > 0.99
+
+    stacks = profile(node, PROGRAM, 0.4, "thread")
+    check_against_source(stacks)
+    assert count_chain(stacks, "inThread plain small leaf") > 5
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_interpreter_and_baseline_code(profile, version, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # for V8's log
+    for flags in (["--max-opt=0"], ["--max-opt=1", "--always-sparkplug"],
+                  ["--max-opt=0", "--perf-basic-prof", "--interpreted-frames-native-stack"]):
+        if "--max-opt" not in run(node_of(version), "--v8-options").stdout:
+            flags = ["--no-opt", "--no-sparkplug" if "0" in flags[0] else "--sparkplug", *flags[1:]]
+        stacks = profile(node_of(version), *flags, PROGRAM, 0.5, "plain", "objects")
+        check_against_source(stacks)
+        assert count_chain(stacks, CHAINS["plain"]) > 20, flags
+        assert count_chain(stacks, CHAINS["objects"]) > 20, flags
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_code_that_moves_and_goes_keeps_its_own_name(profile, version):
+    stacks = profile(node_of(version), "--allow-natives-syntax", "--expose-gc",
+                     "--stress-compaction", "--compact-on-every-full-gc", PROGRAMS / "churn.cjs", 2)
+    rounds, whole = set(), []
+    for stack in stacks:
+        found = [(match, frame) for frame in stack["frames"]
+                 if (match := re.fullmatch(r"(outer|middle|inner)(\d+)", frame["function"]))]
+        if not found:
+            continue
+        [number] = {int(match[2]) for match, _ in found}
+        for match, frame in found:
+            assert frame["file"] == f"round{number}"
+            line = number % 50 + 1 + ["inner", "middle", "outer"].index(match[1])
+            assert frame.get("line", 0) in (0, line), frame
+        if stack["end"] == "complete" and is_named(stack):
+            assert [match[1] for match, _ in found] == ["outer", "middle", "inner"][:len(found)]
+            whole.append(stack)
+        rounds.add(number)
+    assert len(rounds) > 5 and weight(whole) > 100
+    check_share_of_whole(stacks, 0.8)
+
+
+def test_an_unknown_build_keeps_native_frames_and_doctor_says_so(start_perfd, cgroup, tmp_path):
+    node = shutil.copy(node_of("debian"), tmp_path)
+    library = re.search(r"libnode\S* => (\S+)", run("ldd", node).stdout)
+    binary = shutil.copy(library[1], tmp_path) if library else node
+    address = int(re.search(r"(\w+) D v8dbg_TaggedSize\b",
+                            run("nm", "-D", binary).stdout)[1], 16)
+    start, offset = re.search(r" \.data +PROGBITS +(\w+) (\w+)",
+                              run("readelf", "-SW", binary).stdout).groups()
+    with open(binary, "r+b") as file:
+        file.seek(address - int(start, 16) + int(offset, 16))
+        file.write(bytes([4]))
+
+    perfd = start_perfd(frequency=999)
+    cgroup.run(node, PROGRAM, 0.5, "plain", env={"LD_LIBRARY_PATH": str(tmp_path)})
+    stacks = perfd.report()
+    assert not any("leaf_[j]" in stack.frames for stack in stacks)
+    assert any(s.frames[0] == "_start" and "[unknown]_[j]" in s.frames for s in stacks)
+    assert "compressed pointers" in perfd.ctl("doctor", check=False).stdout
