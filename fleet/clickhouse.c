@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "common/base/text.h"
+#include "common/export/gzip.h"
 
 static const char schema[] =
 #include "clickhouse.sql.h"
@@ -33,7 +34,8 @@ const unsigned clickhouse_text_details[TASK_TEXT_COUNT] = {
 
 int clickhouse_execute(Http *http, const Buffer *statement, Problem *problem) {
     const char *arguments[] = {WHOLE_REPLY, NULL};
-    return http_post(http, &(HttpRequest){NULL, arguments, "text/plain", statement, NULL}, problem);
+    return http_post(http, &(HttpRequest){NULL, arguments, "text/plain", .body = statement},
+                     problem);
 }
 
 static int post_with_data(Http *http, const char *statement, HttpRequest request,
@@ -49,8 +51,12 @@ static int post_with_data(Http *http, const char *statement, HttpRequest request
 }
 
 int clickhouse_insert(Http *http, const char *statement, const Buffer *rows, Problem *problem) {
+    AUTO(buffer_done) Buffer packed = {0};
+    if (gzip_quickly(rows, &packed) < 0)
+        return problem_set(problem, -ENOMEM, "Out of memory for a request");
+    HttpRequest request = {
+        .content_type = "application/octet-stream", .body = &packed, .is_gzip = true};
     /* By default a Distributed table acknowledges an insert before the shards have the rows. */
-    HttpRequest request = {.content_type = "application/octet-stream", .body = rows};
     return post_with_data(http, statement, request, "insert_distributed_sync=1", NULL, problem);
 }
 

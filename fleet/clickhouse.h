@@ -12,6 +12,9 @@ extern const char *const clickhouse_task_columns[TASK_TEXT_COUNT];
 /* The Detail that needs each of them, and the labels. */
 extern const unsigned clickhouse_text_details[TASK_TEXT_COUNT];
 
+/* Starts the `file` of a nameless function whose address is not its offset, and that follows. */
+#define ADDRESS_AS_FILE "@0x"
+
 /* Each leaves the reply in http->reply. -ENOENT: a table or the database is missing. */
 int clickhouse_execute(Http *http, const Buffer *statement, Problem *problem);
 int clickhouse_insert(Http *http, const char *statement, const Buffer *rows, Problem *problem);

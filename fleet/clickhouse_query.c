@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/base/text.h"
 #include "common/query/result.h"
 #include "fleet/clickhouse.h"
 #include "fleet/sink.h"
@@ -250,6 +251,12 @@ static int get_function(Asking *a, Cursor *c) {
     function.start = cursor_u64(c);
     ProfileObject object = {.path = get_string(a, c)};
     object.build_id = get_string(a, c);
+    const char *address = text_after(profile_string(a->profile, function.file), ADDRESS_AS_FILE);
+    if (address && !function.name) {
+        uint64_t shift = strtoull(address, NULL, 16) - function.start;
+        object.segments[object.segment_count++] = (Segment){0, shift, UINT32_MAX};
+        function.file = 0;
+    }
     ProfileFrame frame = {.offset = function.start};
     Known *known;
     if (profile_intern_object(a->profile, &object, &function.object) < 0 ||

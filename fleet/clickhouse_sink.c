@@ -1,8 +1,10 @@
 /* The rows of a chunk depend on the chunk alone, so a repeat replaces them with themselves. */
+#include <inttypes.h>
 #include <xxhash.h>
 
 #include "common/base/side_array.h"
 #include "fleet/clickhouse.h"
+#include "fleet/sent_cache.h"
 #include "fleet/sink.h"
 
 #define BODY_BYTES_FULL (2 * MIB)
@@ -37,7 +39,9 @@ typedef struct ClickHouseSink {
     Sink sink;
     Buffer bodies[TABLE_COUNT];
     uint64_t body_samples;
-    Table sent; /* hashes of functions and stacks */
+    Table sent;            /* hashes of functions and stacks */
+    uint32_t cached_count; /* of those, in the cache */
+    SentCache cache;
     bool has_tried_creating;
 
     const Profile *profile;
@@ -47,7 +51,7 @@ typedef struct ClickHouseSink {
 } ClickHouseSink;
 
 static bool is_first_use(ClickHouseSink *s, uint64_t hash) {
-    return table_intern(&s->sent, &hash, &(uint32_t){0}) != 0;
+    return !sent_cache_has(&s->cache, hash) && table_intern(&s->sent, &hash, &(uint32_t){0}) != 0;
 }
 
 static uint64_t hash_function(ClickHouseSink *s, FunctionId id) {
@@ -61,7 +65,11 @@ static uint64_t hash_function(ClickHouseSink *s, FunctionId id) {
     buffer_clear(row);
     buffer_uint(row, function->kind, 1);
     row_put_string(row, profile_string(p, function->name));
-    row_put_string(row, profile_string(p, function->file));
+    char address[24] = "";
+    if (!function->name && object_address(object, function->start) != function->start)
+        snprintf(address, sizeof address, ADDRESS_AS_FILE "%" PRIx64,
+                 object_address(object, function->start));
+    row_put_string(row, *address ? address : profile_string(p, function->file));
     /* Generated code is at another place in every process. */
     buffer_uint(row, function->kind == FRAME_JIT && function->name ? 0 : function->start, 8);
     row_put_string(row, profile_string(p, object->path));
@@ -111,6 +119,7 @@ static void put_stack(ClickHouseSink *s, StackId id, uint64_t hash) {
 static void forget_hashes(ClickHouseSink *s) {
     memset(s->function_hashes.items, 0, s->function_hashes.count * sizeof(uint64_t));
     table_done(&s->sent);
+    s->cached_count = 0;
 }
 
 static int insert(ClickHouseSink *s, size_t table, Problem *problem) {
@@ -123,6 +132,11 @@ static int insert(ClickHouseSink *s, size_t table, Problem *problem) {
     if (r < 0)
         return r == HTTP_REFUSED ? -EPROTO : r;
     log_info("Created perfd's tables in %s.", http->shown_url);
+    sent_cache_clear(&s->cache);
+    if (s->cache.has_helped)
+        return problem_set(
+            problem, -ESTALE,
+            "The stacks that were sent before are gone. The next push sends what it needs again.");
     return clickhouse_insert(http, inserts[table], &s->bodies[table], problem);
 }
 
@@ -279,6 +293,8 @@ static void put_rows(ClickHouseSink *s, const Delivery *d, Tally *tallies, size_
 
 static int add(Sink *sink, const Delivery *d) {
     ClickHouseSink *s = (ClickHouseSink *)sink;
+    if (!s->profile && sent_cache_open(&s->cache, sink->cursor, sink->http->settings.url) < 0)
+        return -ENOMEM;
     if (s->generation != d->profile->generation)
         s->function_hashes.count = s->node_hashes.count = 0;
     s->profile = d->profile;
@@ -302,7 +318,11 @@ static bool is_full(const Sink *sink, const ChunkInfo *next) {
 }
 
 static int flush(Sink *sink) {
-    return send_bodies((ClickHouseSink *)sink, TABLE_COUNT);
+    ClickHouseSink *s = (ClickHouseSink *)sink;
+    int r = send_bodies(s, TABLE_COUNT);
+    for (; r >= 0 && s->cached_count < s->sent.count; s->cached_count++)
+        sent_cache_add(&s->cache, *(const uint64_t *)table_row(&s->sent, s->cached_count));
+    return r;
 }
 
 static void release(Sink *sink) {
@@ -310,6 +330,7 @@ static void release(Sink *sink) {
     for (size_t i = 0; i < TABLE_COUNT; i++)
         buffer_done(&s->bodies[i]);
     table_done(&s->sent);
+    sent_cache_done(&s->cache);
     side_array_done(&s->function_hashes);
     side_array_done(&s->node_hashes);
     buffer_done(&s->scratch);

@@ -186,6 +186,9 @@ static int explain_status(Http *h, Problem *problem) {
                            h->shown_url);
     if (status / 100 == 2)
         return 0;
+    if (strstr(buffer_string(&h->reply), "'Bearer' HTTP Authorization scheme is not supported"))
+        return problem_set(problem, -EACCES, "%s takes no Bearer token. Put USER:PASSWORD in %s.",
+                           h->shown_url, h->settings.credentials ?: "the credentials");
     /* Its reply might repeat them. */
     if (status == 401 || status == 403 || status == 407)
         return problem_set(
@@ -235,6 +238,7 @@ int http_post(Http *h, const HttpRequest *request, Problem *problem) {
         add_header(&headers, "Expect", "") < 0 ||
         (request->content_type &&
          add_header(&headers, "Content-Type", request->content_type) < 0) ||
+        (request->is_gzip && add_header(&headers, "Content-Encoding", "gzip") < 0) ||
         (h->settings.tenant && add_header(&headers, "X-Scope-OrgID", h->settings.tenant) < 0))
         return problem_set(problem, -ENOMEM, "Out of memory for a request");
     curl_easy_setopt(h->curl, CURLOPT_HTTPHEADER, headers);

@@ -33,6 +33,7 @@ typedef struct HttpRequest {
     const char *content_type;
     const Buffer *body;
     const char *form_name; /* if given, the body goes as this file of a form */
+    bool is_gzip;
 } HttpRequest;
 
 /* The store will never take this request, though it may take others. */

@@ -58,6 +58,11 @@ static int push_chunks(Push *p, const char *path, SnapshotReader *reader) {
             continue;
         if (p->sink->is_full(p->sink, &d.info) && (r = commit(p)) < 0)
             break;
+        if (d.info.start_wall_ns < p->sink->oldest_ns && d.info.last_wall_ns < p->sink->oldest_ns) {
+            p->sink->refused += d.info.sample_count;
+            r = push_cursor_set(p->cursor, key, d.info.number + 1);
+            continue;
+        }
         int loaded = snapshot_reader_load(reader, &d.profile, &d.batch, &problem);
         if (loaded < 0 && loaded != -EBADMSG) {
             more = loaded;

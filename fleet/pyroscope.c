@@ -7,48 +7,62 @@
 #include "common/export/pprof.h"
 #include "common/protocol/json.h"
 #include "common/query/aggregate.h"
-#include "fleet/sink.h"
+#include "fleet/pyroscope_series.h"
 
 #define PUSH_PATH "/push.v1.PusherService/Push"
 
 /* Under the server's default limits. */
 #define PROFILE_SAMPLES_MAX 15000
-#define PROFILE_BYTES_MAX 1900000
-#define REQUEST_BYTES_FULL 500000
-#define LABEL_BYTES_MAX 500 /* which may be four times as many once they are escaped */
+#define REQUEST_BYTES_MAX MIB   /* unpacked: half of a tenant's burst, */
+#define BYTES_PER_SEC (2 * MIB) /* and half of its rate */
+#define LABEL_BYTES_MAX 500     /* which may be four times as many once they are escaped */
 #define LABELS_MAX 30
-
-/* The texts of a task that tell its series from others. */
-static const TaskText series_texts[] = {TASK_HOST, TASK_NAMESPACE, TASK_POD, TASK_CONTAINER,
-                                        TASK_LABELS};
-
-typedef struct Series {
-    EventId event;
-    StringId service;
-    StringId texts[ARRAY_SIZE(series_texts)];
-} Series;
 
 typedef struct PyroscopeSink {
     Sink sink;
     Aggregator *aggregator;
     Window slice; /* of what it holds */
     Buffer request;
-    uint64_t request_samples;
+    uint64_t request_samples, request_bytes;
+    uint64_t paid_ns; /* when, at the allowed rate, all that was posted would have gone */
+    /* A query keeps one of the profiles that have the same labels and millisecond. So the parts of
+     * a slice are each a millisecond later, and these are the times that they have taken. */
+    Window stamps;
 } PyroscopeSink;
 
+/* It names the oldest time that it takes, so that a backlog need not be sent to be refused. */
+static void learn_window(Sink *sink) {
+    static const char sign[] = "the ingestion window starts at ";
+    const char *time = strstr(buffer_string(&sink->http->reply), sign);
+    struct tm tm = {0};
+    time = time ? strptime(time + strlen(sign), "%F %T", &tm) : NULL;
+    if (time && text_after(time + strspn(time, ".0123456789"), " +0000"))
+        sink->oldest_ns = MIN((uint64_t)timegm(&tm) * NS_PER_SEC, clock_wall_ns());
+}
+
+static void keep_pace(PyroscopeSink *s) {
+    uint64_t now_ns = clock_now_ns(), burst_ns = REQUEST_BYTES_MAX * NS_PER_SEC / BYTES_PER_SEC;
+    s->paid_ns = MAX(s->paid_ns, now_ns) + s->request_bytes * NS_PER_SEC / BYTES_PER_SEC;
+    if (s->paid_ns > now_ns + burst_ns)
+        usleep((s->paid_ns - now_ns - burst_ns) / NS_PER_US);
+}
+
 static int post(PyroscopeSink *s) {
-    if (!s->request.size)
+    if (!s->request.size && !s->request.failed)
         return 0;
+    keep_pace(s);
     buffer_puts(&s->request, "]}");
     Problem problem;
     HttpRequest request = {PUSH_PATH, .content_type = "application/json", .body = &s->request};
     int r = http_post(s->sink.http, &request, &problem);
     if (r < 0 && r != HTTP_REFUSED)
         return log_error(r, "%s", problem.text);
-    if (r < 0)
+    if (r < 0) {
         s->sink.refusal = problem;
+        learn_window(&s->sink);
+    }
     *(r < 0 ? &s->sink.refused : &s->sink.sent) += s->request_samples;
-    s->request_samples = 0;
+    s->request_samples = s->request_bytes = 0;
     buffer_clear(&s->request);
     return 0;
 }
@@ -121,20 +135,33 @@ static uint32_t unpacked_size(const Buffer *gzip) {
     return cursor_u32(&c);
 }
 
-static int put_profile(PyroscopeSink *s, const Series *series, PprofInput input) {
+static int put_profile(PyroscopeSink *s, const Series *series, PprofInput input,
+                       uint64_t *stamp_ns) {
     AUTO(buffer_done) Buffer pprof = {0};
+    input.window = (Window){*stamp_ns, *stamp_ns + window_length_ns(s->slice)};
     int r = input.sum_count <= PROFILE_SAMPLES_MAX ? pprof_encode(&input, &pprof) : 0;
     if (r < 0)
         return log_errno(r, "Cannot encode a profile");
-    if (input.sum_count > 1 && (!pprof.size || unpacked_size(&pprof) > PROFILE_BYTES_MAX)) {
+    uint64_t bytes = pprof.size ? unpacked_size(&pprof) : UINT32_MAX;
+    if (bytes > REQUEST_BYTES_MAX && input.sum_count == 1) {
+        s->sink.refused += input.sums->count;
+        problem_set(&s->sink.refusal, -E2BIG, "The names of one stack took over 1 MiB.");
+        return 0;
+    }
+    if (bytes > REQUEST_BYTES_MAX) {
         buffer_done(&pprof);
         PprofInput rest = input;
         input.sum_count /= 2;
         rest.sums += input.sum_count;
         rest.sum_count -= input.sum_count;
-        r = put_profile(s, series, input);
-        return r < 0 ? r : put_profile(s, series, rest);
+        r = put_profile(s, series, input, stamp_ns);
+        return r < 0 ? r : put_profile(s, series, rest, stamp_ns);
     }
+    if (s->request_bytes + bytes > REQUEST_BYTES_MAX && (r = post(s)) < 0)
+        return r;
+    s->request_bytes += bytes;
+    *stamp_ns += NS_PER_MS;
+    s->stamps.until = MAX(s->stamps.until, *stamp_ns);
 
     Buffer *out = &s->request;
     buffer_puts(out, out->size ? ",{\"labels\":[" : "{\"series\":[{\"labels\":[");
@@ -149,45 +176,6 @@ static int put_profile(PyroscopeSink *s, const Series *series, PprofInput input)
     buffer_puts(out, "\"}]}");
     for (size_t i = 0; i < input.sum_count; i++)
         s->request_samples += input.sums[i].count;
-    return out->size >= REQUEST_BYTES_FULL || out->failed ? post(s) : 0;
-}
-
-/* Puts the series' number in the sum's CPU. Pyroscope makes a series of each set of a sample's
- * labels too, so its task keeps only the process's name. */
-static int assign_series(Profile *p, Table *all, Sum *sum, Buffer *scratch) {
-    ProfileTask whole = *profile_task(p, sum->task);
-    ProfileTask bare = {PROFILE_UNKNOWN_ID, PROFILE_UNKNOWN_ID, PROFILE_UNKNOWN_ID,
-                        PROFILE_UNKNOWN_ID, .text[TASK_PROCESS] = whole.text[TASK_PROCESS]};
-    Series series = {.event = sum->event};
-    for (size_t i = 0; i < ARRAY_SIZE(series_texts); i++)
-        series.texts[i] = whole.text[series_texts[i]];
-    if (profile_intern_string(p, service_name(p, sum->task, scratch), &series.service) < 0 ||
-        scratch->failed || table_intern(all, &series, &sum->cpu) < 0)
-        return -ENOMEM;
-    return profile_intern_task(p, &bare, &sum->task);
-}
-
-static int compare_series(const void *left, const void *right) {
-    const Sum *a = left, *b = right;
-    if (a->cpu != b->cpu)
-        return a->cpu < b->cpu ? -1 : 1;
-    return (a->task > b->task) - (a->task < b->task);
-}
-
-static int sort_into_series(Result *result, Table *all) {
-    AUTO(buffer_done) Buffer scratch = {0};
-    Sum *sums = (Sum *)result->sums.rows, known = {.task = UINT32_MAX}, assigned = {0};
-    for (Sum *sum = sums; sum < sums + result->sums.count; sum++) {
-        if (sum->task != known.task || sum->event != known.event) {
-            known = assigned = *sum;
-            if (assign_series(result->profile, all, &assigned, &scratch) < 0)
-                return -ENOMEM;
-        }
-        sum->task = assigned.task;
-        sum->cpu = assigned.cpu;
-    }
-    if (sums)
-        qsort(sums, result->sums.count, sizeof *sums, compare_series);
     return 0;
 }
 
@@ -195,9 +183,12 @@ static int flush(Sink *sink) {
     PyroscopeSink *s = (PyroscopeSink *)sink;
     AUTO(result_done) Result result = {0};
     AUTO(table_done) Table all = TABLE_OF(Series);
-    if (aggregator_take(s->aggregator, &result) < 0 || sort_into_series(&result, &all) < 0)
+    if (aggregator_take(s->aggregator, &result) < 0 || series_assign(sink, &result, &all) < 0)
         return log_errno(-ENOMEM, "Cannot sum up a slice");
 
+    if (!window_meets(s->stamps, (Window){s->slice.since, s->slice.since + 1}))
+        s->stamps = (Window){s->slice.since, s->slice.since};
+    uint64_t first_ns = s->stamps.until;
     const Sum *sums = (const Sum *)result.sums.rows;
     int r = 0;
     for (size_t start = 0, end = 0; r >= 0 && start < result.sums.count; start = end) {
@@ -206,7 +197,8 @@ static int flush(Sink *sink) {
         const Series *series = table_row(&all, sums[start].cpu);
         r = put_profile(s, series,
                         (PprofInput){result.profile, sums + start, end - start, s->slice,
-                                     series->event, .only_column = true, .is_brief = true});
+                                     series->event, .only_column = true, .is_brief = true},
+                        &(uint64_t){first_ns});
     }
     s->slice = WINDOW_NONE;
     return r < 0 ? r : post(s);

@@ -1,22 +1,39 @@
 #include "common/base/text.h"
 #include "fleet/sink.h"
 
-/* The parts that Kubernetes generates are digits, or use an alphabet without vowels. */
-static bool is_generated(const char *part, size_t length) {
-    return strspn(part, "0123456789") >= length ||
-           (length >= 5 && strspn(part, "bcdfghjklmnpqrstvwxz2456789") >= length);
+#define DIGITS "0123456789"
+#define GENERATED "bcdfghjklmnpqrstvwxz2456789" /* Kubernetes' alphabet, which has no vowels */
+
+/* The length without the last part, if that has so many of these characters. */
+static size_t without_part(const char *name, size_t length, const char *alphabet, size_t least,
+                           size_t most) {
+    const char *dash = memrchr(name, '-', length);
+    size_t size = dash && dash > name ? (size_t)(name + length - dash - 1) : 0;
+    return size >= least && size <= most && strspn(dash + 1, alphabet) >= size
+               ? (size_t)(dash - name)
+               : length;
 }
 
-/* "web-7d4b9c8f6d-x2x5k" and "db-0" are replicas of "web" and "db". */
-static void put_workload(Buffer *out, const char *pod) {
-    size_t length = strlen(pod);
-    for (size_t parts = 0; parts < 2; parts++) {
-        const char *dash = memrchr(pod, '-', length);
-        if (!dash || dash == pod || !is_generated(dash + 1, pod + length - dash - 1))
-            break;
-        length = dash - pod;
+/* A static pod ends with its node's name, which may lack the host's domain. */
+static size_t without_node(const char *pod, const char *host) {
+    for (const char *dash = strchr(pod, '-'); dash; dash = strchr(dash + 1, '-')) {
+        size_t length = strcspn(dash + 1, ".");
+        if (length && length == strcspn(host, ".") && strncasecmp(dash + 1, host, length) == 0)
+            return dash - pod;
     }
-    buffer_append(out, pod, length);
+    return strlen(pod);
+}
+
+/* "web-7d4b9c8f6d-x2x5k", "web-29001440-x2x5k", "web-x2x5k" and "web-0" are replicas of "web". */
+static size_t workload_length(const char *pod, const char *host) {
+    size_t whole = strlen(pod), length = without_node(pod, host);
+    if (length < whole)
+        return length;
+    length = without_part(pod, whole, GENERATED, 5, 5);
+    if (length == whole)
+        return without_part(pod, whole, DIGITS, 1, SIZE_MAX);
+    return MIN(without_part(pod, length, GENERATED, 6, 10),
+               without_part(pod, length, DIGITS, 1, SIZE_MAX));
 }
 
 /* Instances and scopes are numbered, and a name for each would swamp the store. */
@@ -36,7 +53,7 @@ const char *service_name(const Profile *profile, TaskId task, Buffer *out) {
     const char *container = profile_task_text(profile, task, TASK_CONTAINER);
     const char *process = profile_task_text(profile, task, TASK_PROCESS);
     buffer_clear(out);
-    put_workload(out, pod);
+    buffer_append(out, pod, workload_length(pod, profile_task_text(profile, task, TASK_HOST)));
     if (*pod && *container)
         buffer_puts(out, "/");
     buffer_puts(out, container);

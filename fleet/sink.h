@@ -1,6 +1,7 @@
 /* A store that chunks are pushed into. Its calls log their errors. */
 #pragma once
 
+#include "common/export/push_cursor.h"
 #include "common/protocol/fleet.h"
 #include "common/query/history.h"
 #include "fleet/http.h"
@@ -24,6 +25,9 @@ struct Sink {
     void (*free)(Sink *s);
 
     Http *http;
+    PushCursor *cursor;     /* for marks of its own */
+    uint32_t series_limit;  /* for each host; 0 for the default */
+    uint64_t oldest_ns;     /* the store has said that it takes nothing older */
     uint64_t sent, refused; /* samples, since the caller last zeroed them */
     Problem refusal;        /* the latest */
 };

@@ -60,6 +60,8 @@ static int push(char **words, const char *store, int (*sink_new)(Http *, Sink **
     if (r < 0)
         return r;
 
+    sink->cursor = &cursor;
+    sink->series_limit = find_number(words, "series", 0);
     /* Else the heap keeps each smaller copy of a table that has grown. */
     mallopt(M_MMAP_THRESHOLD, MIB);
     if (!cursor_path)

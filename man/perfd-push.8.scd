@@ -35,13 +35,17 @@ Anything else ends the run, as does a 400 that says that the port or the scheme 
 
 *--cursor* _FILE_
 	Where to remember what has been sent. Each store needs its own. Without one, all is sent.
+	For ClickHouse, _FILE_*.sent* is a cache of the stacks that it has.
 
 *--credentials* _FILE_
-	A file of one line: _USER_*:*_PASSWORD_, or *Bearer* _TOKEN_. Blanks around it are ignored.
+	A file of one line: _USER_*:*_PASSWORD_, or *Bearer* _TOKEN_, which ClickHouse refuses. Blanks around it are ignored.
 	The default is the systemd credential *perfd-push.credentials*. A URL with credentials in it is refused.
 
 *--ca-file* _FILE_
 	Trust the certificates in this file. TLS is always verified.
+
+*--series* _N_
+	The most series that a host has in Pyroscope at a time. The default is 48.
 
 *--tenant* _NAME_
 	Sent as X-Scope-OrgID.

@@ -2,7 +2,7 @@
 
 #include "common/base/hash.h"
 
-#define LEAST_NS (500 * NS_PER_MS)
+#define LEAST_NS (250 * NS_PER_MS)
 #define LEAST_SAMPLES 4
 #define COURSES_MAX 2048 /* the functions with the least weight go without */
 

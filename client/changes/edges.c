@@ -8,7 +8,7 @@
 #define SURE 40.0
 
 /* What matters. */
-#define LEAST_RATE 0.02  /* cores */
+#define LEAST_RATE 0.01  /* cores */
 #define LEAST_LEVEL 0.15 /* of the higher of two totals */
 #define LEAST_SHARE 0.05
 
@@ -39,7 +39,9 @@ static double level_of(Part p) {
 
 static bool matters(const Courses *c, uint32_t course, Part a, Part b) {
     Part smaller = a.base < b.base ? a : b;
-    double difference = fabs(level_of(a) - level_of(b)), excess = difference * smaller.base;
+    double difference = fabs(level_of(a) - level_of(b));
+    /* Any small program that starts has a new total, so that must be twice as large. */
+    double excess = difference * smaller.base / (course == COURSE_ALL ? 2 : 1);
     double least = course == COURSE_ALL ? LEAST_LEVEL * MAX(level_of(a), level_of(b)) : LEAST_SHARE;
     return difference >= least && excess >= c->least && excess >= LEAST_RATE * smaller.time;
 }

@@ -211,7 +211,8 @@ static const Option option_table[] = {
     {"credentials", "FILE", " push report diff changes ", "A file with USER:PASSWORD, or Bearer TOKEN", INTO(set_text, store.credentials)},
     {"ca-file", "FILE", " push report diff changes ", "Trust these certificates", INTO(set_text, store.ca_file)},
     {"tenant", "NAME", " push ", "Pyroscope's X-Scope-OrgID", INTO(set_text, store.tenant)},
-    {"timeout", "DURATION", " push report diff changes ", "For one request (default: 30; a query: 5min)", INTO(set_duration, store.timeout_ns)},
+    {"series", "N", " push ", "Pyroscope series for each host (default: 48)", INTO(set_number, store.series)},
+    {"timeout",  "DURATION", " push report diff changes ", "For one request (default: 30; a query: 5min)", INTO(set_duration, store.timeout_ns)},
     {"tries", "N", " push ", "For one request (default: 5)", INTO(set_number, store.tries)},
 
     {HEADING("General")},

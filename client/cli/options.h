@@ -23,7 +23,7 @@ typedef struct StoreOptions {
     const char *clickhouse, *pyroscope; /* URLs */
     const char *credentials, *ca_file, *tenant, *cursor;
     uint64_t timeout_ns;
-    uint32_t tries;
+    uint32_t tries, series;
 } StoreOptions;
 
 typedef struct Options Options;

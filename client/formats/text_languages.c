@@ -28,7 +28,8 @@ static void add_sum(const View *v, const Sum *sum, bool has_own, Row *rows) {
          stack = profile_node(profile, stack)->parent) {
         FunctionId function = profile_frame(profile, profile_node(profile, stack)->frame)->function;
         Row *row = &rows[v->symbols[function]];
-        if (!function_is_of_language(profile, function) || row->last_sum == sum)
+        if (!function_is_of_language(profile, function) ||
+            !profile_function(profile, function)->name || row->last_sum == sum)
             continue;
         row->symbol = v->symbols[function];
         row->file = profile_function(profile, function)->file;

@@ -38,6 +38,8 @@ static int call_finish(Call *c, const char *job, const StoreOptions *store) {
     add_text(c, "tenant", store->tenant);
     if (store->timeout_ns)
         add_number(c, "timeout", store->timeout_ns);
+    if (store->series)
+        add_number(c, "series", store->series);
     if (store->tries)
         add_number(c, "tries", store->tries);
 

@@ -37,16 +37,23 @@ static bool is_of_library(const char *name, const char *file) {
     return false;
 }
 
+/* Such as "<listcomp>" and "(anonymous)". The function around it says more. */
+static bool is_anonymous(const char *name) {
+    return *name == '<' || *name == '(' || *name == '{' || text_after(name, "block ") ||
+           strstr(name, "lambda$") || strstr(name, "$$Lambda");
+}
+
 Nearness frame_nearness(const Report *report, const View *v, FrameId frame) {
     const Profile *profile = v->result->profile;
     FunctionId id = profile_frame(profile, frame)->function;
     const ProfileFunction *function = profile_function(profile, id);
-    if (!function->name)
-        return NEARNESS_NAMELESS;
     const char *name = symbol_name(&report->symbols, view_symbol(v, frame));
+    if (!function->name || *name == '[')
+        return NEARNESS_NAMELESS;
     const char *file = profile_string(profile, function->file);
     if (function_is_of_language(profile, id))
-        return !*file || is_of_library(name, file) ? NEARNESS_LANGUAGE_LIBRARY : NEARNESS_LANGUAGE;
+        return !*file || is_anonymous(name) || is_of_library(name, file) ? NEARNESS_LANGUAGE_LIBRARY
+                                                                         : NEARNESS_LANGUAGE;
 
     const char *path = profile_string(profile, profile_object(profile, function->object)->path);
     bool is_systems = *path != '/' || (strstr(path_basename(path), ".so") &&

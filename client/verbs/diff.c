@@ -1,5 +1,6 @@
 #include "client/verbs/pipeline.h"
 #include "client/verbs/verbs.h"
+#include "common/protocol/fleet.h"
 
 static bool has_window(const Side *side) {
     return side->window.since != WINDOW_ALL.since || side->window.until != WINDOW_ALL.until;
@@ -23,11 +24,32 @@ static int choose_sides(Options *o, Side *before, Side *after) {
     return 0;
 }
 
+/* ClickHouse has only whole slices. Widened to them, windows that are apart could share one. It
+ * goes to neither, unless it is all that one of them has. */
+static int keep_slices_apart(Side *a, Side *b) {
+    Window *early = a->window.since < b->window.since ? &a->window : &b->window;
+    Window *late = early == &a->window ? &b->window : &a->window;
+    Window shared = {late->since - late->since % FLEET_SLICE_NS, 0};
+    shared.until = shared.since + FLEET_SLICE_NS;
+    if (early->until > late->since || early->until <= shared.since)
+        return 0;
+    if (early->since >= shared.since && late->until <= shared.until)
+        return usage_error(
+            "Both windows lie in one of ClickHouse's slices of 15 s; that needs the snapshots");
+    if (early->since < shared.since)
+        early->until = shared.since;
+    if (late->until > shared.until)
+        late->since = shared.until;
+    return 0;
+}
+
 int verb_diff(Options *o) {
     AUTO(pipeline_done) Pipeline pipeline = {0};
     Side sides[SIDE_COUNT];
     Input inputs[SIDE_COUNT] = {0};
     int r = choose_sides(o, &sides[0], &sides[1]);
+    if (r >= 0 && o->store.clickhouse)
+        r = keep_slices_apart(&sides[0], &sides[1]);
     if (r >= 0)
         r = pipeline_open(&pipeline, o);
     for (size_t i = 0; r >= 0 && i < SIDE_COUNT; i++) {

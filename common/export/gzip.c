@@ -33,6 +33,14 @@ void gzip_drain(Gzip *g) {
         compress_pending(g, Z_NO_FLUSH);
 }
 
+int gzip_quickly(const Buffer *plain, Buffer *out) {
+    AUTO(gzip_done) Gzip g = {0};
+    if (plain->failed || gzip_init(&g, out, Z_BEST_SPEED) < 0)
+        return -ENOMEM;
+    buffer_append(&g.pending, plain->data, plain->size);
+    return gzip_finish(&g);
+}
+
 int gzip_finish(Gzip *g) {
     compress_pending(g, Z_FINISH);
     return g->pending.failed || g->out->failed ? -ENOMEM : 0;

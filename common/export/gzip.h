@@ -7,6 +7,9 @@
 
 #define GZIP_LEVEL 4 /* higher ones take much longer, and save little */
 
+/* All at once. */
+int gzip_quickly(const Buffer *plain, Buffer *out);
+
 /* Append to `pending`, and call gzip_drain now and then. */
 typedef struct Gzip {
     Buffer pending;

@@ -2,6 +2,8 @@
  * a profile of its own, and the whole never stands in memory. */
 #include "common/export/pprof.h"
 
+#include <ctype.h>
+
 #include "common/base/text.h"
 #include "common/export/gzip.h"
 #include "common/symbols/symbols.h"
@@ -232,17 +234,18 @@ static void write_sample(Encoder *e, const Sum *sum) {
     Stack stack;
     uint64_t ids[PROFILE_DEPTH_MAX];
     profile_stack(e->profile, sum->stack, &stack);
-    label_task(e, sum->task);
-    if (!e->end_names[stack.end])
-        e->end_names[stack.end] = text_index(e, stack_end_names[stack.end]);
-    e->labels.items[0].str = e->end_names[stack.end];
-
     Pprof__Sample sample = PPROF__SAMPLE__INIT, *pointer = &sample;
+    if (sum->task != PPROF_NO_LABELS) {
+        label_task(e, sum->task);
+        if (!e->end_names[stack.end])
+            e->end_names[stack.end] = text_index(e, stack_end_names[stack.end]);
+        e->labels.items[0].str = e->end_names[stack.end];
+        sample.n_label = e->labels.count;
+    }
     sample.n_location_id = find_locations(e, &stack, ids + stack.depth);
     sample.location_id = ids + stack.depth - sample.n_location_id;
     sample.n_value = e->value_count;
     sample.value = e->values;
-    sample.n_label = e->labels.count;
     sample.label = e->labels.pointers;
     emit(e, (Pprof__Profile){.n_sample = 1, .sample = &pointer});
 }
@@ -287,6 +290,10 @@ static Pprof__ValueType value_type(Encoder *e, EventId id, unsigned column) {
     else
         buffer_printf(&e->name, "%s:%s", profile_string(e->profile, event->name),
                       profile_string(e->profile, event->columns[column].name));
+    /* Pyroscope refuses a '-', and a ':' would end the type in its queries. */
+    for (size_t i = 0; e->input->is_brief && i < e->name.size; i++)
+        e->name.data[i] =
+            isascii(e->name.data[i]) && isalnum(e->name.data[i]) ? e->name.data[i] : '_';
     Pprof__ValueType type = PPROF__VALUE_TYPE__INIT;
     type.type = text_index(e, buffer_string(&e->name));
     type.unit = text_index(e, value_unit_names[event->columns[column].unit]);

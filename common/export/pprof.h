@@ -3,6 +3,8 @@
 
 #include "common/query/result.h"
 
+#define PPROF_NO_LABELS UINT32_MAX /* as a sum's task */
+
 typedef struct PprofInput {
     const Profile *profile;
     const Sum *sums; /* only the rows of the profile that these use are written */
@@ -12,7 +14,7 @@ typedef struct PprofInput {
     unsigned column;    /* and this column of it the default sample type */
     uint64_t period;    /* the weight of one sample, or 0 for the average */
     bool only_column;   /* else every column of every event, and their counts of samples */
-    bool is_brief;      /* for a store: no mangled names, and the quickest gzip */
+    bool is_brief;      /* for Pyroscope: no mangled names, plain type names,  the quickest gzip */
     const char *remark; /* lines for the comments, or NULL */
 } PprofInput;
 

@@ -5,7 +5,7 @@ CREATE TABLE IF NOT EXISTS perfd_functions (
     function UInt64, -- a hash of the rest
     kind UInt8,      -- 0 native, 1 kernel, 2 JIT, 3 interpreted, 4 inlined
     name String,     -- mangled; empty if it has none
-    file String,
+    file String,     -- with no name: @ and its address, where that is not its offset
     start UInt64,    -- its offset in the object
     object String,
     build_id String

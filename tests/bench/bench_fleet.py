@@ -34,30 +34,31 @@ def stored(nodes, table):
 
 
 def one_host(directory, nodes, server):
-    """The second minute of the mixed load, pushed as the timer would. Leaves a seed."""
+    """The fifth minute of the mixed load, pushed as the timer would. Leaves a seed."""
     urls = {"clickhouse": nodes[0].url, "pyroscope": server.url}
     with Cgroup() as load, Perfd(load) as perfd:
         load.start(*MIXED)
         wait_for(lambda: perfd.status()["samples"]["recorded"], "samples")
         spent = samples = 0
-        for _ in range(2):
+        for _ in range(5):
             time.sleep(60 * min(SCALE, 1))
             earlier_spent, spent = spent, perfd.home.cpu_seconds()
             earlier_samples, samples = samples, perfd.status()["samples"]["written"]
             server.requests.clear()
             costs = {store: push_cost(perfd.state, store, url, directory / store)
                      for store, url in urls.items()}
+            sent = {"Pyroscope": sum(len(request.body) for request in server.requests)}
+            server.requests.clear()
+            push_cost(perfd.state, "clickhouse", server.url, directory / "sized")
+            sent["ClickHouse"] = sum(len(request.body) for request in server.requests)
         load.kill()
         perfd.ctl("report", "-o", directory / "seed.perfd.zst")
-        sent = sum(len(request.body) for request in server.requests)
         for store, cost in costs.items():
             yield Row(f"push to {store}: CPU for a minute", 1000 * cost.cpu_seconds,
                       1000 * (spent - earlier_spent), "ms", at_most=1 / 10, of_peer=True)
-        yield Row("  Pyroscope: bytes sent per sample", sent / (samples - earlier_samples),
-                  unit="B")
-        push_cost(perfd.state, "clickhouse", server.url, directory / "sized")
-        sent = sum(len(request.body) for request in server.requests) - sent
-        yield Row("  ClickHouse: bytes sent per sample", sent / samples, unit="B")
+        for store, size in sent.items():
+            yield Row(f"  {store}: bytes sent per sample", size / (samples - earlier_samples),
+                      unit="B", at_most=15 if store == "ClickHouse" else None)
         perfd.stop()
         push_cost(perfd.state, "pyroscope", server.url, directory / "pyroscope")
         idle = push_cost(perfd.state, "pyroscope", server.url, directory / "pyroscope")

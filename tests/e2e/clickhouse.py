@@ -69,6 +69,27 @@ class Node:
             self.sql(statement, database)
 
 
+class CurrentNode(Node):
+    """Today's engine, from the npm package `chdb` at this path."""
+
+    def __init__(self, package, directory):
+        port, = free_ports(1)
+        self.url = f"http://127.0.0.1:{port}"
+        self.log = directory / "log"
+        with open(self.log, "w") as log:
+            self.process = subprocess.Popen(
+                ["node", Path(__file__).with_name("chdb_server.cjs"), package, str(port), directory],
+                stdout=log, stderr=log)
+
+    def __enter__(self):
+        wait_for(self.answers, "chdb to answer")
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+
 class Cluster:
     """`with Cluster(program, 2) as nodes:`"""
 

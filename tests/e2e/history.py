@@ -20,7 +20,8 @@ def at(seconds):
 
 
 def frame(name, **members):
-    """A name may end as in a folded line. Members: object, build_id, start, offset."""
+    """A name may end as in a folded line. Members: object, build_id, start, offset, file, line,
+    and shift, by which the object's addresses exceed its offsets."""
     kind = KINDS.get(name[-4:])
     return {"name": name[:-4] if kind else name, "kind": kind or "native",
             "object": "[kernel]" if kind == "kernel" else "/usr/bin/app", **members}

@@ -86,10 +86,11 @@ def varint(data, at):
 
 
 class Pyroscope(Server):
-    """Enforces the limits that Pyroscope's source sets by default, and keeps what passes."""
+    """Enforces Pyroscope's default limits, and keeps what a query of it would give back."""
 
     def __init__(self, **options):
         self.profiles = []
+        self.series = set()
         self.oldest_ns = 0  # the real one refuses what is older than an hour
         super().__init__(**options)
 
@@ -98,11 +99,18 @@ class Pyroscope(Server):
             return 404, "no such page"
         try:
             assert request.headers["Content-Type"] == "application/json"
-            self.profiles += [self.check(series["labels"], sample)
-                              for series in json.loads(request.body.decode())["series"]
-                              for sample in series["samples"]]
+            profiles = [self.check(series["labels"], sample)
+                        for series in json.loads(request.body.decode())["series"]
+                        for sample in series["samples"]]
         except (AssertionError, ValueError) as error:
             return 400, json.dumps({"code": "invalid_argument", "message": repr(error)})
+        if sum(len(gzip.decompress(profile.raw)) for profile in profiles) > 2 << 20:
+            return 429, "past the burst limit"
+        for profile in profiles:
+            if not any(kept.labels == profile.labels
+                       and kept.since_ns // 10**6 == profile.since_ns // 10**6
+                       for kept in self.profiles):
+                self.profiles.append(profile)
         return 200, "{}"
 
     def check(self, pairs, sample):
@@ -115,8 +123,14 @@ class Pyroscope(Server):
         plain = gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw
         profile = fields(plain)
         strings = [text.decode() for text in profile[6]]
-        assert len(plain) < 2_000_000 and len(profile[2]) < 16000
-        assert profile[9][0] >= self.oldest_ns, "the profile is too old"
+        assert len(profile[2]) < 16000
+        start = time.strftime("%F %T +0000 UTC", time.gmtime(self.oldest_ns // 10**9))
+        assert profile[9][0] >= self.oldest_ns, f"too old: the ingestion window starts at {start}"
+        assert not any(set("-:") & set(strings[fields(kind)[1][0]]) for kind in profile[1])
+        for each in map(fields, profile[2]):
+            own = [(strings[label[1][0]], strings[label[2][0]]) for label in map(fields, each[3])]
+            self.series.add(frozenset([*labels.items(), *own]))
+            assert sum(byte < 0x80 for ids in each[1] for byte in ids) <= 1000
         if labels["__name__"] == "process_cpu":
             for kind in map(fields, profile[1] + profile[11]):
                 assert (strings[kind[1][0]], strings[kind[2][0]]) == ("cpu", "nanoseconds")

@@ -1,12 +1,17 @@
-"""Pushes into a real ClickHouse with two shards. Its answers must equal those of the files."""
+"""Pushes into a real ClickHouse with two shards. Its answers must equal those of the files.
 
+With $PERFD_CHDB, the path of npm's package chdb, they also run on one node of today's engine.
+"""
+
+import os
 import re
 
 import pytest
 
-from clickhouse import PASSWORD, Cluster
+from clickhouse import PASSWORD, Cluster, CurrentNode
 from harness import ROOT, perfctl, run
-from history import PERIOD_NS, at, busy, chunk, folded, frame, report, report_json, samples, write
+from history import (PERIOD_NS, at, busy, chunk, folded, frame, ns, report, report_json, samples,
+                     write)
 from stand_in import Server
 from stripped import Stripped
 
@@ -20,8 +25,13 @@ def direct():
         yield
 
 
-@pytest.fixture(scope="module")
-def nodes(tool):
+@pytest.fixture(scope="module", params=["debian"] + ["current"] * ("PERFD_CHDB" in os.environ))
+def nodes(request, tool, tmp_path_factory):
+    if request.param == "current":
+        with CurrentNode(os.environ["PERFD_CHDB"], tmp_path_factory.mktemp("chdb")) as node:
+            node.script(ROOT / "conf/fleet/clickhouse.sql")
+            yield [node]
+        return
     with Cluster(tool("clickhouse-server"), 2) as started:
         for node in started:
             node.sql("CREATE DATABASE perfd_shard")
@@ -71,13 +81,14 @@ def fleet(nodes, files):
 
 @pytest.fixture
 def database(nodes, request):
-    name = request.node.name
-    nodes[1].sql(f"CREATE DATABASE {name}")
-    return f"{nodes[1].url}/?database={name}"
+    name = request.node.originalname
+    nodes[-1].sql(f"CREATE DATABASE {name}")
+    return f"{nodes[-1].url}/?database={name}"
 
 
 def test_both_shards_have_rows_and_repeats_count_once(nodes, fleet, files):
-    assert all(int(node.sql("SELECT count() FROM perfd_shard.perfd_counts")) for node in nodes)
+    assert len(nodes) == 1 or all(int(node.sql("SELECT count() FROM perfd_shard.perfd_counts"))
+                                  for node in nodes)
     assert (int(nodes[0].sql("SELECT count() FROM perfd_counts"))
             == 2 * int(nodes[0].sql("SELECT count() FROM perfd_counts FINAL")))
     assert totals(*fleet) == totals(files)
@@ -125,6 +136,64 @@ def test_a_diff_shows_the_release(fleet, files):
     assert sorted(ours.splitlines()) == sorted(theirs.splitlines()) and "parse_new" in ours
 
 
+def test_the_sides_of_a_diff_share_no_slice(fleet):
+    def diff(*edges, **options):
+        return report(*fleet, "--since", at(edges[0]), "--until", at(edges[1]), "--vs", "--since",
+                      at(edges[1]), "--until", at(edges[2]), verb="diff", **options)
+    text = diff(0, 20, 60).stdout
+    assert "03:00:00 to 03:00:15" in text and "03:00:30 to 03:01:00" in text
+    text = diff(0, 20, 25).stdout
+    assert "03:00:00 to 03:00:15" in text and "03:00:15 to 03:00:30" in text
+    assert "one of ClickHouse's slices" in diff(16, 20, 25, check=False).stderr
+
+
+def test_changes_are_found_in_the_store(database, tmp_path):
+    write(tmp_path / "a.perfd.zst", *(
+        chunk(start, start + 5, samples("main;new" if 300 <= start < 360 else "main;old",
+                                        busy(start, start + 5, 0.5)))
+        for start in range(0, 600, 5)))
+    perfctl("push", tmp_path, "--clickhouse", database)
+    [found] = report_json("--clickhouse", database, verb="changes")["changes"]
+    assert (found["function"], found["since_ns"], found["until_ns"]) == ("new", ns(300), ns(360))
+
+
+def test_the_first_releases_tables_stay_readable(nodes, database):
+    tables = ROOT / "tests/releases/tables/0.1.0"
+    nodes[-1].script(tables / "dump.sql", database.split("=")[1])
+    lines = report("--clickhouse", database, "--format", "folded").stdout.splitlines()
+    assert sorted(lines) == sorted((tables / "report.folded").read_text().splitlines()) != []
+
+
+def test_a_nameless_function_keeps_its_address(database, tmp_path):
+    nameless = frame("", start=0x1e0340, object="/usr/bin/python3.11", shift=0x400000)
+    write(tmp_path / "a.perfd.zst", chunk(0, 5, samples([nameless], [1])))
+    perfctl("push", tmp_path, "--clickhouse", database)
+    assert folded("--clickhouse", database) == folded(tmp_path) == {"app;python3.11+0x5e0340": 1}
+
+
+def test_stacks_are_sent_once_unless_the_store_or_the_cursor_is_new(nodes, database, tmp_path):
+    def push(number, **options):
+        write(tmp_path / f"{number}.perfd.zst",
+              chunk(20 * number, 20 * number + 5, samples("main;work", [20 * number])))
+        return perfctl("push", tmp_path, "--clickhouse", database, "--cursor", tmp_path / "cursor",
+                       **options)
+
+    def sql(statement):
+        return nodes[-1].sql(statement, database.split("=")[1])
+    push(0)
+    sql("TRUNCATE TABLE perfd_stacks")
+    push(1)
+    assert sql("SELECT count() FROM perfd_stacks") == "0"
+    (tmp_path / "cursor").unlink()
+    push(2)
+    assert folded("--clickhouse", database) == {"app;main;work": 3}
+    for table in ("counts", "stacks", "functions"):
+        sql(f"DROP TABLE perfd_{table}")
+    assert "are gone" in push(3, check=False).stderr
+    perfctl("push", tmp_path, "--clickhouse", database, "--cursor", tmp_path / "cursor")
+    assert folded("--clickhouse", database) == {"app;main;work": 1}
+
+
 def test_the_window_is_of_whole_slices_and_says_so(fleet):
     text = report(*fleet, "--since", at(16), "--until", at(44)).stdout
     assert "03:00:15 to 03:00:45" in text
@@ -165,7 +234,8 @@ def test_sums_past_32_bits(database, tmp_path):
     assert totals("--clickhouse", database)[:2] == [3 * 2**31, 3 * PERIOD_NS]
 
 
-def test_a_password_and_hidden_names(database, files, tmp_path):
+@pytest.mark.parametrize("nodes", ["debian"], indirect=True)
+def test_a_password_and_hidden_names(nodes, database, files, tmp_path):
     def push(password):
         (tmp_path / "secret").write_text(f"pusher:{password}\n")
         return perfctl("push", files / "host1", "--clickhouse", database, "--anonymize=md5",

@@ -1,6 +1,7 @@
 """`perfctl push` against a stand-in for Pyroscope: what is sent, the cursor, and faults."""
 
 import base64
+import gzip
 import os
 import signal
 import subprocess
@@ -78,6 +79,8 @@ def test_services_are_named_by_unit_or_pod(store, push, tmp_path):
     tasks = {"getty": {"unit": "getty@tty1.service"}, "session": {"unit": "session-42.scope"},
              "web/nginx": {"pod": "web-7d4b9c8f6d-x2x5k", "container": "nginx", "unit": "c.scope"},
              "db/pg": {"pod": "db-0", "container": "pg"}, "kworker": {"process": "kworker/3:1"},
+             "app-pgsql": {"pod": "app-pgsql-0"}, "etcd": {"pod": "etcd-alpha"},
+             "log-pgsql": {"pod": "log-pgsql-x2x5k"}, "job": {"pod": "job-29001440-x2x5k"},
              'a"\\x0a\\xff': {"process": 'a"\\x0a\\xff'}}
     write(tmp_path / "state/a.perfd.zst",
           chunk(0, 5, *(samples("f\\xff", [1], **task) for task in tasks.values()),
@@ -93,9 +96,25 @@ def test_big_and_long_chunks_are_split_to_fit(store, push, tmp_path):
     long_names = [samples([frame(f"{i}" + "x" * 4000)], [6]) for i in range(600)]
     write(tmp_path / "state/a.perfd.zst", chunk(0, 5, *wide), chunk(5, 10, *long_names),
           chunk(10, 100000, samples("f", [10, 24, 26, 99999])))
+    write(tmp_path / "state/b.perfd.zst",
+          chunk(-9, -4, samples(";".join(["outer"] * 1500 + ["innermost"]), [-5], period=0)))
     assert "refused" not in push().stderr
+    assert b"innermost" in gzip.decompress(store.profiles[-1].raw)
     assert store.total() == 17604 * PERIOD_NS
     assert max(profile.length_ns for profile in store.profiles) <= 15 * 10**9
+
+
+def test_a_hosts_series_are_bounded_across_runs(store, push, tmp_path):
+    for run_number in range(3):
+        since = 15 * run_number
+        write(tmp_path / f"state/{run_number}.perfd.zst", chunk(
+            since, since + 5, samples("f", busy(since, since + 1), unit=f"big{run_number}.service"),
+            *(samples("f", [since], process=f"p{i}", unit=f"u{run_number}-{i}.service", end=end)
+              for i in range(60) for end in ("complete", "no-rule"))))
+        push()
+    assert len(store.series) <= 49 and store.total() == 3 * 220 * PERIOD_NS
+    assert store.total(service_name="big2") == 100 * PERIOD_NS
+    assert any(b"[truncated]" in gzip.decompress(profile.raw) for profile in store.profiles)
 
 
 def test_passing_faults_are_retried(store, push, minute):
@@ -138,7 +157,7 @@ def test_refused_data_is_counted_and_skipped(store, push, minute, tmp_path):
     result = push()
     assert "refused 300 samples" in result.stderr and "too old" in result.stderr
     push()
-    assert (store.total(), len(store.requests)) == (MINUTE_NS // 2, 4)
+    assert (store.total(), len(store.requests)) == (MINUTE_NS // 2, 3)
     found = metrics("--cursor", tmp_path / "cursor")
     assert found["perfd_push_refused_samples_total"] == 300 and found["perfd_up"] == 0
     assert 0 <= found["perfd_push_age_seconds"] < 120
@@ -155,7 +174,8 @@ def test_the_cursor_stays_small_and_right(store, push, tmp_path):
         for old in sorted(tmp_path.glob("state/*"))[:-1]:
             old.unlink()
         write(tmp_path / f"state/{batch}.perfd.zst",
-              *(chunk(i * 20, i * 20 + 5, samples("f", [i * 20])) for i in range(50)))
+              *(chunk(i * 20, i * 20 + 5, samples("f", [i * 20]))
+                for i in range(50 * batch, 50 * batch + 50)))
         push()
     assert store.total() == 400 * PERIOD_NS
     assert len((tmp_path / "cursor").read_text().splitlines()) < 300

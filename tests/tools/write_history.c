@@ -34,6 +34,9 @@ static StackId stack_of(json_object *sample) {
         json_object *json = json_object_array_get_idx(frames, i);
         ProfileObject object = {.path = text_of(json, "object"),
                                 .build_id = text_of(json, "build_id")};
+        if (json_get_uint(json, "shift"))
+            object.segments[object.segment_count++] =
+                (Segment){0, json_get_uint(json, "shift"), UINT32_MAX};
         ProfileFunction function = {.start = json_get_uint(json, "start"),
                                     .file = text_of(json, "file"),
                                     .name = text_of(json, "name"),
