@@ -21,8 +21,11 @@ static inline Cursor detection_bytes(const Detection *d, uint64_t address) {
     return elf_file_at(d->files[0], address).bytes;
 }
 
+/* Whether it is for x86-64 and glibc, whose records of a thread a reader can find its way in. */
+bool detection_has_known_threads(const Detection *d);
+
 /* For a chain whose evaluator has no symbol. */
-void detection_set_evaluator(const Detection *d, GElf_Sym function);
+void detection_set_evaluator(const Detection *d, GElf_Sym symbol);
 
 /* Claims the binary, and says why its processes cannot be read. Returns true. */
 bool detection_refuse(const Detection *d, const char *format, ...) PRINTF_LIKE(2, 3);

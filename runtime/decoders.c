@@ -18,6 +18,12 @@ GElf_Sym detection_symbol(const Detection *d, const char *name) {
     return is_found ? symbol : (GElf_Sym){0};
 }
 
+bool detection_has_known_threads(const Detection *d) {
+    Cursor names = elf_file_section(d->files[0], ".dynstr").bytes;
+    return d->files[0]->arch == ARCH_X86_64 && names.size &&
+           memmem(names.data, names.size, "libc.so.6", sizeof "libc.so.6");
+}
+
 bool detection_refuse(const Detection *d, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

@@ -29,6 +29,7 @@ typedef struct Text {
 typedef struct NamedFrame {
     Text name[NAME_PARTS], file;
     __s32 first_line, line;
+    __u64 id;  /* of the last frame that was added */
     __u32 end; /* ItemKind, or ITEM_FRAME if the chain makes no sense */
     __u64 words[TEXT_WORDS];
 } NamedFrame;
@@ -56,6 +57,13 @@ static __noinline bool set_text(NamedFrame *f, Text *text, __u64 address, __u64 
     return text->hash;
 }
 
+/* For a string that has a hash of its own, which saves reading it. That may be weak. */
+static __always_inline void set_hashed_text(Text *text, __u64 address, __u64 size, __u64 hash) {
+    text->address = address;
+    text->size = size < TEXT_BYTES_MAX ? size : TEXT_BYTES_MAX;
+    text->hash = mix(mix(mix(0, address), size), hash);
+}
+
 /* Clears all but the file, which the next frame often shares. */
 static __always_inline void begin_frame(NamedFrame *f) {
     __builtin_memset(f->name, 0, sizeof f->name);
@@ -71,10 +79,11 @@ static __always_inline bool add_mark(const Reader *r, ItemKind kind, __s32 numbe
     return add_item(r, &(Item){.kind = kind, .number = number, .value = value}, 0);
 }
 
-static __noinline bool add_named_frame(const Reader *r, const NamedFrame *f) {
+static __noinline bool add_named_frame(const Reader *r, NamedFrame *f) {
     __u64 id = mix(mix(r->process->secret, f->file.hash), f->first_line);
     for (unsigned i = 0; i < NAME_PARTS; i++)
         id = mix(mix(id, f->name[i].hash + f->name[i].width), f->name[i].suffix);
+    f->id = id;
     if (needs_description(r, id)) {
         if (!add_mark(r, ITEM_NAME, 0, id))
             return false;

@@ -13,6 +13,14 @@
 #include "common/base/buffer.h"
 #endif
 
+/* glibc has a thread's first keys this far from its thread pointer: each a serial and a value. */
+#define PTHREAD_KEYS_COUNT 32
+#if defined(__x86_64__) || defined(__TARGET_ARCH_x86)
+#define PTHREAD_KEYS_OFFSET 0x310
+#else
+#define PTHREAD_KEYS_OFFSET (-1728)
+#endif
+
 typedef struct Reader {
     const ReaderProcess *process;
     const ReaderThread *thread;

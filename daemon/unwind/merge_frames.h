@@ -6,7 +6,7 @@
 typedef struct Merger Merger;
 
 int merger_new(Merger **ret);
-void merger_free(Merger *m);
+void merger_free(Merger *w);
 
 /* `mapping` has the runtime's binary. If the chain is broken, does not fit the native frames or has
  * a code that is not known, the frames stay as they are. In the last case the walk may wait. */

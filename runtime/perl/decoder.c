@@ -42,8 +42,8 @@ static bool detect(const Detection *d) {
     l->statement = offsets[minor].statement;
     l->stack = offsets[minor].stack;
     l->thread_key = detection_symbol(d, "PL_thr_key").st_value;
-    if (d->files[0]->arch != ARCH_X86_64)
-        return detection_refuse(d, "perfd reads a Perl with threads only on x86-64");
+    if (!detection_has_known_threads(d))
+        return detection_refuse(d, "perfd reads a Perl with threads only on x86-64 with glibc");
     return l->thread_key ||
            detection_refuse(d, "perfd cannot read a build with MULTIPLICITY but no threads");
 }

@@ -27,15 +27,10 @@
 #define PERL_CODE_IS_LEXICAL 0x10000
 #define PERL_GLOB_NAME 32
 #define PERL_GLOB_PACKAGE 40
-#define PERL_KEY_SIZE 4
 #define PERL_KEY_CHARACTERS 8
 #define PERL_KEY_IS_UTF8 1
 #define PERL_STATEMENT_LINE 36
 #define PERL_STATEMENT_FILE 48
-
-/* On x86-64, glibc has the values of a thread's first keys here, each after a serial number. */
-#define THREAD_KEYS 0x310
-#define THREAD_KEYS_COUNT 32
 
 typedef struct PerlStack {
     __u64 values, contexts, outer, inner;
@@ -76,14 +71,17 @@ static __always_inline const PerlLayout *layout_of(const Reader *r) {
 }
 
 /* A key's flags follow its NUL. Unless it is UTF-8 it is Latin-1. */
-static __noinline bool perl_set_key(PerlState *s, Text *text, __u64 key) {
-    __u32 size;
+static __noinline bool perl_set_key(Text *text, __u64 key) {
+    struct {
+        __u32 hash, size;
+    } head;
     __u8 flags;
-    if (!read_user(&size, sizeof size, key + PERL_KEY_SIZE) ||
-        !read_user(&flags, sizeof flags, key + PERL_KEY_CHARACTERS + size + 1))
+    if (!read_user(&head, sizeof head, key) ||
+        !read_user(&flags, sizeof flags, key + sizeof head + head.size + 1))
         return false;
     text->width = !(flags & PERL_KEY_IS_UTF8);
-    return set_text(&s->named, text, key + PERL_KEY_CHARACTERS, size);
+    set_hashed_text(text, key + sizeof head, head.size, head.hash);
+    return true;
 }
 
 /* 0 if it has none. One with several has an array of them. */
@@ -110,8 +108,8 @@ static __always_inline bool perl_name_code(const Reader *r) {
     }
     package = s->code.flags & PERL_CODE_IS_LEXICAL ? 0 : perl_package_name(r, package);
     parts[0].suffix = package ? LITERAL("::") : 0;
-    return (!package || perl_set_key(s, &parts[0], package)) &&
-           (!name || perl_set_key(s, &parts[1], name));
+    return (!package || perl_set_key(&parts[0], package)) &&
+           (!name || perl_set_key(&parts[1], name));
 }
 
 static __noinline bool perl_set_file(PerlState *s, __u64 path) {
@@ -215,8 +213,8 @@ static __always_inline __u64 perl_find_interpreter(const Reader *r) {
     if (!key)
         return r->process->bias;
     key = (__u32)read_user_word(r->process->bias + key);
-    return key < THREAD_KEYS_COUNT
-               ? read_user_word(r->thread->tls + THREAD_KEYS + (2 * key + 1) * sizeof key)
+    return key < PTHREAD_KEYS_COUNT
+               ? read_user_word(r->thread->tls + PTHREAD_KEYS_OFFSET + (2 * key + 1) * sizeof key)
                : 0;
 }
 

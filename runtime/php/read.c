@@ -8,7 +8,7 @@
 #define PHP_FUNCTION_NAME 8
 #define PHP_FUNCTION_CLASS 16
 #define PHP_CLASS_NAME 8
-#define PHP_STRING_SIZE 16
+#define PHP_STRING_HASH 8 /* 0 until it has been needed. The size follows */
 #define PHP_STRING_CHARACTERS 24
 #define PHP_INTERNAL_FUNCTION 1
 #define PHP_TYPE_OBJECT 8
@@ -37,7 +37,7 @@ typedef struct PhpOp {
 typedef struct PhpState {
     NamedFrame named;
     __u64 next, callee; /* frames: the one to read, and the last */
-    __u64 file; /* that `named` has */
+    __u64 file;         /* that `named` has */
     PhpFrame frame;
     PhpOp op;
     __u64 function[32];
@@ -51,8 +51,13 @@ static __always_inline const PhpOffsets *offsets_of(const Reader *r) {
 }
 
 static __noinline bool php_set_text(PhpState *s, Text *text, __u64 string) {
-    return string && set_text(&s->named, text, string + PHP_STRING_CHARACTERS,
-                              read_user_word(string + PHP_STRING_SIZE));
+    struct {
+        __u64 hash, size;
+    } head;
+    if (!read_user(&head, sizeof head, string + PHP_STRING_HASH))
+        return false;
+    set_hashed_text(text, string + PHP_STRING_CHARACTERS, head.size, head.hash);
+    return head.hash || set_text(&s->named, text, text->address, head.size);
 }
 
 /* A file's own code is named for the statement that ran it. */
@@ -146,7 +151,7 @@ static long php_frame_step(__u32 index, Reader *r) {
     if (!s->frame.function)
         return is_waiting || !php_expand_placeholder(r) ? chain_breaks(f) : 0;
     s->callee = address;
-if (!php_read_function(s, offsets_of(r)))
+    if (!php_read_function(s, offsets_of(r)))
         return chain_breaks(f);
 
     bool is_internal = (__u8)s->function[0] == PHP_INTERNAL_FUNCTION;

@@ -17,12 +17,10 @@
 #define PTHREAD_BYTES_MAX 4096
 
 /* A thread's state is also the value of a pthread key, or from 3.15 on of a thread-local variable.
- * glibc has the first of each this far from the thread pointer. */
+ * glibc has the first of those this far from the thread pointer. */
 #if defined(__x86_64__) || defined(__TARGET_ARCH_x86)
-#define PTHREAD_KEYS_OFFSET 0x310
 #define THREAD_LOCALS_OFFSET (-512)
 #else
-#define PTHREAD_KEYS_OFFSET (-1728)
 #define THREAD_LOCALS_OFFSET 0
 #endif
 #define PYTHON_OWN_WORDS 128 /* half from each place */

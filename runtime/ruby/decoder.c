@@ -128,8 +128,8 @@ static bool detect(const Detection *d) {
         v++;
     if (v == versions + ARRAY_SIZE(versions))
         return detection_refuse(d, "perfd reads only Ruby 3.1 to 4.0");
-    if (d->files[0]->arch != ARCH_X86_64)
-        return detection_refuse(d, "perfd reads Ruby only on x86-64");
+    if (!detection_has_known_threads(d))
+        return detection_refuse(d, "perfd reads Ruby only on x86-64 with glibc");
 
     RubyLayout *l = d->layout;
     l->offsets = v->offsets;

@@ -4,6 +4,7 @@
 #include "runtime/ruby/layout.h"
 
 #define RUBY_NESTED_BLOCKS_MAX 12
+#define RUBY_KNOWN_PLACES 1024
 #define RUBY_FIBER_STACK_BYTES (256ULL * 1024)
 
 /* The same in every version. */
@@ -19,6 +20,7 @@
 #define RUBY_STRING_IS_APART 0x2000
 #define RUBY_ARRAY_IS_EMBEDDED 0x2000
 #define RUBY_OLD_LENGTH_SHIFT 14
+#define RUBY_NIL_MAX 8
 
 #define RUBY_FRAME_MASK 0x7fff0001
 #define RUBY_FRAME_TOP 0x44440001
@@ -92,8 +94,16 @@ typedef union RubyObject {
     } variables;
 } RubyObject;
 
+/* Names and lines take most of the reads, and outer frames are the same from sample to sample. */
+typedef struct RubyPlace {
+    __u64 key, id;
+    __s32 line;
+} RubyPlace;
+
 typedef struct RubyState {
     NamedFrame named;
+    __u64 owner;      /* of the frame's method; or 0 */
+    __u64 is_lasting; /* the frame's names are unlikely ever to be freed */
     __u64 tls;        /* the library's block */
     __u64 next, last; /* control frames. The last is a dummy */
     __u64 path;       /* that `named` has as its file */
@@ -103,6 +113,7 @@ typedef struct RubyState {
     RubyObject object;
     RubyRankBlock block;
     __u64 body[32];
+    RubyPlace known[RUBY_KNOWN_PLACES];
 } RubyState;
 
 static __always_inline const RubyLayout *layout_of(const Reader *r) {
@@ -110,7 +121,10 @@ static __always_inline const RubyLayout *layout_of(const Reader *r) {
 }
 
 static __always_inline bool ruby_read_object(RubyState *s, __u64 address, __u64 mask, __u64 type) {
-    return read_user(&s->object, sizeof s->object, address) && (s->object.flags & mask) == type;
+    s->object.flags = 0;
+    /* Reading through what is no pointer would take a fault. */
+    return address > RUBY_NIL_MAX && read_user(&s->object, sizeof s->object, address) &&
+           (s->object.flags & mask) == type;
 }
 
 /* 0 if it is no array. */
@@ -173,10 +187,8 @@ static __noinline bool ruby_name_owner(const Reader *r, __u64 owner) {
 
 static __always_inline bool ruby_name_c_method(const Reader *r) {
     RubyState *s = r->state;
-    if (!ruby_read_method(s))
-        return false;
     __u64 id = read_user_word(s->object.method.definition + RUBY_DEFINITION_NAME);
-    if (layout_of(r)->offsets.class_attached && !ruby_name_owner(r, s->object.method.owner))
+    if (s->owner && !ruby_name_owner(r, s->owner))
         return false;
 
     __u64 serial = id < RUBY_OPERATOR_IDS ? id : id >> RUBY_ID_SCOPE_BITS;
@@ -184,6 +196,7 @@ static __always_inline bool ruby_name_c_method(const Reader *r) {
     __u64 pairs = ruby_array_item(s, ids, serial / RUBY_IDS_PER_ARRAY);
     s->path = 0;
     s->named.file = (Text){0};
+    s->is_lasting = true;
     return ruby_set_text(r, &s->named.name[2],
                          ruby_array_item(s, pairs, serial % RUBY_IDS_PER_ARRAY * 2), 0);
 }
@@ -220,13 +233,15 @@ static __always_inline __s32 ruby_find_line(RubyState *s, const RubyOffsets *l) 
     return line;
 }
 
-/* A path is a string, or a pair of that and the real path. */
+/* A path is a string, or a pair of that and the real path, which evaluated code lacks. */
 static __always_inline bool ruby_name_file(const Reader *r, __u64 path) {
     RubyState *s = r->state;
     if (path == s->path && path)
         return true;
     s->path = path;
-    return ruby_set_text(r, &s->named.file, ruby_array_item(s, path, 0) ?: path, 0);
+    __u64 given = ruby_array_item(s, path, 0);
+    s->is_lasting = !given || ruby_array_item(s, path, 1) > RUBY_NIL_MAX;
+    return ruby_set_text(r, &s->named.file, given ?: path, 0);
 }
 
 /* The class goes between "block in " and the rest of a label, which is the base label. */
@@ -234,20 +249,54 @@ static __always_inline bool ruby_name_code(const Reader *r) {
     const RubyOffsets *l = &layout_of(r)->offsets;
     RubyState *s = r->state;
     NamedFrame *f = &s->named;
-    if (!ruby_read_object(s, s->frame.code, RUBY_MEMO_MASK, RUBY_MEMO_CODE) ||
-        !read_user(s->body, RUBY_BODY_BYTES, s->object.code.body))
-        return false;
     f->first_line = (__s32)member(s->body, RUBY_BODY_FIRST_LINE) >> (l->has_old_objects & 1);
     f->line = ruby_find_line(s, l);
 
     __u64 label = member(s->body, RUBY_BODY_LABEL), base = member(s->body, RUBY_BODY_BASE_LABEL);
-    if (!l->class_attached || !ruby_read_method(s))
+    if (!s->owner)
         base = label;
-    else if (!ruby_name_owner(r, s->object.method.owner))
+    else if (!ruby_name_owner(r, s->owner))
         return false;
     return ruby_set_text(r, &f->name[2], base, 0) &&
            (label == base || ruby_set_text(r, &f->name[0], label, f->name[2].size)) &&
            ruby_name_file(r, member(s->body, RUBY_BODY_PATH));
+}
+
+/* A hash of all the addresses that its names and line come from, and of where in its file the code
+ * is. 0 if it cannot be read. It leaves the body, or a C method as the object. */
+static __always_inline __u64 ruby_place_key(const Reader *r, bool is_c_method) {
+    RubyState *s = r->state;
+    bool names_owner = layout_of(r)->offsets.class_attached;
+    bool has_method = (is_c_method || names_owner) && ruby_read_method(s);
+    s->owner = has_method && names_owner ? s->object.method.owner : 0;
+    __u64 key = mix(r->process->secret, s->owner);
+    if (is_c_method)
+        return has_method ? mix(mix(key, s->object.method.definition), s->object.method.called_name)
+                          : 0;
+    if (!ruby_read_object(s, s->frame.code, RUBY_MEMO_MASK, RUBY_MEMO_CODE) ||
+        !read_user(s->body, RUBY_BODY_BYTES, s->object.code.body))
+        return 0;
+    for (unsigned i = RUBY_BODY_PATH / sizeof key; i < RUBY_BODY_BYTES / sizeof key; i++)
+        key = mix(key, s->body[i]);
+    return mix(mix(mix(key, s->frame.code), s->object.code.body), s->frame.pc);
+}
+
+static __always_inline bool ruby_add_frame(const Reader *r, bool is_c_method) {
+    RubyState *s = r->state;
+    __u64 key = ruby_place_key(r, is_c_method);
+    RubyPlace *place = &s->known[key % RUBY_KNOWN_PLACES];
+    if (!key)
+        return false;
+    if (place->key == key && !needs_description(r, place->id))
+        return add_mark(r, ITEM_FRAME, place->line, place->id);
+
+    begin_frame(&s->named);
+    if (!(is_c_method ? ruby_name_c_method(r) : ruby_name_code(r)) ||
+        !add_named_frame(r, &s->named))
+        return false;
+    if (s->is_lasting)
+        *place = (RubyPlace){key, s->named.id, s->named.line};
+    return true;
 }
 
 static long ruby_frame_step(__u32 index, Reader *r) {
@@ -265,9 +314,8 @@ static long ruby_frame_step(__u32 index, Reader *r) {
     if (kind == RUBY_FRAME_C_BLOCK || kind == RUBY_FRAME_DUMMY ||
         (kind == RUBY_FRAME_TOP && !s->frame.pc))
         return 0;
-    begin_frame(&s->named);
-    if (!(kind == RUBY_FRAME_C_METHOD ? ruby_name_c_method(r) : ruby_name_code(r)) ||
-        !add_named_frame(r, &s->named) || ((flags & RUBY_FRAME_ENDS_RUN) && !end_run(r)))
+    if (!ruby_add_frame(r, kind == RUBY_FRAME_C_METHOD) ||
+        ((flags & RUBY_FRAME_ENDS_RUN) && !end_run(r)))
         return chain_breaks(&s->named);
     return 0;
 }

@@ -67,7 +67,7 @@ def php(directory):
     directory.chmod(0o755)
     with Cgroup() as cgroup, Perfd(cgroup) as perfd:
         server = servers.start_php_fpm(cgroup, directory)
-        yield from warm_rows("php-fpm", perfd, lambda seconds: servers.load(server, cgroup, seconds),
+        yield from warm_rows("php-fpm", perfd, lambda secs: servers.load(server, cgroup, secs),
                              ["{main}_[j]"], "execute_ex")
 
 

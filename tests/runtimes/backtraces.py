@@ -1,8 +1,9 @@
 """Holds perfd's frames against a runtime's own backtraces.
 
-A program takes SECONDS and the names of works. Each work first prints the backtrace of every call
-of `leaf` that it makes, from within `note`, and then repeats those calls. The last paragraph runs the works. A backtrace is one line:
-frames of "function|line", outermost first, with tabs between. A built-in function has the line 0.
+A program takes SECONDS and the names of works, which its last paragraph runs. Each work first
+prints the backtrace of every call of `leaf` that it makes, from within `note`, and then repeats
+those calls. A backtrace is one line: frames of "function|line", outermost first, with tabs between.
+A built-in function has the line 0.
 """
 
 import json
@@ -97,7 +98,7 @@ def check(stacks, program, output):
 
 
 def between(stack, outer, inner):
-    """The frames of a folded stack between two language frames, given by the ends of their names."""
+    """A folded stack's frames between two language frames, given by the ends of their names."""
     first, second = (max(i for i, frame in enumerate(stack.frames) if frame.endswith(f"{name}_[j]"))
                      for name in (outer, inner))
     return stack.frames[first + 1:second]

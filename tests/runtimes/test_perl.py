@@ -46,6 +46,7 @@ def test_stacks_are_what_caller_gives(start_perfd, cgroup, version):
 def test_a_build_without_threads(start_perfd, cgroup):
     perl = os.environ.get("UNTHREADED_PERL") or pytest.skip("needs the path UNTHREADED_PERL")
     check_known_calls(*profile(start_perfd, cgroup, perl, PROGRAM, 1, *WORKS))
+    assert "PL_curcop" in run("nm", perl).stdout + run("nm", "-D", perl).stdout
 
 
 @pytest.mark.parametrize("levels, mark", [(1000, None), (3000, "truncated")])

@@ -21,7 +21,8 @@ def odd(name) = send(name)
 number = 100000
 while Process.clock_gettime(Process::CLOCK_PROCESS_CPUTIME_ID) < 1
   number += 1
-  eval("def f#{number}; i = 0; i += 1 while i < 9000; end", nil, "file#{number}")
+  source, path = "def f#{number}; i = 0; i += 1 while i < 9000; end", "#{ARGV[0]}/file#{number}"
+  number % 4 < 2 ? eval(source, nil, path) : File.write(path, source) && load(path)
   number.odd? ? odd("f#{number}") : even("f#{number}")
   Object.remove_method("f#{number}")
   GC.compact if number % 200 == 0
@@ -39,7 +40,7 @@ def profile(start_perfd, cgroup, ruby, *arguments, env=None):
 
 
 @pytest.mark.parametrize("version, jit", [
-    ("debian", "--disable-yjit"), ("debian", "--yjit"), others("3.2", "-W0"),
+    ("debian", "--disable-yjit"), others("debian", "--yjit"), others("3.2", "-W0"),
     *(others(version, jit) for version in ("3.3", "3.4", "4.0")
       for jit in ("--disable-yjit", "--yjit"))])
 def test_stacks_are_rubys_backtraces(start_perfd, cgroup, version, jit):
@@ -67,12 +68,12 @@ def test_a_stripped_library(start_perfd, cgroup, tmp_path, version):
 
 
 @pytest.mark.parametrize("version", ["debian", others("4.0")])
-def test_freed_and_moved_code_has_its_own_name(start_perfd, cgroup, version):
-    perfd, _ = profile(start_perfd, cgroup, interpreter(version), "-e", CHURN)
+def test_freed_and_moved_code_has_its_own_name(start_perfd, cgroup, tmp_path, version):
+    perfd, _ = profile(start_perfd, cgroup, interpreter(version), "-e", CHURN, tmp_path)
     seen = set()
     for frames in map(language_frames, json_stacks(perfd)):
         if frames and (match := re.search(r"f(\d+)$", frames[-1]["function"])):
-            assert frames[-1]["file"] == f"file{match[1]}"
+            assert frames[-1]["file"] == f"{tmp_path}/file{match[1]}"
             assert frames[1]["function"].endswith("odd" if int(match[1]) % 2 else "even")
             seen.add(match[1])
     assert len(seen) > 100
