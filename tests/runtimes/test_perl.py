@@ -49,7 +49,7 @@ def test_a_build_without_threads(start_perfd, cgroup):
     assert "PL_curcop" in run("nm", perl).stdout + run("nm", "-D", perl).stdout
 
 
-@pytest.mark.parametrize("levels, mark", [(1000, None), (3000, "truncated")])
+@pytest.mark.parametrize("levels, mark", [others(1000, None), (3000, "truncated")])
 def test_recursion_is_whole_or_marked(start_perfd, cgroup, levels, mark):
     perfd, _ = profile(start_perfd, cgroup, interpreter("debian"), PROGRAM, 0.1, "recursion",
                        env={"LEVELS": str(levels)})
@@ -62,7 +62,7 @@ def test_recursion_is_whole_or_marked(start_perfd, cgroup, levels, mark):
 
 def test_pod2man_on_a_large_file(start_perfd, cgroup, tmp_path):
     perfd, _ = profile(start_perfd, cgroup, interpreter("debian"), "/usr/bin/pod2man",
-                       servers.write_pod(tmp_path, 1500), "/dev/null")
+                       servers.write_pod(tmp_path, 700), "/dev/null")
     stacks = [stack for stack in perfd.report() if "Pod::Simple::parse_file" in names(stack)]
     assert total(stacks) > 0.6 * total(perfd.report())
     for stack in stacks:

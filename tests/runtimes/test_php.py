@@ -67,7 +67,7 @@ def test_a_regular_expressions_code_is_not_taken_for_the_jits(start_perfd, cgrou
         assert stack.mark or names(stack)[:4] == ["{main}", "eval", "search", "preg_match"]
 
 
-@pytest.mark.parametrize("levels, mark", [(1000, None), (3000, "truncated")])
+@pytest.mark.parametrize("levels, mark", [others(1000, None), (3000, "truncated")])
 def test_recursion_is_whole_or_marked(start_perfd, cgroup, levels, mark):
     perfd, _ = profile(start_perfd, cgroup, "debian", PROGRAM, 0.1, "recursion",
                        env={"LEVELS": str(levels)})

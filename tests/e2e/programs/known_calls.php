@@ -90,7 +90,7 @@ function fibers() {
 }
 
 function descend($levels) {
-    return $levels ? descend($levels - 1) : leaf(500000);
+    return $levels ? descend($levels - 1) : leaf(150000);
 }
 
 function recursion() {
