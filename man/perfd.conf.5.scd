@@ -38,7 +38,7 @@ Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, o
 
 *LiveStack=*yes
 	Copy just the part of a stack that is in use, with a BPF program, which also
-	reads Python's frames. *perfctl status* says whether it runs, or why not.
+	reads interpreters' frames. *perfctl status* says whether it runs, or why not.
 
 *LiveStackMax=*
 	The most that it copies for one sample, from 4K to 1M. Each CPU's ring is at
@@ -50,8 +50,8 @@ Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, o
 	512 bytes to 64K.
 
 *Interpreters=*yes
-	Show the functions of CPython 3.9 to 3.15 in place of the native frames that
-	run them. It needs *LiveStack=*.
+	Show the functions of CPython, Ruby, PHP, Perl and other runtimes in place of
+	the native frames that run them. It needs *LiveStack=*.
 
 *MaxFrames=*2048
 	A deeper stack is cut, and marked so. At most 3072.
