@@ -10,9 +10,10 @@
     ROW(ruby)                                                                                      \
     ROW(php)                                                                                       \
     ROW(perl)                                                                                      \
-ROW(hotspot)                                                                                   \
-ROW(v8)                                                                                        \
-/* the end */
+    ROW(hotspot)                                                                                   \
+    ROW(v8)                                                                                        \
+    ROW(beam)                                                                                      \
+    /* the end */
 
 #define RUNTIME_ID_OF(name) RUNTIME_##name,
 typedef enum RuntimeId {

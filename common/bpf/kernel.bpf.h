@@ -11,7 +11,7 @@
 
 #if defined(__TARGET_ARCH_x86)
 struct pt_regs {
-    unsigned long ip, sp, bp, r14;
+    unsigned long ip, sp, bp, bx, r12, r13, r14, r15;
 };
 
 struct thread_struct {

@@ -96,7 +96,6 @@ static RuntimeResult step_generated(RuntimeStep *step) {
 static const RuntimeCommand commands[] = {
     {" sh bash dash zsh ksh ", "", " -o -O ", "aefilnuvx"},
     {" lua luajit ", "", " -l ", "EW"},
-    {" beam ", .advice = "Start it with +JPperf true"},
     {0},
 };
 

@@ -78,7 +78,46 @@ def perl(directory):
                              "Perl_runops_standard")
 
 
+def compiler_rows(name, *argv, env=None):
+    """Each run is a new process, so all its code is new to perfd."""
+    with Cgroup() as cgroup, Perfd(cgroup) as perfd:
+        cgroup.run(*argv, env=env)
+        perfd.report()
+        first, since = meter.read(perfd), time.time()
+        while time.time() < since + SECONDS:
+            cgroup.run(*argv, env=env)
+        used = meter.read(perfd) - first
+        running = [stack for stack in perfd.report("--since", f"@{since:.0f}")
+                   if any(frame.endswith("_[j]") for frame in stack.frames)]
+    yield Row(f"{name}: whole chains, of {total(running):,} samples with generated code",
+              100 * share(running, lambda s: s.mark is None and "[unknown]_[j]" not in s.frames),
+              unit="%", at_least=99)
+    yield Row("  share of its CPU time", 100 * used.cpu_seconds / used.load_seconds, unit="%",
+              at_most=0.3)
+
+
+def dotnet(directory):
+    home, source = conda.fetch("dotnet-sdk=10.0.401") / "lib/dotnet", directory / "Large.cs"
+    source.write_text("using System.Linq;\n" + "".join(
+        f"class C{n} {{ int F(int[] a) => a.Where(x => x > {n}).Select(x => x * 2).Sum(); }}\n"
+        for n in range(3000)))
+    [compiler] = home.glob("sdk/*/Roslyn/bincore/csc.dll")
+    [libraries] = home.glob("shared/Microsoft.NETCore.App/*")
+    yield from compiler_rows(
+        "csc", home / "dotnet", compiler, "-target:library", f"-out:{directory}/Large.dll", source,
+        *(f"-r:{libraries}/System.{name}.dll" for name in ("Private.CoreLib", "Runtime", "Linq")),
+        env={"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"})
+
+
+def beam(directory):
+    source = directory / "large.erl"
+    source.write_text("-module(large). -compile([export_all, nowarn_export_all]).\n" + "".join(
+        f"f{n}(#{{a := A}}, [B | C]) when A > {n} -> [X + B || X <- C]; f{n}(_, <<D:{n}>>) -> D.\n"
+        for n in range(1500)))
+    yield from compiler_rows("erlc", "/usr/bin/erlc", "-o", directory, source)
+
+
 def measure():
-    for runtime in (ruby, php, perl):
+    for runtime in (dotnet, beam, ruby, php, perl):
         with tempfile.TemporaryDirectory() as directory:
             yield from runtime(Path(directory))

@@ -3,13 +3,14 @@
 import json
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 import conda
+from backtraces import json_stacks
 from harness import ROOT, run, wait_for
+from stacks import count, names, run_and_report, without_repeats
 
 pytestmark = pytest.mark.all_versions
 
@@ -17,7 +18,7 @@ PROGRAM = ROOT / "tests/e2e/programs/KnownCalls.cs"
 RUNTIMES = {"8": "dotnet-runtime=8.0.15", "9": "dotnet-runtime=9.0.4", "10": "dotnet-sdk=10.0.401"}
 ENV = {"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"}
 CALLS = {name: callees.split() for name, callees in
-         re.findall(r"^    +(?:static|public) \w+ (\w+)\(.*// calls (.*)", PROGRAM.read_text(), re.M)}
+         re.findall(r"(?:static|public) \w+ (\w+)\(.*// calls (.*)", PROGRAM.read_text())}
 CHAINS = [
     "Main Repeat Plain Recurse",
     "Main Repeat Generics Compare Leaf",
@@ -51,32 +52,9 @@ def assembly(tmp_path_factory):
     return output
 
 
-def run_and_report(perfd, cgroup, *argv, env=None):
-    process = cgroup.start(*argv, env={**ENV, **(env or {})}, stdin=subprocess.PIPE,
-                           stdout=subprocess.PIPE)
-    assert process.stdout.readline() == b"done\n"
-    return json_stacks(perfd)
-
-
-def json_stacks(perfd):
-    return json.loads(perfd.ctl("report", "--format", "json").stdout)["stacks"]
-
-
-def names(stack):
-    return [frame["function"] for frame in stack["frames"]]
-
-
 def own_names(stack):
     return [frame["function"].rpartition(".")[2] for frame in stack["frames"]
             if frame.get("file") == "Known.dll"]
-
-
-def count(stacks, matches=lambda stack: True):
-    return sum(stack["samples"] for stack in stacks if matches(stack))
-
-
-def without_repeats(words):
-    return " ".join(word for word, last in zip(words, [None, *words]) if word != last)
 
 
 def check_against_source(stacks):
@@ -94,11 +72,13 @@ def check_against_source(stacks):
 @pytest.mark.parametrize("version", RUNTIMES)
 def test_calls_are_the_programs(start_perfd, cgroup, assembly, version):
     perfd = start_perfd(frequency=999)
-    stacks = run_and_report(perfd, cgroup, home(version) / "dotnet", "exec", assembly, 700)
+    stacks = run_and_report(perfd, cgroup, home(version) / "dotnet", "exec", assembly, 700,
+                            env=ENV)
     check_against_source(stacks)
     seen = {name for stack in stacks for name in names(stack)}
-    assert {"Known.Calls.Main", "Known.Calls+Größe`1.Compare", "System.Collections.Generic.List`1.Sort",
-            "System.Collections.Generic.ArraySortHelper`1.IntroSort", "lambda_method1"} <= seen
+    assert {"Known.Calls.Main", "Known.Calls+Größe`1.Compare", "lambda_method1",
+            "System.Collections.Generic.List`1.Sort",
+            "System.Collections.Generic.ArraySortHelper`1.IntroSort"} <= seen
     for stack in stacks:
         if own_names(stack)[-2:] == ["Order", "Leaf"] and "ThroughC" in own_names(stack):
             assert any("qsort" in name for name in names(stack))
@@ -113,7 +93,7 @@ def test_other_settings(start_perfd, cgroup, assembly, setting):
     perfd = start_perfd(frequency=999)
     name, value = setting.split("=")
     check_against_source(run_and_report(perfd, cgroup, home("10") / "dotnet", assembly, 700,
-                                        env={f"DOTNET_{name}": value}))
+                                        env={**ENV, f"DOTNET_{name}": value}))
     for pid in cgroup.pids():
         for leftover in (f"perf-{pid}.map", f"perfinfo-{pid}.map", f"jit-{pid}.dump"):
             Path("/tmp", leftover).unlink(missing_ok=True)
@@ -135,7 +115,7 @@ def test_an_unknown_version_is_refused(start_perfd, cgroup, assembly, tmp_path):
     [library] = copy.glob("shared/*/*/libcoreclr.so")
     library.write_bytes(library.read_bytes().replace(b"@(#)Version 8.", b"@(#)Version 7."))
     perfd = start_perfd(frequency=999)
-    stacks = run_and_report(perfd, cgroup, copy / "dotnet", assembly, 50)
+    stacks = run_and_report(perfd, cgroup, copy / "dotnet", assembly, 50, env=ENV)
     assert stacks and not any(own_names(stack) for stack in stacks)
     wait_for(lambda: perfd.status()["interpreters"], "the runtime")
     assert "only .NET 8 to 10" in perfd.status()["interpreters"][0]["problem"]

@@ -1,0 +1,139 @@
+/* Recognizes BEAM, finds its schedulers, and says what is at an address of its JIT code. */
+#include <ctype.h>
+
+#include "common/base/text.h"
+#include "runtime/beam/frame.h"
+#include "runtime/beam/layout.h"
+#include "runtime/beam/modules.h"
+#include "runtime/reader.h"
+
+#define RELEASE_MARK "Erlang/OTP "
+#define OLDEST_RELEASE 25
+#define NEWEST_RELEASE 29
+#define SCHEDULER_ALIGNMENT 64
+#define SCHEDULER_BYTES_MAX (256 * KIB)
+
+READER_SIGNATURE(beam_read);
+
+static unsigned find_release(const ElfFile *file) {
+    Cursor c = elf_file_section(file, ".rodata").bytes;
+    for (const uint8_t *mark;
+         cursor_left(&c) && (mark = memmem(c.data + c.position, cursor_left(&c), RELEASE_MARK,
+                                           strlen(RELEASE_MARK)));) {
+        cursor_seek(&c, mark - c.data + strlen(RELEASE_MARK));
+        const char *text = cursor_string(&c);
+        if (isdigit((uint8_t)*text))
+            return (uint16_t)strtoul(text, NULL, 10);
+    }
+    return 0;
+}
+
+static bool detect(const Detection *d) {
+    if (!detection_symbol(d, "enif_make_atom").st_value)
+        return false;
+    unsigned release = find_release(d->files[0]);
+    snprintf(d->claim->version_text, sizeof d->claim->version_text, "%u", release);
+    if (release < OLDEST_RELEASE || release > NEWEST_RELEASE || d->files[0]->arch != ARCH_X86_64)
+        return detection_refuse(d, "perfd reads only OTP %d to %d, on x86-64", OLDEST_RELEASE,
+                                NEWEST_RELEASE);
+
+    BeamLayout *layout = d->layout;
+    layout->module_list = detection_symbol(d, "__jit_debug_descriptor").st_value;
+    layout->schedulers_variable = detection_symbol(d, "erts_aligned_scheduler_data").st_value;
+    layout->scheduler_count_variable = detection_symbol(d, "erts_no_schedulers").st_value;
+    layout->exit_variable = detection_symbol(d, "beam_normal_exit").st_value;
+    layout->process_heap = release < 27 ? PROCESS_HEAP_BEFORE_27 : PROCESS_HEAP_FROM_27;
+    if (!layout->schedulers_variable || !layout->scheduler_count_variable || !layout->exit_variable)
+        return detection_refuse(d, "it is stripped: install its debug symbols");
+    return layout->module_list || detection_refuse(d, "it was built without the JIT");
+}
+
+/* Every scheduler has its registers equally far below its thread's control block. */
+static uint64_t registers_depth(const Target *t, uint64_t scheduler) {
+    uint64_t registers = target_peek_word(t, scheduler + SCHEDULER_REGISTERS);
+    return registers ? target_peek_word(t, scheduler + SCHEDULER_THREAD) - registers : 0;
+}
+
+static bool has_number(const Target *t, uint64_t scheduler, uint32_t number) {
+    return (uint32_t)target_peek_word(t, scheduler + SCHEDULER_NUMBER) == number;
+}
+
+static int set_up(const Target *t, Reply *reply) {
+    BeamLayout layout = *(const BeamLayout *)t->layout;
+    layout.schedulers = target_word(t, t->bias + layout.schedulers_variable);
+    layout.scheduler_count = target_word(t, t->bias + layout.scheduler_count_variable);
+    layout.exit_address = target_word(t, t->bias + layout.exit_variable);
+    uint64_t depth = registers_depth(t, layout.schedulers);
+    if (!depth || !layout.exit_address)
+        return -EAGAIN;
+    if (!has_number(t, layout.schedulers, 1)) {
+        reply_add_frame(reply, &(RuntimeFrame){"its structures are not those of its release",
+                                               .kind = FRAME_JIT});
+        reply->until_ns = UINT64_MAX;
+        return -EPROTO;
+    }
+    for (uint64_t second = layout.schedulers;
+         layout.scheduler_count > 1 &&
+         !(has_number(t, second, 2) && registers_depth(t, second) == depth);
+         second += SCHEDULER_ALIGNMENT)
+        if ((layout.scheduler_size += SCHEDULER_ALIGNMENT) > SCHEDULER_BYTES_MAX)
+            return -EAGAIN;
+    buffer_append(&reply->data, &layout, sizeof layout);
+    reply->until_ns = UINT64_MAX;
+    return 0;
+}
+
+static Place describe(const Target *t, const Function *f, uint64_t pc, Visit visit) {
+    if (text_equal(f->name, "global::process_main") ||
+        text_equal(f->name, "erts_beamasm:normal_exit/0") ||
+        text_equal(f->name, "erts_beamasm:continue_exit/0"))
+        return (Place){.role = ROLE_ROOT};
+    /* These two hold jumps to the shared fragments. */
+    if (text_ends_with(f->name, "::codeHeader") || text_ends_with(f->name, "::codeFooter"))
+        return (Place){{0, POINTER_IN_SP}, ROLE_HELPER};
+    Place place = {.role = text_after(f->name, "global::") ? ROLE_HELPER : ROLE_FUNCTION};
+    if (visit != VISIT_IN_FUNCTION)
+        place.frame = beam_frame_at(t, f->start, f->end, MAX(pc, f->start));
+    return place;
+}
+
+static int resolve_place(const Target *t, uint64_t address, Visit visit, Reply *reply) {
+    uint64_t pc = address + (visit != VISIT_INTERRUPTED);
+    Function f;
+    if (!modules_find_function(t->state, t, address, &f) ||
+        (visit != VISIT_INTERRUPTED && !beam_follows_call(t, pc)))
+        return -ENOENT;
+    Place place = describe(t, &f, pc, visit);
+    place.module = f.module;
+    place.loaded_by_ns = f.loaded_by_ns;
+    buffer_append(&reply->data, &place, sizeof place);
+    reply_add_frame(reply, &(RuntimeFrame){f.name, f.file, f.first_line, f.line, FRAME_JIT});
+    reply->until_ns = UINT64_MAX;
+    return 0;
+}
+
+static int resolve(Target *t, const RuntimeQuery *query, Cursor payload, Reply *reply) {
+    (void)payload;
+    if (query->kind == QUERY_SETUP)
+        return set_up(t, reply);
+    if (!t->state && !(t->state = calloc(1, sizeof(Modules))))
+        return -ENOMEM;
+    Modules *modules = t->state;
+    if (!modules_update(modules, t))
+        return -ESRCH;
+    if (query->kind == QUERY_PLACE)
+        return resolve_place(t, query->words[0], query->words[1], reply);
+    if (query->kind == QUERY_MODULE)
+        buffer_uint(&reply->data, modules_loaded_by_ns(modules, query->words[0]), sizeof(uint64_t));
+    else
+        buffer_append(&reply->data, modules->changes, modules->change_count * sizeof(Change));
+    return 0;
+}
+
+static void free_state(void *modules) {
+    modules_done(modules);
+    free(modules);
+}
+
+const RuntimeDecoder beam_decoder = {
+    .detect = detect, .resolve = resolve, .free_state = free_state, .read = beam_read};

@@ -1,0 +1,41 @@
+/* What the parts of the BEAM driver share. */
+#pragma once
+
+#include "common/bpf/items.h"
+
+/* Offsets in struct process, which is the state of one Erlang process. Its stack grows down from
+ * the end of its heap. */
+#define PROCESS_HEAP_TOP 80        /* htop, and then stop */
+#define PROCESS_HEAP_BEFORE_27 128 /* heap, and then hend */
+#define PROCESS_HEAP_FROM_27 192
+
+/* Offsets in ErtsSchedulerData. */
+#define SCHEDULER_REGISTERS 0 /* they lie on its thread's stack, above the frames of C code */
+#define SCHEDULER_THREAD 32
+#define SCHEDULER_PROCESS 168
+#define SCHEDULER_NUMBER 184
+#define SCHEDULERS_MAX 1024
+
+typedef struct BeamLayout {
+    /* The ELF addresses of variables. */
+    __u64 module_list, schedulers_variable, scheduler_count_variable, exit_variable;
+    __u64 process_heap;
+
+    /* From the setup. */
+    __u64 schedulers;
+    __u64 exit_address; /* to which a process's first function returns */
+    __u32 scheduler_count, scheduler_size;
+} BeamLayout;
+
+/* In a module's description, after its first word. */
+typedef struct ModuleExtent {
+    __u64 start;
+    __u32 range_count, size;
+} ModuleExtent;
+
+enum {
+    ITEM_NEWEST_MODULE = ITEM_OWN, /* value: its identity. The bytes are its ModuleExtent */
+    /* While a scheduler runs C code for a process. */
+    ITEM_SAVED_STACK_POINTER, /* value: the one in struct process */
+    ITEM_PROCESS_STACK,       /* a part of its stack. value: the address */
+};
