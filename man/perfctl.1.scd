@@ -62,7 +62,9 @@ character is written as *\\x*_NN_.
 
 *doctor*
 	Check the kernel's settings and perfd's rights, also with no daemon running.
-	Name the binaries with the most cut stacks or nameless frames, and say what
+	List the language runtimes that were sampled in the last week, with the share
+	of their samples that got frames.
+Name the binaries with the most cut stacks or nameless frames, and say what
 	to install or change. The exit status is 0 whatever it finds; with *--json*
 	each finding has the severity _ok_, _advice_ or _problem_.
 

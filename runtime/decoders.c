@@ -40,25 +40,33 @@ void detection_set_evaluator(const Detection *d, GElf_Sym symbol) {
     }
 }
 
+/* Returns whether the search is over. */
+static bool offer(Builder *b, const ElfFile *const *files, RuntimeId id) {
+    const RuntimeDriver *driver = runtime_drivers[id];
+    b->runtime = (IndexRuntime){id, driver->version};
+    buffer_clear(&b->runtime_layout);
+    Detection d = {files, b, buffer_extend(&b->runtime_layout, driver->layout_size + 1),
+                   &b->runtime};
+    b->failed |= !d.layout;
+    if (!d.layout)
+        return true;
+    memset(d.layout, 0, --b->runtime_layout.size);
+    if (!runtime_decoders[id]->detect || !runtime_decoders[id]->detect(&d))
+        return false;
+    if (driver->chain)
+        detection_set_evaluator(&d, detection_symbol(&d, driver->chain->evaluator));
+    if (files[0]->arch != ARCH_NATIVE)
+        detection_refuse(&d, "perfd cannot read a 32-bit build, or one for another machine");
+    return true;
+}
+
 void runtime_detect(Builder *b, const ElfFile *const *files) {
-    for (RuntimeId id = 0; id < RUNTIME_COUNT; id++) {
-        const RuntimeDriver *driver = runtime_drivers[id];
-        b->runtime = (IndexRuntime){id, driver->version};
-        buffer_clear(&b->runtime_layout);
-        Detection d = {files, b, buffer_extend(&b->runtime_layout, driver->layout_size + 1),
-                       &b->runtime};
-        b->failed |= !d.layout;
-        if (!d.layout)
+    /* A binary may have two runtimes, of which one can be read. */
+    for (RuntimeId id = 0; id < RUNTIME_COUNT; id++)
+        if (id != RUNTIME_unread && offer(b, files, id))
             return;
-        memset(d.layout, 0, --b->runtime_layout.size);
-        if (!runtime_decoders[id]->detect || !runtime_decoders[id]->detect(&d))
-            continue;
-        if (driver->chain)
-            detection_set_evaluator(&d, detection_symbol(&d, driver->chain->evaluator));
-        if (files[0]->arch != ARCH_NATIVE)
-            detection_refuse(&d, "perfd cannot read a 32-bit build, or one for another machine");
+    if (offer(b, files, RUNTIME_unread))
         return;
-    }
     b->runtime = (IndexRuntime){RUNTIME_FALLBACK, .ids_tried = RUNTIME_COUNT};
     buffer_clear(&b->runtime_layout);
 }

@@ -111,7 +111,7 @@ typedef struct RuntimeCommand {
 } RuntimeCommand;
 
 typedef struct RuntimeDriver {
-    const char *name; /* for people */
+    const char *name; /* for people; "" if a claim's `version_text` is the name */
     uint32_t version; /* of what `detect` gives. Raising it outdates the indexes that have one */
     size_t layout_size;
     /* A file with one of these in its name is looked at before a sample needs it, and is indexed

@@ -13,6 +13,7 @@
     ROW(hotspot)                                                                                   \
     ROW(v8)                                                                                        \
     ROW(beam)                                                                                      \
+    ROW(unread)                                                                                    \
     /* the end */
 
 #define RUNTIME_ID_OF(name) RUNTIME_##name,

@@ -23,8 +23,8 @@ static const Remedy loss_remedies[] = {
 
 /* A process has no user stack during exec and exit, and nothing changes that. */
 static const Remedy cut_remedies[] = {
-    {"copy-ended", "Raise Sampling.LiveStackMax. Code on an alternate signal stack or on a "
-                   "coroutine's stack is cut where that stack ends"},
+    {"copy-ended",
+     "Raise Sampling.LiveStackMax. Some coroutines are cut where their own stack ends"},
     {"too-deep", "Raise Sampling.MaxFrames"},
     {"no-rule", "Install its debug package, or build it with -fasynchronous-unwind-tables"},
     {"no-binary", "Keep the file in place while it runs; a damaged one must be replaced"},
@@ -42,17 +42,6 @@ static const char *advice_or(json_object *binary, const char *otherwise) {
     return json_get(binary, "advice") ? json_get_string(binary, "advice") : otherwise;
 }
 
-static void check_interpreters(json_object *findings, json_object *builds) {
-    AUTO(buffer_done) Buffer path = {0};
-    for (size_t i = 0; i < json_length(builds); i++) {
-        json_object *build = json_object_array_get_idx(builds, i);
-        if (json_get(build, "problem"))
-            finding_add(findings, SEVERITY_ADVICE, json_get_name(build, "path", &path), NULL,
-                        "%s %s shows only native frames: %s", json_get_string(build, "name"),
-                        json_get_string(build, "version"), json_get_string(build, "problem"));
-    }
-}
-
 void doctor_check_daemon(json_object *findings, json_object *status) {
     AUTO(buffer_done) Buffer text = {0};
     finding_add(findings, SEVERITY_OK, "perfd", NULL, "Running as process %" PRIu64 ", at %.0f Hz",
@@ -63,7 +52,6 @@ void doctor_check_daemon(json_object *findings, json_object *status) {
         finding_add(findings, SEVERITY_ADVICE, "stack copy", NULL,
                     "Stacks are cut at a fixed size, and interpreters have no frames: %s",
                     json_get_name(copy, "reason", &text));
-    check_interpreters(findings, json_get(status, "interpreters"));
     if (*json_get_name(json_get(status, "history"), "error", &text))
         finding_add(findings, SEVERITY_PROBLEM, "history", loss_remedies[2].text,
                     "It is not being written: %s", buffer_string(&text));

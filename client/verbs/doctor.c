@@ -36,6 +36,7 @@ int verb_doctor(Options *o) {
         finding_add(findings, SEVERITY_PROBLEM, "perfd", NULL, "%s", problem.text);
     } else {
         doctor_check_daemon(findings, status);
+        doctor_check_runtimes(findings, status);
         doctor_check_binaries(findings, status);
         doctor_check_names(findings, status, o);
     }

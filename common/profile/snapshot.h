@@ -10,6 +10,7 @@
 /* Its subdirectories: snapshots that repeat part of the history, and the cache of indexes. */
 #define STATE_INCIDENTS "incidents"
 #define STATE_INDEXES "indexes"
+#define STATE_RUNTIMES ".runtimes"
 
 /* After the socket's path: a link to the state directory, for when perfd does not answer. */
 #define STATE_LINK_SUFFIX ".state"

@@ -107,18 +107,9 @@ static void add_binaries(json_object *status, const StreamStats *stream) {
 }
 
 static void add_interpreters(json_object *status, const StatusSources *from) {
-    json_object *list = json_set(status, "interpreters", json_object_new_array());
-    const RuntimeBuild *build;
-    for (size_t i = 0; (build = runtimes_build(from->runtimes, i)); i++) {
-        json_object *json = json_append(list, json_object_new_object());
-        json_set_name(json, "name", build->driver->name);
-        json_set_name(json, "version", build->version);
-        json_set_name(json, "path", build->path);
-        json_set_name(json, "problem", *build->problem.text ? build->problem.text : NULL);
-        json_set_uint(json, "samples", build->samples);
-        json_set_uint(json, "with_frames", build->with_frames);
-        json_set_uint(json, "over_limit", build->over_limit);
-    }
+    const SeenRuntimes *seen = recorder_stats(from->recorder).runtimes;
+    json_set(status, "interpreters", seen_runtimes_of_this_run(seen));
+    json_set(status, "recent_interpreters", seen_runtimes_recent(seen));
 }
 
 static void add_history(json_object *status, const StatusSources *from, const StoreStats *store) {

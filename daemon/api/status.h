@@ -11,7 +11,6 @@ typedef struct StatusSources {
     const Origin *origin;
     const Live *live;
     const Tracker *tracker;
-    const Runtimes *runtimes;
     const UserWorkers *workers;
     const Unwinder *unwinder;
     Store *store;

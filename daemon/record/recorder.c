@@ -48,6 +48,7 @@ struct Recorder {
     CapturesStats captures; /* at the governor's last decision */
     Contention *contention;
     Coverage *coverage;
+    SeenRuntimes seen_runtimes;
     Residents *residents;
     uint64_t slept_ns; /* in suspend, when that was last looked at */
     uint64_t trimmed_ns;
@@ -215,6 +216,7 @@ static void commit(Recorder *r, StoreCommit request, bool is_clock_step) {
     store_set_horizon(r->uses.store,
                       is_clock_step ? UINT64_MAX : unwinder_oldest_waiting_ns(r->uses.unwinder));
     request.wall_offset_ns = r->wall_offset_ns;
+    seen_runtimes_save(&r->seen_runtimes, r->uses.store, request.done);
     store_commit(r->uses.store, &request);
 }
 
@@ -306,6 +308,7 @@ int recorder_new(sd_event *loop, const RecorderSettings *settings, Recorder **re
     if (!r)
         return problem_set(problem, -ENOMEM, "Out of memory");
     r->uses = *settings;
+    r->seen_runtimes = seen_runtimes_load(settings->runtimes, settings->state_directory);
     r->trimmed_ns = clock_now_ns();
     r->slept_ns = clock_slept_ns();
     UnwindSink sink = {.profile = store_profile(r->uses.store),
@@ -355,6 +358,7 @@ void recorder_free(Recorder *r) {
     }
     contention_free(r->contention);
     coverage_free(r->coverage);
+    seen_runtimes_done(&r->seen_runtimes);
     residents_free(r->residents);
     sd_event_source_disable_unref(r->tick);
     sd_event_source_disable_unref(r->check);
@@ -373,6 +377,7 @@ RecorderStats recorder_stats(const Recorder *r) {
         .fixed_copy_reason = live_stream_fixed_copy_reason(r->sampling),
         .sample_rings = live_stream_sample_rings(r->sampling),
         .stacks = unwinder_stream_stats(r->history),
+        .runtimes = &r->seen_runtimes,
     };
 }
 

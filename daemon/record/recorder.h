@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/capture/captures.h"
+#include "daemon/record/seen_runtimes.h"
 #include "daemon/store/store.h"
 
 typedef struct Recorder Recorder;
@@ -16,6 +17,7 @@ typedef struct RecorderSettings {
     Quota *index_quota; /* gets the CPU time that sampling leaves */
     Tracker *tracker;
     Unwinder *unwinder;
+    const Runtimes *runtimes;
     const UserWorkers *workers;
     Store *store;
     Captures *captures;
@@ -33,6 +35,7 @@ typedef struct RecorderStats {
     const char *fixed_copy_reason; /* NULL if the BPF program copies the stacks */
     unsigned sample_rings;
     StreamStats stacks;
+    const SeenRuntimes *runtimes;
 } RecorderStats;
 
 /* Its pointers last until the event loop runs again. */

@@ -122,6 +122,13 @@ static void save_absences(Keeper *k) {
     k->absences_changed = text.failed || pwrite(fd, text.data, text.size, 0) != (ssize_t)text.size;
 }
 
+void keeper_save_runtimes(const Keeper *k, const char *text) {
+    AUTO_CLOSE int fd = openat(k->directory_fd, STATE_RUNTIMES,
+                               O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    keeper_share(k, fd);
+    file_write_all(fd, text, strlen(text));
+}
+
 void keeper_enter(Keeper *k, const char *path, int directory_fd, const SpaceLimits *limits) {
     AUTO(buffer_done) Buffer text = {0};
     file_read(directory_fd, STATE_ABSENCES, ABSENCES_FILE_BYTES, &text);

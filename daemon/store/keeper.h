@@ -47,5 +47,8 @@ typedef struct OpenSnapshot {
 /* Deletes what the policy says. Clear `is_listed` first if files have been added. */
 void keeper_make_room(Keeper *k, OpenSnapshot open);
 
+/* Replaces STATE_RUNTIMES, unless that fails: it is worth no history. */
+void keeper_save_runtimes(const Keeper *k, const char *text);
+
 void keeper_note_written(Keeper *k, uint64_t bytes);
 void keeper_note_absence(Keeper *k, Absence absence);

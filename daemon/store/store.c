@@ -43,6 +43,7 @@ struct Store {
     ChunkEncoder encoder;
     uint64_t unrecorded[COUNTER_KIND_COUNT]; /* counts that the next chunk must carry */
     Absence unwritten;                       /* likewise */
+    char *runtimes;                          /* likewise, or NULL */
     uint64_t horizon_ns;
     uint64_t committed_ns, rotation_due_ns;
     bool needs_new_file;
@@ -132,6 +133,7 @@ static Pending *take_first(Store *s) {
 
 static void pending_free(Pending *p) {
     chunk_free(p->job.chunks);
+    free(p->job.runtimes);
     free(p);
 }
 
@@ -167,6 +169,7 @@ static void submit(Store *s, Pending *p) {
     p->job.origin = s->origin;
     p->job.settings = s->settings;
     p->serial = ++s->last_serial;
+    p->job.runtimes = TAKE(s->runtimes);
     p->job.unwritten = s->unwritten;
     s->unwritten = (Absence){0};
     if (!s->first)
@@ -281,6 +284,11 @@ static void add_waiter(Store *s, StoreDone *done, void *userdata, int result) {
         fail_waiter(s, waiter, result);
 }
 
+void store_set_runtimes(Store *s, const char *text) {
+    free(s->runtimes);
+    s->runtimes = text ? strdup(text) : NULL;
+}
+
 void store_commit(Store *s, const StoreCommit *commit) {
     /* Commits are late by varying amounts, which must not put a rotation off to the next. */
     bool is_due = commit->now_ns + 500 * NS_PER_MS >= s->rotation_due_ns;
@@ -378,6 +386,7 @@ void store_free(Store *s) {
     batch_done(&s->batch);
     profile_free(s->profile);
     free(s->directory);
+    free(s->runtimes);
     free(s);
 }
 

@@ -46,6 +46,9 @@ void store_count(Store *s, CounterKind kind, const char *subject, uint64_t value
 /* `path` is the file that has the chunk; NULL where there is none. */
 typedef void StoreDone(void *userdata, int result, const char *path);
 
+/* The next commit saves a copy of the text as STATE_RUNTIMES. */
+void store_set_runtimes(Store *s, const char *text);
+
 typedef struct StoreCommit {
     uint64_t now_ns;
     int64_t wall_offset_ns; /* that held for the chunk's samples */

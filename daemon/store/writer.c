@@ -31,6 +31,8 @@ static void run_job(Archive *a, WriteJob *job) {
     snprintf(job->path, sizeof job->path, "%s/%s", a->path, a->name);
     if (job->rotate_after)
         archive_rotate(a);
+    if (job->runtimes)
+        keeper_save_runtimes(&a->keeper, job->runtimes);
     archive_tidy(a);
     job->usage = archive_usage(a);
 }

@@ -11,6 +11,8 @@ typedef struct WriteJob {
     bool sync, rotate_before, rotate_after, confirms_limits;
     Absence unwritten; /* the time of the chunks that were lost since the last job, or zero */
 
+    char *runtimes; /* the new text of STATE_RUNTIMES, or NULL */
+
     /* Set by the thread. */
     int result;
     char path[PATH_MAX]; /* of the snapshot that has the chunks */

@@ -41,7 +41,7 @@ struct Runtimes {
     uint64_t last_serial, aged_ns, paced_until_ns;
     Candidate candidates[CANDIDATES_MAX];
     size_t candidate_count;
-    RuntimeBuild builds[RUNTIME_BUILDS_MAX + 1]; /* the last takes all that find no place */
+    RuntimeBuild builds[RUNTIME_BUILDS_MAX + 1]; /* the last serves where memory has run out */
     size_t build_count;
 };
 
@@ -150,14 +150,19 @@ static void on_forked(Process *parent, Process *child) {
 }
 
 static RuntimeBuild *find_build(Runtimes *all, const IndexRuntime *claim, const char *path) {
+    const RuntimeDriver *driver = runtime_drivers[claim->id];
     RuntimeBuild *build = all->builds;
+    size_t count = 0;
     for (; build < all->builds + all->build_count; build++)
-        if (text_equal(build->path, path) && text_equal(build->version, claim->version_text))
+        if (build->driver == driver &&
+            (++count == BUILDS_PER_DRIVER ||
+             (text_equal(build->path, path) && text_equal(build->version, claim->version_text))))
             return build;
-    if (all->build_count == RUNTIME_BUILDS_MAX || !(build->path = strdup(path)))
+    bool is_last = count == BUILDS_PER_DRIVER - 1;
+    if (!(build->path = strdup(is_last ? "[others]" : path)))
         return &all->builds[RUNTIME_BUILDS_MAX];
-    build->driver = runtime_drivers[claim->id];
-    memcpy(build->version, claim->version_text, sizeof build->version);
+    build->driver = driver;
+    snprintf(build->version, sizeof build->version, "%s", is_last ? "" : claim->version_text);
     all->build_count++;
     return build;
 }

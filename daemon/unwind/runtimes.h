@@ -7,7 +7,10 @@
 #include "daemon/track/tracker.h"
 #include "daemon/unwind/resolver.h"
 
-#define RUNTIME_BUILDS_MAX 64
+/* Each Go program is one, and those must not crowd out the rest. A driver's last stands for all
+ * its further ones. */
+#define BUILDS_PER_DRIVER 24
+#define RUNTIME_BUILDS_MAX (BUILDS_PER_DRIVER * (size_t)RUNTIME_COUNT)
 
 typedef struct Runtimes Runtimes;
 
@@ -20,6 +23,7 @@ typedef struct RuntimeBuild {
     uint64_t samples;     /* that ran in it */
     uint64_t with_frames; /* those of them that got its frames */
     uint64_t over_limit;  /* samples in which its reader gave up a search */
+    uint64_t sampled_ns;  /* the latest sample's time */
 } RuntimeBuild;
 
 /* A runtime in a process, with the binary that it was found in. */
@@ -57,7 +61,7 @@ void runtimes_trim(Runtimes *all);
 /* Takes each sample as it arrives, since later ones rely on the codes that it describes. */
 void runtimes_add_sample(Runtimes *all, const RawSample *sample, Process *process);
 
-/* The first RUNTIME_BUILDS_MAX, by number from 0; NULL after the last. */
+/* By number from 0; NULL after the last. */
 const RuntimeBuild *runtimes_build(const Runtimes *all, size_t number);
 
 /* For a walk. Each gives NULL if there is none. */

@@ -54,6 +54,7 @@ static void count_trouble(UnwindStream *s, const Process *process, const Walk *w
         module_note_nameless(leaf->mapping->file->module, process->pid, time_ns);
     if (walk->build) {
         walk->build->samples++;
+        walk->build->sampled_ns = time_ns;
         walk->build->with_frames += walk->has_runtime_frames;
     }
 }

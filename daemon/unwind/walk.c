@@ -106,6 +106,8 @@ static bool is_generated(const WalkFrame *frame) {
 
 static void enter_mapping(Trail *t, const Mapping *m) {
     t->owner = runtimes_find_in_mapping(t->walker->runtimes, t->context->process, m);
+    if (t->owner && !t->walk->build)
+        t->walk->build = t->owner->build;
     if (t->owner && !t->chain_mapping && runtime_drivers[t->owner->process.id]->chain)
         t->chain_mapping = m;
 }

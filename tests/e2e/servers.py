@@ -1,7 +1,12 @@
-"""Debian's real programs in Ruby, PHP and Perl, with small applications. The servers listen only on
-a Unix socket in the given directory, whose path their functions return."""
+"""Debian's real programs of each runtime, with small applications. The servers listen only on a
+Unix socket in the given directory, whose path their functions return; prometheus on loopback."""
 
+import contextlib
 import socket
+import subprocess
+import time
+import urllib.parse
+import urllib.request
 from pathlib import Path
 
 from harness import wait_for
@@ -22,6 +27,31 @@ end
 use Rack::ETag
 run Page.new
 """
+
+FLASK_APPLICATION = """
+import flask
+app = flask.Flask(__name__)
+template = app.jinja_env.from_string("{% for row in rows %}<li>{{ row|tojson }}</li>{% endfor %}")
+@app.route("/")
+def page():
+    count = flask.request.args.get("rows", type=int)
+    rows = [{"id": i, "name": f"item {i * 7919 % 1000}"} for i in range(count)]
+    return template.render(rows=sorted(rows, key=lambda row: row["name"]))
+"""
+
+PROMETHEUS_CONFIG = """
+scrape_configs:
+- job_name: itself
+  scrape_interval: 100ms
+  static_configs:
+  - targets: ["{0}"]
+"""
+
+PROMETHEUS_QUERIES = [
+    'sum by (handler) (rate(prometheus_http_request_duration_seconds_bucket[2s]))',
+    'topk(20, max by (__name__) ({job="itself"}))',
+    '{__name__=~"go_.*"}',
+]
 
 PHP_PAGE = """<?php
 class Page {
@@ -103,6 +133,39 @@ def start_puma(cgroup, directory):
     cgroup.start("/usr/bin/puma", "--environment", "production", "--bind",
                  f"unix://{directory}/http", directory / "config.ru")
     return ready(directory / "http")
+
+
+def start_gunicorn(cgroup, directory):
+    (directory / "page.py").write_text(FLASK_APPLICATION)
+    cgroup.start("/usr/bin/gunicorn", "--workers", 2, "--bind", f"unix:{directory}/http",
+                 "page:app", cwd=directory, stderr=subprocess.DEVNULL)
+    return ready(directory / "http")
+
+
+def query_prometheus(address):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for query in PROMETHEUS_QUERIES:
+        fields = {"query": query, "start": time.time() - 5, "end": time.time(), "step": 0.05}
+        url = f"http://{address}/api/v1/query_range?{urllib.parse.urlencode(fields)}"
+        with direct.open(url) as reply:
+            assert reply.read().startswith(b'{"status":"success"')
+
+
+def start_prometheus(cgroup, directory):
+    """It scrapes only itself. Returns its address."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    (directory / "prometheus.yml").write_text(PROMETHEUS_CONFIG.format(address))
+    cgroup.start("/usr/bin/prometheus", f"--config.file={directory}/prometheus.yml",
+                 f"--storage.tsdb.path={directory}/data", f"--web.listen-address={address}",
+                 stderr=subprocess.DEVNULL)
+
+    def has_scraped():
+        with contextlib.suppress(OSError):
+            query_prometheus(address)
+            return any(path.stat().st_size for path in directory.glob("data/wal/0*"))
+    wait_for(has_scraped, "prometheus to scrape itself")
+    return address
 
 
 def php_fpm():

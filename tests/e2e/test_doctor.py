@@ -1,12 +1,15 @@
 """Why a stack was cut, what doctor says about it, and keeping such samples raw."""
 
 import json
+import re
 import shutil
+import signal
 import stat
 
 import pytest
 
-from harness import BUILD, NOBODY, ROOT, Perfd, compile_program, parse_folded, perfctl, run, total
+from harness import (BUILD, NOBODY, PYTHON, ROOT, Perfd, compile_program, parse_folded,
+                     perfctl, run, total)
 
 # Answers a request with the start of an index whose version is 0.
 OLD_WORKER = """
@@ -88,6 +91,39 @@ def test_a_stock_jvm_needs_flags_only_without_its_driver(start_perfd, cgroup, to
     perfd.report()
     remedies = [f["remedy"] for f in about(findings(perfd.ctl("doctor", "--json")), "/java")]
     assert any("-XX:+PreserveFramePointer" in remedy for remedy in remedies) == (drivers == "no")
+
+
+def test_runtimes_are_listed_also_after_a_restart(start_perfd, cgroup, tool, tmp_path):
+    perfd = start_perfd(frequency=499)
+    copy = shutil.copy(tool("luajit"), tmp_path / "embedded\x1b[2J")
+    cgroup.run(PYTHON, "-c", "pass")
+    perfd.report()
+    cgroup.run(PYTHON, "-c", "import time\nwhile time.process_time() < 0.4: sum(range(999))")
+    for program in (tool("luajit"), copy):
+        cgroup.run(program, "-joff", "-e", "while os.clock() < 0.2 do end")
+    perfd.report()
+
+    def listed():
+        found = findings(perfd.ctl("doctor", "--json"))
+        remedies = [finding["remedy"] for finding in found if "remedy" in finding]
+        assert all(text.startswith("As above") or remedies.count(text) == 1 for text in remedies)
+        return [finding for finding in found if "got its frames" in finding["finding"]]
+
+    python, first, second = listed()
+    assert python["severity"] == "ok" and python["finding"].startswith("Python 3.")
+    assert float(re.search(r"([\d.]+)%", python["finding"])[1]) > 75
+    assert "LuaJIT: 0" in first["finding"] and "cannot read it" in first["finding"]
+    assert "perf-PID.map" in first["remedy"]
+    assert second["remedy"] == f"As above, for {first['subject']}"
+    assert "\x1b" not in perfd.ctl("doctor").stdout
+
+    perfd.stop(signal.SIGKILL)
+    perfd.start()
+    assert listed() == [python, first, second] and perfd.status()["interpreters"] == []
+    perfd.stop()
+    (perfd.state / ".runtimes").write_text('[{"name": "Pyt')
+    perfd.start()
+    assert listed() == []
 
 
 def test_failed_samples_replay_to_whole_stacks(start_perfd, cgroup, frames, spinner, tmp_path):

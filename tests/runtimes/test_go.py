@@ -96,7 +96,8 @@ def test_a_stripped_program_has_lines_and_replays(start_perfd, cgroup, tmp_path)
     live = perfd.capture("--secs", 0.5, "--frequency", 499, "--keep-failed", tmp_path / "cut.data")
     assert total(live, lambda s: has_chain(s, "main.leaf", "main.inlined_[i]")) > 0
     run(BUILD / "perfd", "--replay", tmp_path / "cut.data", "-o", tmp_path / "cut.perfd.zst")
-    stacks = parse_folded(perfctl("report", tmp_path / "cut.perfd.zst", "--format", "folded").stdout)
+    replayed = perfctl("report", tmp_path / "cut.perfd.zst", "--format", "folded")
+    stacks = parse_folded(replayed.stdout)
     assert share(stacks, lambda s: passes(s, "runtime.goexit main.callbacks main.callback")) > 0.95
 
 
