@@ -174,9 +174,9 @@ static const Option option_table[] = {
     {"kernel", NULL, SELECTORS, "Only the kernel side of each stack", INTO(set_flag, kernel)},
     {"no-native", NULL, SELECTORS, "Only a language's frames: no native or kernel ones", INTO(set_flag, no_native)},
     {"lines", NULL, " capture report diff ", "Add source lines and inlined calls, from debug\nfiles or $DEBUGINFOD_URLS", INTO(set_flag, lines)},
-    {"debug-dir", "DIR", " capture report diff ", "Search it for debug files, like /usr/lib/debug", INTO(add_word, debug_directories)},
-    {"fetch-names", NULL, REPORTS, "Fetch missing names from $DEBUGINFOD_URLS, to keep", INTO(set_flag, fetch_names)},
-    {"recorded-names", NULL, REPORTS, "Add no names from debug files that came later", INTO(set_flag, recorded_names)},
+    {"debug-dir", "DIR", REPORTS "changes ", "Search it for debug files, like /usr/lib/debug", INTO(add_word, debug_directories)},
+    {"fetch-names", NULL, REPORTS "changes ", "Fetch missing names from $DEBUGINFOD_URLS, to keep", INTO(set_flag, fetch_names)},
+    {"recorded-names", NULL, REPORTS "changes ", "Add no names from debug files that came later", INTO(set_flag, recorded_names)},
 
     {HEADING("Text")},
     {"sort", "KEY,...", REPORTS, "One table, by: process, comm, thread, unit, cgroup,\ncontainer, pod, namespace, host, label:KEY, cpu,\nobject, function, line", INTO(add_word, sort), 's'},

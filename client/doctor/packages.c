@@ -104,7 +104,7 @@ static void put_debug_archives(const Distribution *d, Buffer *out) {
                       "printf 'deb http://deb.debian.org/%%s main\\n' 'debian-debug %s-debug' "
                       "'debian-security-debug %s-security-debug'",
                       name, name);
-    buffer_puts(out, " >/etc/apt/sources.list.d/debug.list && apt-get update; ");
+    buffer_puts(out, " >/etc/apt/sources.list.d/perfd-debug.list && apt-get update; ");
 }
 
 /* "libc6:amd64: /lib/x86_64-linux-gnu/libc.so.6". dpkg may know a file by its path from before /usr

@@ -7,6 +7,7 @@
 #include "client/report/call_sites.h"
 #include "client/report/caveats.h"
 #include "common/base/text.h"
+#include "common/profile/memory.h"
 #include "common/profile/waits.h"
 
 const char *text_value_title(const View *v) {
@@ -168,6 +169,9 @@ int format_text(FILE *out, Report *report) {
         r = print_event(&look, report);
     }
     *v = chosen;
+    if (!report->why_empty && text_equal(view_event_name(v), GROWTH_EVENT))
+        fputs("A page counts for the stack that touched it first. If that freed it, the allocator "
+              "may have given it to another.\n", out);
     if (!report->why_empty && !result_lost_samples(v->result))
         fputs("No samples were lost.\n", out);
     text_losses(&look, v->result);

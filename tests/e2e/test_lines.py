@@ -140,7 +140,8 @@ def test_what_cannot_be_read_is_not_called_absent(recording, tmp_path):
     debug.write_bytes(whole[:-2000])
     assert "program (its debug file is cut short)" in recording.report("--debug-dir",
                                                                        tmp_path).stderr
-    section = re.search(r"\.debug_info +\w+ +\w+ (\w+)", run("readelf", "-SW", recording.debug).stdout)
+    sections = run("readelf", "-SW", recording.debug).stdout
+    section = re.search(r"\.debug_info +\w+ +\w+ (\w+)", sections)
     for place, reason in (0, "is compressed in an unknown way"), (24, "is damaged"):
         at = int(section[1], 16) + place
         debug.write_bytes(whole[:at] + b"\x77" + whole[at + 1:])
@@ -177,8 +178,8 @@ def test_split_dwarf(tmp_path, compiler, version):
 
     pieces = sorted(tmp_path.glob("*.dwo"))
     packer = "dwp" if version == 4 else shutil.which("llvm-dwp")
-    if packer and (compiler, version) != ("gcc", 5):  # which llvm-dwp 14 cannot pack
-        run(packer, "-o", tmp_path / "program.dwp", *pieces)
+    if packer:
+        run(packer, "-o", tmp_path / "program.dwp", *pieces, timeout=10)
     for piece in pieces:
         piece.unlink()
     if (tmp_path / "program.dwp").exists():

@@ -117,7 +117,8 @@ def test_an_oom_kill_is_kept_and_another_kill_is_not(perfd, leak, limit_memory):
     found = levels(perfd)
     assert before_ns <= found[victim.pid]["oom_killed_ns"] <= time.time_ns()
     assert "oom_killed_ns" not in found[other.pid]
-    assert re.search(rf"OOM kills\n.*\n.* {victim.pid}  leak\n", perfd.ctl("report", "--memory").stdout)
+    text = perfd.ctl("report", "--memory").stdout
+    assert re.search(rf"OOM kills\n.*\n.* {victim.pid}  leak\n", text)
 
 
 def test_a_leak_in_c_is_blamed_and_churn_is_not(perfd, leak):
