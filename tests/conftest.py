@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from browser import Browser
 from harness import ROOT, SHARED, Cgroup, Perfd, compile_program
+from history import report
 
 
 def need_root():
@@ -98,3 +100,23 @@ def tool():
             return path
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {name}")
     return find
+
+
+@pytest.fixture(scope="module")
+def chromium(tool):
+    with Browser(tool("chromium")) as browser:
+        yield browser
+
+
+@pytest.fixture
+def show(chromium, tmp_path):
+    """show(scene, *flags) opens its page, with nothing chosen. An error, a dialog or a request
+    fails the test."""
+    def open_page(source, *flags, name="x.html", verb="report", fragment="#all", **options):
+        path = source(tmp_path / "in.perfd.zst") if callable(source) else source
+        report(path, *flags, "-o", tmp_path / name, verb=verb)
+        assert chromium("problems") == []
+        chromium.open(tmp_path / name, fragment, **options)
+        return chromium
+    yield open_page
+    assert chromium("problems") == []

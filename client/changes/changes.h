@@ -6,6 +6,9 @@
 /* The detail that a result needs for this. */
 #define CHANGES_DETAIL (DETAIL_STACKS | DETAIL_PROCESS | DETAIL_TICKS)
 
+#define CHANGES_SLICES_MAX 3601
+#define CHANGES_SLICE_NS_MIN (500 * NS_PER_MS) /* a shorter one has too few samples to tell */
+
 #define FINDING_IS_CAUSE UINT32_MAX
 
 typedef struct Finding {

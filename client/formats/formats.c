@@ -11,7 +11,7 @@ static const Format formats[] = {
      FORMAT_DIFFS | FORMAT_BY_UNIT | FORMAT_SORTS | FORMAT_TREES | FORMAT_FOR_PEOPLE | FORMAT_CALL_SITES | FORMAT_TOP_ONLY, 61},
     {"folded", format_folded, {".folded", ".collapsed"}, DETAIL_STACKS | DETAIL_PROCESS, FORMAT_DIFFS | FORMAT_ONE_EVENT | FORMAT_BY_NAME, 1},
     {"json", format_json, {".json", ".jsonl"}, DETAIL_ALL_STACKS, FORMAT_DIFFS | FORMAT_SORTS, 121},
-    {"html", format_html, {".html", ".htm"}, DETAIL_STACKS | DETAIL_PROCESS | DETAIL_SLICES, FORMAT_DIFFS, 361},
+    {"html", format_html, {".html", ".htm"}, DETAIL_STACKS | DETAIL_PROCESS | DETAIL_SLICES, FORMAT_DIFFS | FORMAT_SURVEYS, 361},
     {"svg", format_svg, {".svg"}, DETAIL_STACKS | DETAIL_PROCESS, FORMAT_DIFFS | FORMAT_ONE_EVENT, 1},
     {"pprof", format_pprof, {".pb.gz", ".pprof", ".pprof.gz"}, DETAIL_ALL_STACKS, FORMAT_BINARY, 1},
     {"speedscope", format_speedscope, {".speedscope.json", ".speedscope"}, DETAIL_STACKS | DETAIL_PROCESS, 0, 1},
@@ -29,8 +29,8 @@ static const Format sample_formats[] = {
 
 #define DETAIL_FINDINGS (CHANGES_DETAIL | DETAIL_LINES | DETAIL_PID | DETAIL_CGROUP)
 static const Format changes_formats[] = {
-    {"text", format_changes_text, {0}, DETAIL_FINDINGS, FORMAT_ACROSS_BUILDS | FORMAT_FOR_PEOPLE, 3601},
-    {"json", format_changes_json, {0}, DETAIL_FINDINGS, FORMAT_ACROSS_BUILDS, 3601},
+    {"text", format_changes_text, {0}, DETAIL_FINDINGS, FORMAT_ACROSS_BUILDS | FORMAT_FOR_PEOPLE, CHANGES_SLICES_MAX},
+    {"json", format_changes_json, {0}, DETAIL_FINDINGS, FORMAT_ACROSS_BUILDS, CHANGES_SLICES_MAX},
 };
 /* clang-format on */
 

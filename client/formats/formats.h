@@ -17,6 +17,7 @@ typedef enum FormatFlags {
     FORMAT_FOR_PEOPLE = 1 << 9,  /* no program parses it, and it states its own caveats */
     FORMAT_CALL_SITES = 1 << 10, /* needs DETAIL_ADDRESSES if the event is kmem */
     FORMAT_TOP_ONLY = 1 << 11,   /* by default shows only the hottest stacks: see abridge.h */
+    FORMAT_SURVEYS = 1 << 19,    /* outside a diff, also shows waits, memory and changes */
     FORMAT_ACROSS_BUILDS = 1 << 20, /* wants MATCH_ACROSS_BUILDS, as a diff does */
 } FormatFlags;
 

@@ -3,11 +3,14 @@
 
 #include "client/formats/caption.h"
 #include "client/formats/formats.h"
+#include "client/formats/page_findings.h"
+#include "client/formats/page_memory.h"
 #include "client/formats/page_tree.h"
 #include "client/report/caveats.h"
 #include "common/base/text.h"
 #include "common/export/gzip.h"
 #include "common/protocol/json.h"
+#include "common/query/levels.h"
 
 /* What a browser sums and draws without a stall. */
 #define NODES_MAX 250000
@@ -152,10 +155,38 @@ static int add_series(Page *p, json_object *series, const View *v, size_t side) 
     return add_steps(series, result, slices * result->slice_ns);
 }
 
-static int add_measure(Page *p, json_object *measures, const View *v) {
-    json_object *measure = json_append(measures, json_object_new_object());
+/* By the column's name. */
+static const struct {
+    const char *column, *name, *about;
+} wait_words[] = {
+    {"off_cpu", "Waiting time",
+     "Time that threads spent off a CPU: asleep, or ready to run and waiting for one."},
+    {"sleeping", "Time asleep",
+     "Time that threads were blocked: on a lock, a disk, the network or a timer."},
+    {"runnable", "Time waiting for a CPU",
+     "Time that threads were ready to run, but the CPUs were busy or their quota was used up."},
+    {"wall", "Wall time", "All of the threads' time: running, asleep, or waiting for a CPU."},
+    {"running", "Running time", "Time that threads spent on a CPU."},
+};
+
+static void name_measure(Page *p, json_object *measure, const View *v) {
+    bool is_wait = event_has_waits(v->result->profile, v->event);
+    json_set(measure, "isWait", json_object_new_boolean(is_wait));
+    for (size_t i = 0; is_wait && i < ARRAY_SIZE(wait_words); i++) {
+        if (text_equal(wait_words[i].column, view_column_name(v))) {
+            json_set_name(measure, "name", wait_words[i].name);
+            json_set_name(measure, "about", wait_words[i].about);
+            return;
+        }
+    }
     caption_measure(v, &p->text);
     set_text(p, measure, "name");
+}
+
+static int add_measure(Page *p, json_object *measures, const View *v) {
+    json_object *measure = json_append(measures, json_object_new_object());
+    name_measure(p, measure, v);
+    json_set_uint(measure, "event", v->event);
     json_set_name(measure, "unit", value_unit_names[view_unit(v)]);
     json_set(measure, "isCpu", json_object_new_boolean(view_has_cores(v)));
     json_object *series = json_set(measure, "series", json_object_new_array());
@@ -179,6 +210,16 @@ static int add_measures(Page *p, json_object *data) {
                 r = add_measure(p, measures, &v);
     }
     return r;
+}
+
+static int add_memory(json_object *data, Report *report) {
+    const Levels *levels = report->levels;
+    if (!levels || !levels->processes.count)
+        return 0;
+    json_object *memory = json_set(data, "memory", json_object_new_object());
+    json_set_uint(memory, "stepMs", levels->result.slice_ns / NS_PER_MS);
+    int r = add_steps(memory, &levels->result, levels->result.slice_ns);
+    return r < 0 ? r : page_add_levels(memory, report);
 }
 
 static void add_notes(Page *p, json_object *side, const Result *result) {
@@ -256,10 +297,12 @@ int format_html(FILE *out, Report *report) {
         page_tree_build(&p.tree, report, NODES_MAX) < 0)
         return -ENOMEM;
     json_set_name(data, "empty", report->why_empty);
-    json_set(data, "shares", json_object_new_boolean(report->options->shares));
+    json_set(data, "shares", json_object_new_boolean(report->is_diff && report->options->shares));
     json_object *sides = json_set(data, "sides", json_object_new_array());
     for (size_t side = 0; side < report_side_count(report); side++)
         add_side(&p, sides, &report->views[side]);
+    if (add_memory(data, report) < 0 || page_add_findings(data, report) < 0)
+        return -ENOMEM;
     add_tree(&p, data);
     if (add_measures(&p, data) < 0 || gzip_finish(&p.gzip) < 0)
         return -ENOMEM;

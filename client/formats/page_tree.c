@@ -61,6 +61,11 @@ static double share_of(const Result *result, const Sum *sum) {
     return most;
 }
 
+int page_process(Report *report, const Profile *profile, TaskId task, SymbolId *ret) {
+    return symbols_intern(&report->symbols, task_process_name(profile, task), SYMBOL_PROCESS, "",
+                          ret);
+}
+
 static int add_side(PageTree *tree, Report *report, size_t side) {
     const View *v = &report->views[side];
     const Profile *profile = v->result->profile;
@@ -72,8 +77,7 @@ static int add_side(PageTree *tree, Report *report, size_t side) {
         const Sum *sum = result_sum(v->result, i);
         if (!processes[sum->task]) {
             SymbolId symbol;
-            const char *name = task_process_name(profile, sum->task);
-            if (symbols_intern(&report->symbols, name, SYMBOL_PROCESS, "", &symbol) < 0 ||
+            if (page_process(report, profile, sum->task, &symbol) < 0 ||
                 descend(&tree->nodes, symbol, &processes[sum->task]) < 0)
                 return -ENOMEM;
         }

@@ -22,6 +22,14 @@ typedef struct PageTree {
 int page_tree_build(PageTree *tree, Report *report, uint32_t node_limit);
 void page_tree_done(PageTree *tree);
 
+/* The symbol of a task's process, which is added to the report's if it is new. */
+int page_process(Report *report, const Profile *profile, TaskId task, SymbolId *ret);
+
+/* A page counts time from the start of its timeline. */
+static inline uint64_t page_time_ms(const Result *result, uint64_t wall_ns) {
+    return (wall_ns - result->slices_since) / NS_PER_MS;
+}
+
 static inline PageNode *page_node(const Table *nodes, uint32_t id) {
     return table_row(nodes, id);
 }

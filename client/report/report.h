@@ -28,6 +28,10 @@ typedef struct Report {
     bool is_diff;
     const char *why_empty; /* a sentence, if there are no samples; else NULL */
 
+    /* For FORMAT_SURVEYS, where the input and the options allow them; else zero. */
+    View course; /* the same CPU time, as changes_find needs it */
+    const struct Levels *levels;
+
     /* For FORMAT_IN_PIECES. Each piece has a profile of its own, and may have no samples. */
     bool is_last;
     void *state; /* the format's, from piece to piece */

@@ -1,11 +1,11 @@
+#include "client/changes/changes.h"
 #include "client/verbs/pipeline.h"
 #include "client/verbs/verbs.h"
 
-#define SLICE_NS_MIN (500 * NS_PER_MS) /* a shorter one has too few samples to tell */
-
 int verb_changes(Options *o) {
     AUTO(pipeline_done) Pipeline pipeline = {0};
-    AUTO(input_done) Input input = {.recent_ns = NS_PER_HOUR, .resolution_ns = SLICE_NS_MIN};
+    AUTO(input_done) Input input = {.recent_ns = NS_PER_HOUR,
+                                    .resolution_ns = CHANGES_SLICE_NS_MIN};
     int r = options_choose_json(o);
     if (r >= 0)
         r = pipeline_open_as(&pipeline, o, format_of_changes(r));

@@ -1,5 +1,6 @@
 #include "client/verbs/pipeline.h"
 
+#include "client/changes/changes.h"
 #include "client/cli/sort_keys.h"
 #include "client/report/abridge.h"
 #include "client/report/call_sites.h"
@@ -7,6 +8,7 @@
 #include "client/report/near_names.h"
 #include "client/report/transforms.h"
 #include "common/base/text.h"
+#include "common/query/levels.h"
 #include "common/query/merge.h"
 #include "common/query/scan.h"
 
@@ -68,6 +70,9 @@ typedef struct Pass {
     Result losses;  /* the coverage and the counters of all pieces */
     Buffer why_gaps;
     bool may_abridge;
+    bool surveys; /* for FORMAT_SURVEYS, which needs the next two */
+    Result course;
+    Levels levels;
     bool has_samples;
 } Pass;
 
@@ -75,6 +80,8 @@ static void pass_done(Pass *pass) {
     aggregator_free(pass->aggregator);
     result_done(&pass->result);
     result_done(&pass->losses);
+    result_done(&pass->course);
+    levels_done(&pass->levels);
     buffer_done(&pass->why_gaps);
     *pass = (Pass){0};
 }
@@ -123,6 +130,12 @@ static int open_view(Report *report, size_t side, Pass *pass) {
     pass->result.why_gaps = pass->losses.why_gaps = buffer_string(&pass->why_gaps);
     const char *event = side == SIDE_BEFORE ? view_event_name(&report->views[SIDE_AFTER]) : NULL;
     *v = (View){&pass->result, pass->input->selector, .event = choose_event(&pass->result, event)};
+    /* History's waits come along unasked, so they must not take the place of its CPU time. */
+    for (View cpu = {.result = v->result}; pass->surveys && cpu.event < v->result->totals.count;
+         cpu.event++)
+        if (event_has_waits(v->result->profile, v->event) && view_has_cores(&cpu) &&
+            view_total(&cpu).count)
+            v->event = cpu.event;
     r = choose_column(report->options, v);
     if (r < 0)
         return r;
@@ -133,6 +146,7 @@ static int open_view(Report *report, size_t side, Pass *pass) {
 static void close_views(Report *report) {
     for (size_t side = 0; side < SIDE_COUNT; side++)
         free(TAKE(report->views[side].symbols));
+    free(TAKE(report->course.symbols));
     symbols_done(&report->symbols);
 }
 
@@ -270,6 +284,7 @@ static int summarise(Pass *pass) {
     };
     int r = narrow_to_peak(p, pass->input, &query.window);
     query.slice_limit = affordable_slices(pass, query.window);
+    pass->input->history.extras |= pass->surveys && !p->event ? EXTRA_WAITS : 0;
     if (r >= 0)
         r = run_pass(pass, query);
 
@@ -281,6 +296,43 @@ static int summarise(Pass *pass) {
     query.detail |= DETAIL_ADDRESSES;
     result_done(&pass->result);
     return run_pass(pass, query);
+}
+
+/* Reads the window again, in the slices of `perfctl changes`, so that both find the same. */
+static int survey_course(Pass *pass, Report *report) {
+    const View *shown = &report->views[SIDE_AFTER];
+    if (!view_has_cores(shown) || !view_total(shown).count)
+        return 0;
+    Window window = pass->result.window;
+    AUTO(pass_done) Pass again = {pass->pipeline, pass->input, .pieces = NULL};
+    pass->input->history.extras = 0;
+    int r = run_pass(&again,
+                     (Query){.window = window,
+                             .detail = CHANGES_DETAIL | DETAIL_PID | DETAIL_CGROUP |
+                                       transforms_detail(report->options),
+                             .slice_limit = MIN(window_length_ns(window) / CHANGES_SLICE_NS_MIN + 1,
+                                                CHANGES_SLICES_MAX)});
+    if (r >= 0)
+        r = transforms_apply(report->options, &again.result);
+    if (r < 0)
+        return r;
+    pass->course = again.result;
+    again.result = (Result){0};
+    report->course = (View){&pass->course, shown->selector,
+                            .event = choose_event(&pass->course, view_event_name(shown))};
+    r = symbols_of_profile(&report->symbols, pass->course.profile, &report->course.symbols);
+    return r < 0 ? cannot_report(r) : 0;
+}
+
+/* Levels are those of whole processes, under their real names. */
+static int survey_memory(Pass *pass, Report *report) {
+    Input *input = pass->input;
+    if (report->options->anonymize || report->options->event || input->is_selected ||
+        selector_has(input->selector, SELECT_CPU) || selector_has(input->selector, SELECT_BUILD_ID))
+        return 0;
+    report->levels = &pass->levels;
+    int r = levels_read(&input->history, pass->result.window, input->selector, &pass->levels);
+    return r < 0 ? cannot_report(r) : 0;
 }
 
 /* Reads the window again, to learn what could have been selected. */
@@ -339,6 +391,8 @@ static int run(Pipeline *p, Pass *passes, size_t count, Report *report) {
         int r = summarise(&passes[side]);
         if (r >= 0)
             r = open_view(report, side, &passes[side]);
+        if (r >= 0 && passes[side].surveys && (r = survey_course(&passes[side], report)) >= 0)
+            r = survey_memory(&passes[side], report);
         if (r < 0)
             return r;
         if (!passes[side].has_samples && !why_empty.size) {
@@ -386,6 +440,7 @@ int pipeline_run(Pipeline *p, Input *inputs, size_t count) {
     passes[SIDE_AFTER].may_abridge = (p->format->flags & FORMAT_TOP_ONLY) && !is_diff &&
                                      !p->options->tree && !p->options->sort.count &&
                                      p->detail == p->format->detail;
+    passes[SIDE_AFTER].surveys = (p->format->flags & FORMAT_SURVEYS) && !is_diff;
     int r = run(p, passes, count, &report);
     for (size_t side = 0; side < SIDE_COUNT; side++)
         pass_done(&passes[side]);

@@ -9,6 +9,9 @@ export const AFTER = 0;
 export const BEFORE = 1;
 export const SIDE_NAMES = ['After', 'Before'];
 
+/** Milliseconds after a side's start. @typedef {[since: number, until: number]} Span */
+/** The first step, and the one after the last. @typedef {[first: number, end: number]} StepRange */
+
 /**
  * @typedef {object} Side
  * @property {string} hosts
@@ -22,13 +25,18 @@ export const SIDE_NAMES = ['After', 'Before'];
  */
 
 /**
+ * @typedef {object} Steps
+ * @property {number} stepMs
+ * @property {[sampledMs: number, lost: number, utcOffsetS: number][]} steps
+ */
+
+/**
  * One measure on one side. A cell is the samples of one node in one step; cells are in step order.
- * @typedef {object} Series
+ * @typedef {Steps & Cells} Series
+ * @typedef {object} Cells
  * @property {number} cells
  * @property {number} usual  the part of each sample's value that is left out of the numbers
- * @property {number} stepMs
  * @property {boolean} coarsened
- * @property {[sampledMs: number, lost: number, utcOffsetS: number][]} steps
  * @property {Uint32Array} starts  by step, and one more: its first cell
  * @property {Uint32Array} nodes  by cell
  * @property {Float64Array} counts  by cell
@@ -39,8 +47,29 @@ export const SIDE_NAMES = ['After', 'Before'];
  * @typedef {object} Measure
  * @property {string} name
  * @property {'count' | 'nanoseconds' | 'bytes'} unit
+ * @property {number} event  the same for the values of one event
  * @property {boolean} isCpu
+ * @property {boolean} isWait
+ * @property {string} [about]  what it measures, where its name does not say
  * @property {Series[]} series  by side
+ */
+
+/**
+ * @typedef {Steps & Levels} Memory
+ * @typedef {object} Levels
+ * @property {[process: number, kibByStep: number[]][]} levels
+ * @property {[process: number, ms: number][]} kills  for lack of memory
+ */
+
+/**
+ * @typedef {object} Finding
+ * @property {Span} span
+ * @property {number} measure
+ * @property {number} process  a symbol
+ * @property {number} culprit  a symbol, or -1 if the figures are the whole process's
+ * @property {number} before  the measure's value for each second
+ * @property {number} after
+ * @property {string} remark  on a restart or a new build, or ""
  */
 
 /**
@@ -51,6 +80,10 @@ export const SIDE_NAMES = ['After', 'Before'];
  * @property {number} mergedShare
  * @property {Side[]} sides
  * @property {Measure[]} measures
+ * @property {Memory} [memory]
+ * @property {Finding[]} findings  the largest first
+ * @property {number[]} culprits  of a diff: symbols
+ * @property {number[]} nearness  by symbol: the higher, the more it is the user's own code
  * @property {string[]} objects
  * @property {string[]} names  by symbol
  * @property {Uint8Array} kinds  by symbol
@@ -137,7 +170,32 @@ export async function loadProfile() {
   return profile;
 }
 
-/** @param {Profile} profile @param {number} symbol */
-export function nameOf(profile, symbol) {
-  return symbol < 0 ? 'all' : profile.names[symbol];
+/** The steps that a span touches; without one, all.
+ * @param {Steps} series @param {Span | null} span @returns {StepRange} */
+export function stepsOf({ steps, stepMs }, span) {
+  if (!span) return [0, steps.length];
+  return [Math.floor(span[0] / stepMs), Math.min(Math.ceil(span[1] / stepMs), steps.length)];
+}
+
+/** @param {Steps} series @param {StepRange} range @returns {Span} */
+export function spanOf({ stepMs }, [first, end]) {
+  return [first * stepMs, end * stepMs];
+}
+
+/** In which sampling ran. @param {Steps} series @param {StepRange} range */
+export function sampledSeconds({ steps }, range) {
+  return steps.slice(...range).reduce((sum, [ms]) => sum + ms / 1000, 0);
+}
+
+/** By node: whether its stack has any of these symbols.
+ * @param {Profile} profile @param {Uint8Array} matches  by symbol */
+export function stacksWith({ nodes, parents, symbols }, matches) {
+  const inside = new Uint8Array(nodes);
+  for (let node = 1; node < nodes; node++) inside[node] = inside[parents[node]] | matches[symbols[node]];
+  return inside;
+}
+
+/** By symbol: whether it is this one. @param {Profile} profile @param {number} symbol */
+export function onlySymbol({ kinds }, symbol) {
+  return kinds.map((_, each) => +(each === symbol));
 }

@@ -1,7 +1,8 @@
 // The flame graph. Its canvas is as tall as the view, however deep the stacks are.
 /** @import { Frame } from './frame.js' */
 /** @import { Palette } from './palette.js' */
-import { Kind, nameOf } from './data.js';
+/** @import { Tally } from './tally.js' */
+import { Kind } from './data.js';
 import { describeFrame } from './describe.js';
 import { byId, element, hideTip, prepareCanvas, showTip } from './dom.js';
 import { stripes } from './palette.js';
@@ -12,16 +13,19 @@ const LABEL_WIDTH_MIN = 26;
 const PICTURE_ROWS_MAX = 40;
 
 /** @typedef {{ frame: Frame, x: number, width: number }} Box */
+/** @typedef {Box & { row: number }} PlacedBox */
 
 /**
  * @typedef {object} Scene
  * @property {Frame} zoom
+ * @property {Frame} [callers]  drawn upwards from `zoom`, which is then a root
+ * @property {Tally} scope  of the stacks that come through `zoom`
  * @property {Palette} palette
- * @property {Uint8Array | null} matches  by symbol
+ * @property {Uint8Array} [matches]  by symbol
  */
 
 /** The boxes of each depth, from left to right. @param {Frame} zoom @param {number} width */
-function layOut(zoom, width) {
+function layOutTree(zoom, width) {
   if (!zoom.size) return [];
   const lineage = zoom.lineage();
   /** @type {Box[][]} */
@@ -43,6 +47,12 @@ function layOut(zoom, width) {
   return rows;
 }
 
+/** @param {Scene} scene @param {number} width @returns {PlacedBox[][]} */
+function layOut({ zoom, callers }, width) {
+  const above = callers ? layOutTree(callers, width).slice(1).reverse() : [];
+  return [...above, ...layOutTree(zoom, width)].map((boxes, row) => boxes.map((box) => ({ ...box, row })));
+}
+
 /** @param {CanvasRenderingContext2D} context @param {string} name @param {number} room */
 function shorten(context, name, room) {
   let text = name.slice(0, room / 3);
@@ -60,10 +70,12 @@ export class Flame {
   canvas = /** @type {HTMLCanvasElement} */ (byId('flame-canvas'));
   /** @type {Scene | null} */
   scene = null;
-  /** @type {Box[][]} */
+  /** @type {PlacedBox[][]} */
   rows = [];
-  /** @type {Frame | null} */
-  cursor = null;
+  /** What the status line is about. @type {PlacedBox | undefined} */
+  cursor;
+  /** Where the cursor goes back to when the mouse leaves. @type {Frame | undefined} */
+  found;
 
   /** @param {(frame: Frame) => void} onZoom */
   constructor(onZoom) {
@@ -77,25 +89,44 @@ export class Flame {
     this.canvas.addEventListener('pointerleave', () => {
       hideTip();
       this.view.classList.remove('pointing');
+      this.point(this.boxOf(this.found));
     });
     this.canvas.addEventListener('click', (event) => {
-      const frame = this.frameAt(event);
+      const box = this.boxAt(event);
       hideTip();
-      this.point(frame);
-      if (frame) onZoom(frame);
+      if (box) onZoom(box.frame);
     });
   }
 
   /** @param {Scene} scene */
   show(scene) {
-    const moved = String(scene.zoom.path()) !== String(this.scene?.zoom.path());
-    const kept = this.cursor?.tally === scene.zoom.tally && !moved;
+    const last = this.scene;
+    /** @param {Scene | null} each */
+    const place = (each) => String([each?.zoom.symbol, each?.zoom.path()]);
+    const moved = place(scene) !== place(last);
+    const { clientWidth, clientHeight } = this.view;
     this.scene = scene;
-    this.rows = layOut(scene.zoom, this.view.clientWidth);
+    this.rows = layOut(scene, clientWidth);
     byId('flame-height').style.height = `${this.rows.length * ROW}px`;
-    if (moved) this.view.scrollTop = (scene.zoom.depth - 4) * ROW;
+    const zoom = this.boxOf(scene.zoom);
+    if (moved || scene.callers !== last?.callers) {
+      this.view.scrollTop = (zoom?.row ?? 0) * ROW - (scene.callers ? clientHeight / 2 : 4 * ROW);
+    }
+    if (moved || scene.matches !== last?.matches || !this.boxOf(this.found)) this.found = scene.zoom;
+    if (scene.matches !== last?.matches && !scene.callers) this.findWidestMatch(scene);
     this.draw();
-    this.point(kept && this.boxOf(this.cursor) ? this.cursor : scene.zoom);
+    this.point(this.boxOf(this.found));
+  }
+
+  /** Scrolls to it, if it is out of view. @param {Scene} scene */
+  findWidestMatch({ matches, zoom }) {
+    const [box] = this.rows.slice(zoom.depth).flat().filter(({ frame }) => matches?.[frame.symbol])
+      .sort((a, b) => b.width - a.width);
+    if (!box) return;
+    const { scrollTop, clientHeight } = this.view;
+    const y = box.row * ROW;
+    if (y < scrollTop || y + ROW > scrollTop + clientHeight) this.view.scrollTop = y - clientHeight / 2;
+    this.found = box.frame;
   }
 
   draw() {
@@ -108,32 +139,40 @@ export class Flame {
     this.drawRows(context, this.scene, this.rows.slice(first, first + clientHeight / ROW + 2), scrollTop);
   }
 
-  /** The graph on a canvas of its own, from the row at the top of the view. @param {number} width */
+  /** On a canvas of its own, from the top of the view, with the cursor's frame outlined.
+   * @param {number} width */
   picture(width) {
+    const { scene, cursor } = this;
     const first = Math.floor(this.view.scrollTop / ROW);
-    const rows = (this.scene ? layOut(this.scene.zoom, width) : []).slice(first, first + PICTURE_ROWS_MAX);
+    const count = Math.max(PICTURE_ROWS_MAX, this.view.clientHeight / ROW + 1);
+    const rows = (scene ? layOut(scene, width) : []).slice(first, first + count);
     const canvas = element('canvas', '');
     const context = prepareCanvas(canvas, width, Math.max(rows.length, 1) * ROW);
-    if (this.scene) this.drawRows(context, this.scene, rows, first * ROW);
+    if (!scene) return canvas;
+    this.drawRows(context, scene, rows, first * ROW);
+    const box = rows.flat().find(({ frame }) => frame === cursor?.frame);
+    context.globalAlpha = 1;
+    context.strokeStyle = scene.palette.text;
+    if (box) context.strokeRect(box.x + 0.5, (box.row - first) * ROW + 0.5, box.width - 2, ROW - 2);
     return canvas;
   }
 
   /**
-   * @param {CanvasRenderingContext2D} context @param {Scene} scene @param {Box[][]} rows
+   * @param {CanvasRenderingContext2D} context @param {Scene} scene @param {PlacedBox[][]} rows
    * @param {number} top
    */
   drawRows(context, scene, rows, top) {
     const striped = stripes(context, scene.palette.markColors);
-    for (const box of rows.flat()) this.drawBox(context, scene, box, box.frame.depth * ROW - top, striped);
+    for (const box of rows.flat()) this.drawBox(context, scene, box, box.row * ROW - top, striped);
   }
 
   /**
    * @param {CanvasRenderingContext2D} context @param {Scene} scene @param {Box} box
    * @param {number} y @param {CanvasPattern | string} striped
    */
-  drawBox(context, { zoom, palette, matches }, { frame, x, width }, y, striped) {
+  drawBox(context, { zoom, callers, palette, matches },  { frame, x, width }, y, striped) {
     const { tally, symbol } = frame;
-    const isMatch = matches?.[symbol];
+    const isMatch = matches?.[symbol] || (callers && frame === zoom);
     if (tally.profile.kinds[symbol] === Kind.MARK && !isMatch) context.fillStyle = striped;
     else if (tally.isDiff) context.fillStyle = palette.ofChange(tally.change(frame.amount));
     else context.fillStyle = isMatch ? palette.match : palette.ofSymbol(symbol);
@@ -147,46 +186,51 @@ export class Flame {
     if (width < LABEL_WIDTH_MIN) return;
     context.globalAlpha = isDimmed ? 0.7 : 1;
     context.fillStyle = palette.text;
-    context.fillText(shorten(context, nameOf(tally.profile, symbol), width - 7), x + 4, y + ROW / 2);
+    context.fillText(shorten(context, frame.name, width - 7), x + 4, y + ROW / 2);
   }
 
-  /** @param {Frame | null} frame */
+  /** @param {Frame | undefined} frame */
   boxOf(frame) {
-    return frame && this.rows[frame.depth]?.find((box) => box.frame === frame);
+    return this.rows.flat().find((box) => box.frame === frame);
   }
 
   /** @param {MouseEvent} event */
-  frameAt({ offsetX, offsetY }) {
+  boxAt({ offsetX, offsetY }) {
     const row = this.rows[Math.floor((offsetY + this.view.scrollTop) / ROW)];
-    return row?.find(({ x, width }) => offsetX >= x && offsetX < x + width)?.frame ?? null;
+    return row?.find(({ x, width }) => offsetX >= x && offsetX < x + width);
   }
 
-  /** Moves the outline and the status line. @param {Frame | null} frame */
-  point(frame) {
-    const box = this.boxOf(frame);
+  /** Shares are of the zoomed frame, for what lies within it. @param {Frame} frame */
+  describe(frame) {
+    const { scene } = this;
+    return describeFrame(frame, scene && frame.depth > scene.zoom.depth ? scene.scope : frame.tally);
+  }
+
+  /** Moves the outline and the status line. @param {PlacedBox | undefined} box */
+  point(box) {
     const outline = byId('cursor');
     outline.hidden = !box;
     if (!box) {
       if (!this.rows.length) byId('status').replaceChildren();
       return;
     }
-    this.cursor = box.frame;
+    this.cursor = box;
     Object.assign(outline.style, {
-      left: `${box.x}px`, top: `${box.frame.depth * ROW}px`, width: `${Math.max(box.width - 1, 2)}px`,
+      left: `${box.x}px`, top: `${box.row * ROW}px`, width: `${Math.max(box.width - 1, 2)}px`,
     });
-    const { name, place, figures } = describeFrame(box.frame);
+    const { name, place, figures } = this.describe(box.frame);
     byId('status').replaceChildren(
       element('b', 'name', name), element('span', 'place', place), element('span', 'figures', figures));
   }
 
   /** @param {PointerEvent} event */
   hover(event) {
-    const frame = this.frameAt(event);
-    this.canvas.style.cursor = frame ? 'pointer' : '';
-    this.view.classList.toggle('pointing', Boolean(frame));
-    this.point(frame);
-    if (!frame) return hideTip();
-    const { name, place, figures } = describeFrame(frame);
+    const box = this.boxAt(event);
+    this.canvas.style.cursor = box ? 'pointer' : '';
+    this.view.classList.toggle('pointing', Boolean(box));
+    this.point(box);
+    if (!box) return hideTip();
+    const { name, place, figures } = this.describe(box.frame);
     showTip(event, [element('b', '', name), element('div', 'faint', place), element('div', '', figures)]);
   }
 
@@ -194,18 +238,19 @@ export class Flame {
   press(event) {
     const { cursor, scene } = this;
     if (!cursor || !scene || event.ctrlKey || event.metaKey || event.altKey) return;
-    const row = this.rows[cursor.depth] ?? [];
-    const index = row.findIndex((box) => box.frame === cursor);
-    /** @type {Record<string, Frame | null | undefined>} */
+    const row = this.rows[cursor.row] ?? [];
+    /** The first that touches the cursor. @param {PlacedBox[] | undefined} boxes */
+    const touching = (boxes) => boxes?.find(({ x, width }) =>
+      Math.min(x + width, cursor.x + cursor.width) - Math.max(x, cursor.x) > BOX_WIDTH_MIN / 2);
+    /** @type {Record<string, PlacedBox | undefined>} */
     const moves = {
-      ArrowUp: cursor.parent,
-      ArrowDown: cursor.depth < scene.zoom.depth ? this.rows[cursor.depth + 1][0].frame
-        : cursor.children[0],
-      ArrowLeft: row[index - 1]?.frame,
-      ArrowRight: row[index + 1]?.frame,
+      ArrowUp: touching(this.rows[cursor.row - 1]),
+      ArrowDown: touching(this.rows[cursor.row + 1]),
+      ArrowLeft: row[row.indexOf(cursor) - 1],
+      ArrowRight: row[row.indexOf(cursor) + 1],
     };
-    if (event.key in moves) this.reveal(moves[event.key] ?? cursor);
-    else if (event.key === 'Enter') this.onZoom(cursor);
+    if (event.key in moves) this.reveal((moves[event.key] ?? cursor).frame);
+    else if (event.key === 'Enter') this.onZoom(cursor.frame);
     else if (event.key === 'Backspace') this.onZoom(scene.zoom.parent ?? scene.zoom);
     else return;
     event.preventDefault();
@@ -213,19 +258,12 @@ export class Flame {
 
   /** @param {Frame} frame */
   reveal(frame) {
-    if (!this.boxOf(frame)) return;
+    const box = this.boxOf(frame);
+    if (!box) return;
+    this.found = frame;
     this.view.classList.add('pointing');
-    this.point(frame);
+    this.point(box);
     hideTip();
     byId('cursor').scrollIntoView({ block: 'nearest' });
-  }
-
-  /** Goes round the matches that are drawn, the widest first. @param {1 | -1} direction */
-  nextMatch(direction) {
-    const found = this.rows.flat().filter((box) => this.scene?.matches?.[box.frame.symbol])
-      .sort((a, b) => b.width - a.width).map((box) => box.frame);
-    const index = found.findIndex((frame) => frame === this.cursor);
-    this.view.focus();
-    if (found.length) this.reveal(found[(index + direction + found.length) % found.length]);
   }
 }

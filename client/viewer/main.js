@@ -1,8 +1,9 @@
 // Loads the profile, and wires the controls and the keys to the viewer.
 import { loadProfile } from './data.js';
 import { byId, element, hideTip } from './dom.js';
+import { listFindings } from './findings.js';
 import { savePicture } from './picture.js';
-import { parseState, wholeRanges } from './state.js';
+import { NO_CHOICE, parseState, widening } from './state.js';
 import { watchTable } from './table.js';
 import { Viewer } from './viewer.js';
 
@@ -18,20 +19,28 @@ function watchControls(viewer) {
   byId('measure').append(...profile.measures.map(({ name }, id) => new Option(name, `${id}`)));
   document.body.classList.toggle('diff', profile.sides.length > 1);
   byId('measure').hidden = profile.measures.length < 2;
-  on('measure', 'change', (id) => viewer.update({ measure: +id, ranges: wholeRanges(profile, +id) }));
+  on('measure', 'change', (id) => viewer.choose({ measure: +id }));
   on('process', 'change', (symbol) => viewer.chooseProcess(+symbol));
-  on('search', 'input', (search) => viewer.update({ search, pinned: -1 }));
-  on('invert', 'click', () => viewer.update({ inverted: !viewer.state.inverted, zoom: [] }));
-  on('reset', 'click', () => viewer.update(parseState(profile, '')));
+  on('search', 'input', (search) => viewer.choose({ search, pinned: -1 }, 'typing'));
+  on('previous', 'click', () => viewer.nextMatch(-1));
+  on('next', 'click', () => viewer.nextMatch(1));
+  on('invert', 'click', () =>
+    viewer.choose({ inverted: !viewer.state.inverted || viewer.state.center >= 0, zoom: [], center: -1 }));
+  on('center', 'click', () => viewer.toggleCenter());
+  on('compare', 'click', () => viewer.choose({ compares: !viewer.state.compares }));
+  on('reset', 'click', () => viewer.choose(parseState(profile, NO_CHOICE)));
   on('help', 'click', () => /** @type {HTMLDialogElement} */ (byId('keys')).showModal());
   on('theme', 'click', () => {
     viewer.isDark = !viewer.isDark;
-    viewer.update();
+    viewer.show();
   });
-  on('save', 'click', () => savePicture(viewer.flame, viewer.palette(viewer.state.measure, viewer.isDark)));
-  watchTable((symbol) => viewer.update({ pinned: symbol === viewer.state.pinned ? -1 : symbol }),
-    (order) => viewer.update({ order }));
-  addEventListener('hashchange', () => viewer.update(parseState(profile, location.hash)));
+  on('save', 'click', () => savePicture(viewer.flame, viewer.timelines, viewer.palette(viewer.isDark)));
+  listFindings(profile, (state) => viewer.choose(state));
+  watchTable((symbol) => {
+    const { center, pinned } = viewer.state;
+    viewer.choose(center < 0 ? { pinned: symbol === pinned ? -1 : symbol } : { center: symbol });
+  }, (order) => viewer.choose({ order }));
+  addEventListener('popstate', () => viewer.followAddress());
 }
 
 /** @param {Viewer} viewer */
@@ -45,28 +54,28 @@ function watchKeys(viewer) {
     '/': focus('search'),
     '?': click('help'),
     0: click('reset'),
+    c: click('center'),
     d: click('theme'),
     f: focus('flame'),
     i: click('invert'),
-    n: () => viewer.flame.nextMatch(1),
-    N: () => viewer.flame.nextMatch(-1),
+    n: click('next'),
+    N: click('previous'),
     p: focus('process'),
+    r: click('compare'),
     s: click('save'),
     t: () => byId('timelines').querySelector('canvas')?.focus(),
-    Escape: () => viewer.stepBack(),
+    Escape: () => viewer.choose(widening(viewer.state)),
   };
   /** @type {Record<string, () => void>} */
   const whileTyping = {
     Enter: shortcuts.n,
     Escape: () => {
-      viewer.update({ search: '' });
+      viewer.choose({ search: '' });
       byId('flame').focus();
     },
   };
   addEventListener('keydown', (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || byId('keys').matches('[open]')) return;
-    // In a list, letters pick an entry.
-    if (event.target instanceof HTMLSelectElement && /^\w$/.test(event.key)) return;
     const action = (event.target === byId('search') ? whileTyping : shortcuts)[event.key];
     if (!action) return;
     event.preventDefault();
@@ -80,13 +89,13 @@ async function start() {
   const scheme = matchMedia('(prefers-color-scheme: dark)');
   const followScheme = () => {
     viewer.isDark = scheme.matches;
-    viewer.update();
+    viewer.show();
   };
   watchControls(viewer);
   watchKeys(viewer);
   scheme.addEventListener('change', followScheme);
   followScheme();
-  new ResizeObserver(() => viewer.update()).observe(byId('flame'));
+  new ResizeObserver(() => viewer.show()).observe(byId('flame'));
   byId('flame').focus({ preventScroll: true });
 }
 

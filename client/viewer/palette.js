@@ -31,6 +31,7 @@ export class Palette {
     this.accent = style.getPropertyValue('--accent');
     this.danger = style.getPropertyValue('--danger');
     this.match = isDark ? 'hsl(292 55% 46%)' : 'hsl(292 85% 78%)';
+    this.strongMatch = isDark ? 'hsl(292 70% 64%)' : 'hsl(292 62% 48%)';
     this.markColors = isDark ? ['#3a2f45', '#6b4d80'] : ['#f6ecfa', '#d5aee4'];
   }
 

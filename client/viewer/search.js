@@ -1,20 +1,42 @@
+// Which symbols a search finds, and where they are in the graph.
 /** @import { Profile } from './data.js' */
+/** @import { Frame } from './frame.js' */
+
+export const PLACES_MAX = 1000;
 
 /**
- * Marks the symbols whose name holds the text, or matches it as a regular expression, in any letter
- * case. So `operator[]` and `vector<int>` find themselves, and `^mem(cpy|set)` works too.
+ * Marks the symbols whose name, library or file holds the text, in any letter case. Only if none
+ * does is it a regular expression. So `operator[]` finds itself, and `^mem(cpy|set)` works too.
  * @param {Profile} profile @param {string} text
  */
-export function findSymbols({ names, kinds }, text) {
+export function findSymbols({ names, kinds, objects, objectOf }, text) {
+  /** @param {(name: string) => boolean} test */
+  const mark = (test) => {
+    const inObject = objects.map((object) => object !== '' && test(object));
+    return kinds.map((_, symbol) => +(inObject[objectOf[symbol]] || test(names[symbol])));
+  };
   const plain = text.toLowerCase();
-  let pattern = null;
-  let fault = '';
+  const found = mark((name) => name.toLowerCase().includes(plain));
+  // As a pattern, a name such as [kernel] would find nearly everything.
+  if (found.includes(1) || /^\[[^\]]*\]$/.test(text)) return { found, fault: '' };
   try {
-    pattern = new RegExp(text, 'i');
+    const pattern = new RegExp(text, 'i');
+    return { found: mark((name) => pattern.test(name)), fault: '' };
   } catch (error) {
-    fault = String(error).replace(/.*: /s, '').toLowerCase();
+    return { found, fault: String(error).replace(/.*: /s, '').toLowerCase() };
   }
-  const found = kinds.map((_, symbol) =>
-    +(names[symbol].toLowerCase().includes(plain) || Boolean(pattern?.test(names[symbol]))));
-  return { found, fault };
+}
+
+/**
+ * The paths to the matches, drawn or not, the largest first. One below another is left out.
+ * @param {Frame} root  of the stacks that have a match @param {Uint8Array} matches  by symbol
+ */
+export function findPlaces(root, matches) {
+  const found = [];
+  const pending = [root];
+  for (let frame; found.length < PLACES_MAX && (frame = pending.pop());) {
+    if (matches[frame.symbol]) found.push(frame);
+    else for (const child of frame.children.toReversed()) pending.push(child);
+  }
+  return found.sort((a, b) => b.size - a.size).map((frame) => frame.path());
 }

@@ -4,25 +4,43 @@
 import { AFTER, Kind } from './data.js';
 import { describeAmount } from './describe.js';
 import { byId, element, swatch } from './dom.js';
+import { ORDERS } from './state.js';
 import { hasSamples, rowOf, valueAt } from './tally.js';
-import { formatShare, plural } from './units.js';
+import { formatShare, formatValue, plural, rateUnit } from './units.js';
 
 /** Rows are slow to lay out, so further ones are added only as the reader scrolls. */
 const ROWS_AT_ONCE = 50;
 
 let addRows = () => {};
 
-/** @typedef {'self' | 'total'} Order */
+/** @typedef {'own' | 'self' | 'total'} Order */
 
 /**
  * @typedef {object} Listing
  * @property {Tally} tally
  * @property {Record<Order, Float64Array>} functions  the tally's
  * @property {Palette} palette
- * @property {Order} order
+ * @property {Order | null} order  if the reader chose one
+ * @property {number[]} culprits  symbols, that lead a diff unless the reader chose an order
  * @property {Uint8Array | null} found  by symbol: what the search leaves
  * @property {number} pinned
  */
+
+/** The first is the usual order. Innermost frames explain neither a change nor a wait.
+ * @param {Tally} tally @returns {Order[]} */
+function columnsOf({ isDiff, measure }) {
+  return isDiff || measure.isWait ? ORDERS : ['self', 'total'];
+}
+
+/** What the figures are. @param {Tally} tally */
+function tableCaption(tally) {
+  const { isDiff, measure, profile, name, outer, all } = tally;
+  const whole = `${name} (${formatValue(all[valueAt(AFTER)], measure.unit)})`;
+  if (!isDiff && !measure.isWait) return `Shares of ${whole}.`;
+  const unit = profile.shares ? `share of ${(outer ?? tally).name}` : rateUnit(measure) || 'rate';
+  return (isDiff ? `Change in ${unit}${name === 'all' ? '' : `, within ${name}`}.` : `Time within ${whole}.`)
+    + ' Own is Self plus the library and kernel code below it.';
+}
 
 /** In a diff, by the size of the change, with noise last.
  * @param {Tally} tally @param {Float64Array} amount */
@@ -38,9 +56,12 @@ function figureCell(tally, amount) {
   cell.title = describeAmount(tally, amount);
   if (tally.isDiff) {
     const change = tally.change(amount);
-    const text = tally.formatChange(change, '');
+    const text = tally.formatChange(change, true);
     cell.append(change.isNoise ? `(${text})` : text);
+    cell.classList.toggle('rate', !rateUnit(tally.measure));
     cell.classList.add(change.isNoise ? 'faint' : change.after > change.before ? 'grew' : 'shrank');
+  } else if (tally.measure.isWait) {
+    cell.append(formatValue(amount[valueAt(AFTER)], tally.measure.unit));
   } else {
     cell.append(formatShare(amount[valueAt(AFTER)], tally.all[valueAt(AFTER)]));
   }
@@ -57,29 +78,38 @@ function functionRow({ tally, functions, palette, pinned }, symbol, bar) {
   button.tabIndex = -1;
   if (!tally.isDiff) button.prepend(swatch(palette.ofSymbol(symbol)));
   if (!names[symbol].startsWith(`${object}+`)) button.append(element('span', 'faint', object));
-  const row = element('tr', '', figureCell(tally, rowOf(functions.self, symbol)),
-    figureCell(tally, rowOf(functions.total, symbol)), element('td', 'function', button));
+  const figures = columnsOf(tally).map((column) => figureCell(tally, rowOf(functions[column], symbol)));
+  const row = element('tr', '', ...figures, element('td', 'function', button));
   row.dataset.symbol = String(symbol);
   row.style.setProperty('--bar', `${100 * bar}%`);
   return row;
 }
 
-/** @param {Listing} listing */
-export function showTable(listing) {
-  const { tally, functions, order, found, pinned } = listing;
-  /** @type {{ symbol: number, rank: number }[]} */
+/** @param {Listing} listing @param {Order} order */
+function rankFunctions({ tally, functions, found, culprits, order: chosen }, order) {
+  const leading = chosen || !tally.isDiff ? []
+    : culprits.filter((symbol) => !tally.change(rowOf(functions.total, symbol)).isNoise).reverse();
   const listed = [];
   for (const [symbol, kind] of tally.profile.kinds.entries()) {
     if (kind < Kind.PROCESS && hasSamples(functions.total, symbol) && (found?.[symbol] ?? true)) {
-      listed.push({ symbol, rank: importance(tally, rowOf(functions[order], symbol)) });
+      const lead = leading.indexOf(symbol);
+      listed.push({ symbol, lead, rank: importance(tally, rowOf(functions[order], symbol)) });
     }
   }
-  listed.sort((a, b) => b.rank - a.rank || a.symbol - b.symbol);
+  return listed.sort((a, b) => b.lead - a.lead || b.rank - a.rank || a.symbol - b.symbol);
+}
+
+/** @param {Listing} listing */
+export function showTable(listing) {
+  const { tally, pinned } = listing;
+  const columns = columnsOf(tally);
+  const order = columns.find((column) => column === listing.order) ?? columns[0];
+  const listed = rankFunctions(listing, order);
 
   const body = byId('rows');
   const focused = body.querySelector('tr:focus-within');
   const focusedSymbol = focused instanceof HTMLElement ? focused.dataset.symbol : undefined;
-  const longest = Math.max(listed[0]?.rank, 0) || Infinity;
+  const longest = listed.reduce((most, { rank }) => Math.max(most, rank), 0) || Infinity;
   addRows = () => body.append(...listed.slice(body.children.length, body.children.length + ROWS_AT_ONCE)
     .map(({ symbol, rank }) => functionRow(listing, symbol, Math.max(rank / longest, 0))));
   body.replaceChildren();
@@ -92,9 +122,12 @@ export function showTable(listing) {
     stop.tabIndex = 0;
     if (focused) stop.focus();
   }
-  for (const name of ['self', 'total']) {
-    byId(`by-${name}`).closest('th')?.setAttribute('aria-sort', name === order ? 'descending' : 'none');
+  for (const column of ORDERS) {
+    const heading = /** @type {HTMLElement} */ (byId(`by-${column}`).parentElement);
+    heading.hidden = !columns.includes(column);
+    heading.ariaSort = column === order ? 'descending' : 'none';
   }
+  byId('caption').textContent = tableCaption(tally);
   byId('listed').textContent = plural(listed.length, 'function');
 }
 
@@ -106,8 +139,7 @@ export function watchTable(onPin, onOrder) {
   panel.addEventListener('scroll', () => {
     if (panel.scrollHeight - panel.scrollTop < 1.5 * panel.clientHeight) addRows();
   });
-  byId('by-self').addEventListener('click', () => onOrder('self'));
-  byId('by-total').addEventListener('click', () => onOrder('total'));
+  for (const order of ORDERS) byId(`by-${order}`).addEventListener('click', () => onOrder(order));
   byId('rows').addEventListener('click', (event) => onPin(Number(rowAt(event)?.dataset.symbol ?? -1)));
   byId('rows').addEventListener('keydown', (event) => {
     const row = rowAt(event);

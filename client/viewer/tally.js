@@ -1,7 +1,7 @@
 // Sums the samples that the reader has chosen.
-/** @import { Measure, Profile, Series } from './data.js' */
-import { AFTER, BEFORE, Kind } from './data.js';
-import { formatRate, formatShare } from './units.js';
+/** @import { Measure, Profile, Series, Span, StepRange } from './data.js' */
+import { AFTER, BEFORE, Kind, sampledSeconds, stacksWith, stepsOf } from './data.js';
+import { abridged, formatRate, formatShare, signOf } from './units.js';
 
 /** As in client/report/report.c. */
 const NOISE_DEVIATIONS = 3;
@@ -37,42 +37,73 @@ export function hasSamples(amounts, row) {
 
 /** @typedef {{ before: number, after: number, isNoise: boolean }} Change */
 
+/** Some steps, and the side that they count for.
+ * @typedef {{ side: number, series: Series, range: StepRange }} Part */
+
+/** @param {Measure} measure @param {(Span | null)[]} windows @param {boolean} compares @returns {Part[]} */
+function partsOf(measure, windows, compares) {
+  const parts = measure.series.map((series, side) =>
+    ({ side, series, range: stepsOf(series, windows[side]) }));
+  if (!compares) return parts;
+  const { series, range: [first, end] } = parts[AFTER];
+  return [...parts, { side: BEFORE, series, range: [0, first] },
+    { side: BEFORE, series, range: [end, series.steps.length] }];
+}
+
 export class Tally {
   /**
-   * @param {Profile} profile
-   * @param {Measure} measure
-   * @param {[number, number][]} ranges  for each side, its first step and the one after its last
-   * @param {number} process  a symbol, or -1 for all
+   * @param {Profile} profile @param {Measure} measure @param {Part[]} parts
+   * @param {Float64Array} self  amounts by node
+   * @param {string} name  of what its shares are shares of
+   * @param {Tally | null} outer  that it has some of the stacks of
    */
-  constructor(profile, measure, ranges, process) {
+  constructor(profile, measure, parts, self, name, outer) {
     this.profile = profile;
     this.measure = measure;
-    this.isDiff = ranges.length > 1;
-    this.self = new Float64Array(profile.nodes * STRIDE);
-    measure.series.forEach((series, side) => this.addCells(series, side, ranges[side], process));
-    this.total = this.self.slice();
+    this.parts = parts;
+    this.self = self;
+    this.name = name;
+    this.outer = outer;
+    this.isDiff = parts.length > 1;
+    /** Its sides are a selection and the rest. */
+    this.compares = this.isDiff && profile.sides.length === 1;
+    this.total = self.slice();
     for (let node = profile.nodes - 1; node > 0; node--) {
       addRow(this.total, profile.parents[node], this.total, node);
     }
     this.all = rowOf(this.total, 0);
-    this.seconds = measure.series.map((series, side) =>
-      series.steps.slice(...ranges[side]).reduce((sum, [ms]) => sum + ms / 1000, 0));
-    /** What makes a side's value a rate, or a share. */
-    this.scales = this.seconds.map((seconds, side) =>
+    this.seconds = [0, 0];
+    for (const { side, series, range } of parts) this.seconds[side] += sampledSeconds(series, range);
+    /** What makes a side's value a rate, or a share. @type {number[]} */
+    this.scales = outer?.scales ?? this.seconds.map((seconds, side) =>
       1 / ((profile.shares ? this.all[valueAt(side)] : seconds) || Infinity));
   }
 
   /**
-   * @param {Series} series @param {number} side @param {[number, number]} range
-   * @param {number} process
+   * @param {Profile} profile @param {Measure} measure @param {(Span | null)[]} windows  by side
+   * @param {number} process  a symbol, or -1 for all
+   * @param {boolean} compares  the window with the rest
    */
-  addCells({ starts, nodes, counts, values }, side, range, process) {
-    const { self, profile: { processes } } = this;
-    for (let cell = starts[range[0]], end = starts[range[1]]; cell < end; cell++) {
-      if (process >= 0 && processes[nodes[cell]] !== process) continue;
-      self[nodes[cell] * STRIDE + valueAt(side)] += values[cell];
-      self[nodes[cell] * STRIDE + countAt(side)] += counts[cell];
+  static of(profile, measure, windows, process, compares) {
+    const parts = partsOf(measure, windows, compares);
+    const self = new Float64Array(profile.nodes * STRIDE);
+    for (const { side, series: { starts, nodes, counts, values }, range } of parts) {
+      for (let cell = starts[range[0]], end = starts[range[1]]; cell < end; cell++) {
+        if (process >= 0 && profile.processes[nodes[cell]] !== process) continue;
+        self[nodes[cell] * STRIDE + valueAt(side)] += values[cell];
+        self[nodes[cell] * STRIDE + countAt(side)] += counts[cell];
+      }
     }
+    const name = [process >= 0 && abridged(profile.names[process]),
+      !compares && windows.some(Boolean) && 'the selection'].filter(Boolean).join(' in ');
+    return new Tally(profile, measure, parts, self, name || 'all', null);
+  }
+
+  /** @param {Uint8Array} stacks  by node: whether to keep it @param {string} name */
+  narrow(stacks, name) {
+    const self = new Float64Array(this.self.length);
+    for (let node = 1; node < stacks.length; node++) if (stacks[node]) addRow(self, node, this.self, node);
+    return new Tally(this.profile, this.measure, this.parts, self, name, this);
   }
 
   /** In a diff it is both sides together, so that what has gone still shows.
@@ -87,7 +118,7 @@ export class Tally {
   change(amount) {
     const [after, before] = this.scales.map((scale, side) => amount[valueAt(side)] * scale);
     const perSample = this.scales.map((scale, side) => {
-      const known = amount[countAt(side)] ? amount : this.all;
+      const known = amount[countAt(side)] ? amount : (this.outer ?? this).all;
       return (scale * known[valueAt(side)]) / (known[countAt(side)] || 1);
     });
     const count = amount[countAt(AFTER)] + amount[countAt(BEFORE)];
@@ -95,25 +126,32 @@ export class Tally {
     return { before, after, isNoise: Math.abs(after - before) <= NOISE_DEVIATIONS * deviation };
   }
 
-  /** One end of a Change. @param {number} level @param {string} [cores] */
-  formatLevel(level, cores) {
-    return this.profile.shares ? formatShare(level, 1) : formatRate(level, this.measure, cores);
+  /** One end of a Change. @param {number} level @param {boolean} [isBare] */
+  formatLevel(level, isBare) {
+    if (!this.profile.shares) return formatRate(level, this.measure, isBare);
+    return formatShare(level, 1) + (isBare ? '' : ` of ${(this.outer ?? this).name}`);
   }
 
-  /** @param {Change} change @param {string} [cores] */
-  formatChange({ before, after }, cores) {
-    return (after < before ? '−' : '+') + this.formatLevel(Math.abs(after - before), cores);
+  /** @param {Change} change @param {boolean} [isBare] */
+  formatChange({ before, after }, isBare) {
+    return signOf(after - before) + this.formatLevel(Math.abs(after - before), isBare);
   }
 
-  /** By symbol. A recursive function is credited once for each sample. */
+  /**
+   * By symbol. In `total` a recursive function is credited once for each sample. In `own` a sample
+   * goes to the innermost of its frames that are nearest to the user.
+   */
   functions() {
-    const { names, parents, symbols, firstChild, nextSibling } = this.profile;
-    const self = new Float64Array(names.length * STRIDE);
-    const total = new Float64Array(names.length * STRIDE);
+    const { names, nodes, nearness, parents, symbols, firstChild, nextSibling } = this.profile;
+    const [self, own, total] = [0, 0, 0].map(() => new Float64Array(names.length * STRIDE));
     const entered = new Uint32Array(names.length);
+    const owners = new Int32Array(nodes);
     for (let node = firstChild[0]; node;) {
-      addRow(self, symbols[node], this.self, node);
-      if (entered[symbols[node]]++ === 0) addRow(total, symbols[node], this.total, node);
+      const [symbol, parent] = [symbols[node], parents[node]];
+      owners[node] = parent && nearness[owners[parent]] > nearness[symbol] ? owners[parent] : symbol;
+      addRow(self, symbol, this.self, node);
+      addRow(own, owners[node], this.self, node);
+      if (entered[symbol]++ === 0) addRow(total, symbol, this.total, node);
       if (firstChild[node] && hasSamples(this.total, node)) {
         node = firstChild[node];
         continue;
@@ -122,25 +160,20 @@ export class Tally {
       if (node) entered[symbols[node]]--;
       node = nextSibling[node];
     }
-    return { self, total };
+    return { self, own, total };
   }
 
-  /** Of the stacks that have any of these symbols. @param {Uint8Array} matches  by symbol */
-  matching(matches) {
-    const { nodes, parents, symbols } = this.profile;
+  /** @param {Uint8Array} stacks  by node: whether to count it */
+  sum(stacks) {
     const amount = new Float64Array(STRIDE);
-    const inside = new Uint8Array(nodes);
-    for (let node = 1; node < nodes; node++) {
-      inside[node] = inside[parents[node]] | matches[symbols[node]];
-      if (inside[node] && !inside[parents[node]]) addRow(amount, 0, this.total, node);
-    }
+    for (let node = 1; node < stacks.length; node++) if (stacks[node]) addRow(amount, 0, this.self, node);
     return amount;
   }
 
   /** The size of the stacks that have this mark. @param {string} name */
   marked(name) {
     const { names, kinds } = this.profile;
-    const amount = this.matching(kinds.map((kind, i) => +(kind === Kind.MARK && names[i] === name)));
-    return this.size(amount);
+    const marks = kinds.map((kind, symbol) => +(kind === Kind.MARK && names[symbol] === name));
+    return this.size(this.sum(stacksWith(this.profile, marks)));
   }
 }

@@ -1,5 +1,5 @@
 // Numbers and times for people.
-/** @import { Measure, Series, Side } from './data.js' */
+/** @import { Measure, Side, Span, Steps } from './data.js' */
 import { clamp } from './dom.js';
 
 /** @type {Record<Measure['unit'], [number, string][]>} */
@@ -37,21 +37,33 @@ export function formatShare(part, all) {
   return percent > 99.9 && part < all ? '>99.9%' : `${percent.toFixed(1)}%`;
 }
 
-/** @param {number} perSecond @param {Measure} measure @param {string} cores  the unit's text */
-export function formatRate(perSecond, measure, cores = ' cores') {
-  if (!measure.isCpu) return `${formatValue(perSecond, measure.unit)}/s`;
-  const value = perSecond / 1e9;
-  return (value > 0 && value < 0.001 ? '<0.001' : value.toFixed(value < 1 ? 3 : 2)) + cores;
+/** Time for each second is a mean number of cores in use, or of threads. "" for other measures.
+ * @param {Measure} measure */
+export function rateUnit({ isCpu, isWait }) {
+  return isCpu ? 'cores' : isWait ? 'threads' : '';
 }
 
-/** When a step starts; past the last, when the window ends.
- * @param {Side} side @param {Series} series @param {number} step */
-export function stepTime(side, series, step) {
-  return Math.min(side.sinceMs + step * series.stepMs, side.untilMs);
+/** @param {number} perSecond @param {Measure} measure @param {boolean} isBare  of its rateUnit */
+export function formatRate(perSecond, measure, isBare = false) {
+  const unit = rateUnit(measure);
+  if (!unit) return `${formatValue(perSecond, measure.unit)}/s`;
+  const value = perSecond / 1e9;
+  const number = value > 0 && value < 0.001 ? '<0.001' : value.toFixed(value < 1 ? 3 : value < 100 ? 2 : 0);
+  return isBare ? number : `${number} ${unit}`;
+}
+
+/** @param {number} difference */
+export function signOf(difference) {
+  return difference < 0 ? '−' : '+';
+}
+
+/** For a name within a sentence. @param {string} name */
+export function abridged(name) {
+  return name.length > 40 ? `${name.slice(0, 39)}…` : name;
 }
 
 /** In the zone in which the page was made, so that it reads the same for everyone.
- * @param {Side} side @param {Series} series @param {number} ms */
+ * @param {Side} side @param {Steps} series @param {number} ms */
 export function localTime(side, series, ms) {
   const step = clamp(Math.floor((ms - side.sinceMs) / series.stepMs), 0, series.steps.length - 1);
   const local = ms + 1000 * (series.steps[step]?.[2] ?? 0);
@@ -59,9 +71,9 @@ export function localTime(side, series, ms) {
   return { local, date, time };
 }
 
-/** @param {Side} side @param {Series} series @param {[number, number]} steps */
-export function formatWindow(side, series, steps) {
-  const times = steps.map((step) => stepTime(side, series, step));
+/** @param {Side} side @param {Steps} series @param {Span} span */
+export function formatWindow(side, series, span) {
+  const times = span.map((ms) => Math.min(side.sinceMs + ms, side.untilMs));
   const [since, until] = times.map((ms) => localTime(side, series, ms));
   const digits = series.stepMs < 1000 ? 12 : 8;
   const end = (until.date === since.date ? '' : `${until.date} `) + until.time.slice(0, digits);

@@ -1,19 +1,25 @@
 // Holds the state, and redoes only what a change of it touches.
-/** @import { Profile } from './data.js' */
+/** @import { Finding, Profile, Span } from './data.js' */
+/** @import { Lane } from './lanes.js' */
 /** @import { State } from './state.js' */
-import { Kind } from './data.js';
-import { describeAmount } from './describe.js';
-import { byId, element, swatch } from './dom.js';
+import { AFTER, Kind, onlySymbol, sampledSeconds, stacksWith, stepsOf } from './data.js';
+import { describeAmount, describeGraph } from './describe.js';
+import { byId } from './dom.js';
+import { markFinding } from './findings.js';
 import { Flame } from './flame.js';
 import { Frame } from './frame.js';
 import { showHeading, showLegend } from './heading.js';
-import { COLORED_PROCESSES, Palette } from './palette.js';
-import { findSymbols } from './search.js';
-import { formatState, parseState, wholeRanges } from './state.js';
+import { Lanes, lanesOf } from './lanes.js';
+import { Palette } from './palette.js';
+import { listProcesses, rankProcesses, showProcessKey } from './processes.js';
+import { findPlaces, findSymbols, PLACES_MAX } from './search.js';
+import { formatState, NO_CHOICE, parseState } from './state.js';
 import { showTable } from './table.js';
 import { hasSamples, Tally } from './tally.js';
-import { Timeline } from './timeline.js';
-import { formatShare, formatValue } from './units.js';
+import { abridged, formatCount } from './units.js';
+
+/** The graph zooms in on a match that has less of its width. */
+const MATCH_SHARE_MIN = 0.02;
 
 /**
  * Calls `compute` again only when one of its arguments is another.
@@ -32,159 +38,209 @@ function remembered(compute) {
   };
 }
 
-/** The processes and the objects of the whole window, the busiest first.
- * @param {Profile} profile @param {number} measure */
-function rankWhole(profile, measure) {
-  const tally = new Tally(profile, profile.measures[measure], wholeRanges(profile, measure), -1);
+/** Of the first measure's whole window, the busiest first. @param {Profile} profile */
+function rankObjects(profile) {
+  const tally = Tally.of(profile, profile.measures[0], [], -1, false);
   const { total } = tally.functions();
   const sizes = new Float64Array(profile.objects.length);
   profile.kinds.forEach((kind, symbol) => {
     if (kind === Kind.NATIVE) sizes[profile.objectOf[symbol]] += tally.size(total, symbol);
   });
-  const root = Frame.root(tally, false);
-  return { root, objects: [...sizes.keys()].sort((a, b) => sizes[b] - sizes[a]) };
+  return [...sizes.keys()].sort((a, b) => sizes[b] - sizes[a]);
+}
+
+/** Whether there is a selection, and sampling ran outside it.
+ * @param {Profile} profile @param {State} state */
+function canCompare({ sides, measures }, { measure, windows }) {
+  const series = measures[measure].series[AFTER];
+  const [selected, all] = [windows[AFTER], null].map((span) => sampledSeconds(series, stepsOf(series, span)));
+  return sides.length === 1 && selected < all;
 }
 
 export class Viewer {
   isDark = false;
-  flame = new Flame((frame) => this.update({ zoom: frame.path() }));
+  /** That made the latest choice. */
+  gesture = '';
 
   /** @param {Profile} profile */
   constructor(profile) {
     this.profile = profile;
     this.state = parseState(profile, location.hash);
+    this.flame = new Flame((frame) =>
+      this.choose(this.state.center < 0 ? { zoom: frame.path() } : { center: frame.symbol }));
+    this.timelines = new Lanes(profile, (change) => this.choose(change),
+      (side, span, gesture) => this.select(side, span, gesture));
+    this.processes = [...rankProcesses(this.lanes(0), []).keys()];
+    this.objects = rankObjects(profile);
   }
 
-  ranking = remembered((/** @type {number} */ measure) => rankWhole(this.profile, measure));
+  lanes = remembered((/** @type {number} */ measure) => lanesOf(this.profile, measure));
 
-  palette = remembered((/** @type {number} */ measure, /** @type {boolean} */ isDark) => {
-    const { root, objects } = this.ranking(measure);
+  palette = remembered((/** @type {boolean} */ isDark) => {
     document.documentElement.dataset.theme = isDark ? 'dark' : 'light';
-    const processes = root.children.map((frame) => frame.symbol);
-    const palette = new Palette(this.profile, processes, objects, isDark);
-    this.listProcesses(root, palette);
-    showLegend(root.tally, palette);
-    return palette;
+    return new Palette(this.profile, this.processes, this.objects, isDark);
   });
 
-  timelines = remembered((/** @type {number} */ measure) => {
-    const { profile } = this;
-    const timelines = profile.sides.map((_, side) =>
-      new Timeline(profile, profile.measures[measure], side, this.palette(measure, this.isDark),
-        (range) => this.update({ ranges: this.state.ranges.with(side, range) })));
-    byId('timelines').replaceChildren(...timelines.map(({ canvas }) => canvas).reverse());
-    const steps = new Set(timelines.map(({ series }) => formatValue(series.stepMs * 1e6, 'nanoseconds')));
-    const { unit, isCpu } = profile.measures[measure];
-    byId('steps').textContent = `Drag to select · steps of ${[...steps].reverse().join(' and ')}`
-      + (unit === 'nanoseconds' && !isCpu ? ' · a wait is not spread over its steps' : '');
-    return timelines;
+  plots = remembered((/** @type {Lane[]} */ lanes, /** @type {Palette} */ palette,
+    /** @type {number} */ process, /** @type {Uint8Array | null} */ stacks) => {
+    showProcessKey(palette, process, Boolean(stacks), (symbol) => this.chooseProcess(symbol));
+    return this.timelines.plot(lanes, palette, process, stacks);
   });
 
-  tally = remembered((/** @type {number} */ measure, /** @type {State['ranges']} */ ranges,
-    /** @type {number} */ process) => {
-    const tally = new Tally(this.profile, this.profile.measures[measure], ranges, process);
-    showHeading(tally, ranges, process);
+  tally = remembered((/** @type {number} */ measure, /** @type {State['windows']} */ windows,
+    /** @type {number} */ process, /** @type {boolean} */ compares) => {
+    const tally = Tally.of(this.profile, this.profile.measures[measure], windows, process, compares);
+    showHeading(tally, process);
     return tally;
   });
 
+  menu = remembered(listProcesses);
+  legend = remembered(showLegend);
   root = remembered(Frame.root);
+  around = remembered(Frame.around);
+
+  scope = remembered((/** @type {Frame} */ zoom) =>
+    (zoom.symbol < 0 ? zoom.tally : zoom.tally.narrow(zoom.stacks(), abridged(zoom.name))));
 
   functions = remembered((/** @type {Tally} */ tally) => tally.functions());
 
   search = remembered((/** @type {string} */ text) =>
     (text.trim() ? findSymbols(this.profile, text.trim()) : { found: null, fault: '' }));
 
-  matches = remembered((/** @type {Tally} */ tally, /** @type {string} */ text,
-    /** @type {number} */ pinned) => {
-    const { found, fault } = this.search(text);
-    const matches = pinned < 0 ? found : this.profile.kinds.map((_, symbol) => +(symbol === pinned));
-    const amount = matches && tally.matching(matches);
-    const nothing = fault ? `No match; as a pattern it has: ${fault}` : 'No match';
-    byId('matched').textContent =
-      !amount ? '' : hasSamples(amount, 0) ? describeAmount(tally, amount) : nothing;
-    return matches;
+  matches = remembered((/** @type {string} */ text, /** @type {number} */ pinned) => {
+    const symbols = pinned < 0 ? this.search(text).found : onlySymbol(this.profile, pinned);
+    return symbols && { symbols, stacks: stacksWith(this.profile, symbols) };
+  });
+
+  /** The matches to go round, and the one that was shown last. */
+  tour = remembered((/** @type {Frame} */ root, /** @type {ReturnType<Viewer['matches']>} */ matches) => {
+    const matching = matches && Frame.root(root.tally.narrow(matches.stacks, ''), this.state.inverted);
+    return { paths: matching ? findPlaces(matching, matches.symbols) : [], index: -1 };
   });
 
   table = remembered((/** @type {Tally} */ tally, /** @type {Palette} */ palette,
-    /** @type {State['order']} */ order, /** @type {string} */ text, /** @type {number} */ pinned) =>
-    showTable({
-      tally, palette, order, pinned, functions: this.functions(tally), found: this.search(text).found,
-    }));
+    /** @type {State['order']} */ order, /** @type {string} */ text, /** @type {number} */ pinned,
+    /** @type {Finding | undefined} */ finding) => showTable({
+    tally, palette, order, pinned, functions: this.functions(tally), found: this.search(text).found,
+    culprits: finding && finding.culprit >= 0 ? [finding.culprit] : this.profile.culprits,
+  }));
 
-  /** @param {Frame} root @param {Palette} palette */
-  listProcesses(root, palette) {
-    const { names } = this.profile;
-    const select = byId('process');
-    select.replaceChildren(new Option('All processes', '-1'));
-    for (const { symbol, size } of root.children) {
-      const share = root.tally.isDiff ? '' : ` (${formatShare(size, root.size)})`;
-      select.append(new Option(names[symbol] + share, `${symbol}`));
-    }
-    byId('process-key').replaceChildren(...palette.processes.slice(0, COLORED_PROCESSES).map((symbol) => {
-      const button = element('button', '', swatch(palette.ofProcess(symbol)), names[symbol]);
-      button.value = `${symbol}`;
-      button.tabIndex = -1;
-      button.addEventListener('click', () =>
-        this.chooseProcess(symbol === this.state.process ? -1 : symbol));
-      return button;
-    }));
-    if (palette.processes.length > COLORED_PROCESSES) {
-      byId('process-key').append(element('span', '', swatch(palette.ofProcess(-1)), 'others'));
-    }
+  /**
+   * Makes a step that Back undoes.
+   * @param {Partial<State>} change
+   * @param {string} gesture  if it is the same as last time, as in typing, the two are one step
+   */
+  choose(change, gesture = '') {
+    const last = formatState(this.state);
+    this.state = { ...this.state, ...change };
+    const hash = formatState(this.state);
+    if (hash === last) return;
+    // Browsers refuse this in a sandboxed frame, and when it comes too often.
+    try {
+      history[gesture && gesture === this.gesture ? 'replaceState' : 'pushState'](null, '', hash);
+    } catch { /* the view works without its address */ }
+    this.gesture = gesture;
+    this.show();
+  }
+
+  followAddress() {
+    this.state = parseState(this.profile, location.hash);
+    this.gesture = '';
+    this.show();
+  }
+
+  /** @param {number} side @param {Span | null} span @param {string} [gesture] */
+  select(side, span, gesture) {
+    const { windows, compares } = this.state;
+    this.choose({ windows: windows.with(side, span), compares: compares && Boolean(span) }, gesture);
   }
 
   /** @param {number} process */
   chooseProcess(process) {
-    this.update({ process, zoom: this.state.inverted ? this.state.zoom : [] });
+    this.choose({ process, zoom: this.state.inverted ? this.state.zoom : [] });
   }
 
-  /** @param {Partial<State>} change */
-  update(change = {}) {
-    this.state = { ...this.state, ...change };
-    const { measure, ranges, process, inverted, zoom, search, pinned, order } = this.state;
-    const palette = this.palette(measure, this.isDark);
-    const tally = this.tally(measure, ranges, process);
-    this.showControls();
-    this.table(tally, palette, order, search, pinned);
-
-    const timelines = this.timelines(measure);
-    const peak = Math.max(...timelines.map((timeline) => timeline.peak));
-    timelines.forEach((timeline, side) => {
-      timeline.palette = palette;
-      timeline.show(ranges[side], process, peak);
-    });
-    const root = this.root(tally, inverted);
-    byId('nothing').hidden = root.size > 0;
-    this.flame.show({ zoom: root.follow(zoom), palette, matches: this.matches(tally, search, pinned) });
+  currentTally() {
+    const { measure, windows, process, compares } = this.state;
+    return this.tally(measure, windows, process, compares && canCompare(this.profile, this.state));
   }
 
-  showControls() {
+  show() {
+    const { profile, state } = this;
+    const { measure, windows, process, inverted, center, search, pinned, order } = state;
+    const palette = this.palette(this.isDark);
+    const tally = this.currentTally();
+    const lanes = this.lanes(measure);
+    const matches = this.matches(search, pinned);
+    const around = center < 0 ? null : this.around(tally, center);
+    const zoom = around?.callees ?? this.root(tally, inverted).follow(state.zoom);
+    const scope = this.scope(zoom);
+
+    this.menu(profile, lanes, measure, windows, process);
+    this.legend(tally, palette);
+    this.showControls(tally);
+    this.showMatched(scope, matches?.stacks);
+    this.table(scope, palette, order, search, around ? center : pinned, markFinding(profile, state));
+    this.timelines.show(lanes, this.plots(lanes, palette, process, matches?.stacks ?? null), state);
+    byId('about').textContent = describeGraph(zoom);
+    byId('nothing').hidden = zoom.size > 0;
+    this.flame.show({ zoom, scope, palette, callers: around?.callers, matches: matches?.symbols });
+  }
+
+  /** @param {Tally} tally */
+  showControls(tally) {
     const { state } = this;
     /** @param {string} id */
     const input = (id) => /** @type {HTMLInputElement} */ (byId(id));
     input('measure').value = `${state.measure}`;
     input('process').value = `${state.process}`;
     if (input('search').value !== state.search) input('search').value = state.search;
-    byId('invert').ariaPressed = String(state.inverted);
-    for (const button of byId('process-key').querySelectorAll('button')) {
-      button.ariaPressed = String(button.value === `${state.process}`);
-    }
-    const hash = formatState(this.profile, state);
-    input('reset').disabled = !hash;
-    // Browsers refuse this in a sandboxed frame, and when it comes too often.
-    try {
-      history.replaceState(null, '', hash ? `#${hash}` : location.href.split('#')[0]);
-    } catch { /* the view works without its address */ }
+    byId('invert').ariaPressed = String(state.inverted && state.center < 0);
+    byId('center').ariaPressed = String(state.center >= 0);
+    byId('compare').ariaPressed = String(tally.compares);
+    input('compare').disabled = !canCompare(this.profile, state);
+    input('reset').disabled = formatState(state) === NO_CHOICE;
   }
 
-  /** Takes back one choice, the narrowest first. */
-  stepBack() {
-    const { zoom, pinned, search, ranges, measure, process } = this.state;
-    const whole = wholeRanges(this.profile, measure);
-    if (zoom.length) this.update({ zoom: [] });
-    else if (pinned >= 0) this.update({ pinned: -1 });
-    else if (search) this.update({ search: '' });
-    else if (String(ranges) !== String(whole)) this.update({ ranges: whole });
-    else if (process >= 0) this.update({ process: -1 });
+  /** @param {Tally} scope @param {Uint8Array | undefined} stacks  by node: which have a match */
+  showMatched(scope, stacks) {
+    const { search, pinned } = this.state;
+    byId('matches').hidden = !stacks;
+    byId('position').textContent = '';
+    if (!stacks) return;
+    const amount = scope.sum(stacks);
+    const { fault } = this.search(search);
+    const isElsewhere = scope.outer && hasSamples(scope.outer.sum(stacks), 0);
+    byId('sought').textContent = pinned < 0 ? `“${search.trim()}”` : abridged(this.profile.names[pinned]);
+    byId('matched').textContent = hasSamples(amount, 0) ? describeAmount(scope, amount)
+      : isElsewhere ? `No match within ${scope.name}; Next goes to one outside it`
+        : `No match${fault && `; as a pattern it has: ${fault}`}`;
+  }
+
+  /** Goes round the matches, and zooms as far as it takes to show each. @param {1 | -1} direction */
+  nextMatch(direction) {
+    const { inverted, search, pinned } = this.state;
+    const root = this.root(this.currentTally(), inverted);
+    const tour = this.tour(root, this.matches(search, pinned));
+    const count = tour.paths.length;
+    byId('flame').focus();
+    if (!count) return;
+    tour.index = direction > 0 ? (tour.index + 1) % count : (tour.index > 0 ? tour.index : count) - 1;
+    const match = root.follow(tour.paths[tour.index]);
+    const roomy = [root, ...match.lineage()].filter(({ size }) => match.size >= size * MATCH_SHARE_MIN);
+    const zoom = root.follow(this.state.zoom);
+    this.choose({ center: -1, zoom: (roomy.includes(zoom) ? zoom : roomy[0]).path() }, 'matches');
+    this.flame.reveal(match);
+    byId('position').textContent =
+      `${tour.index + 1} of ${formatCount(count)}${count < PLACES_MAX ? '' : '+'}`;
+  }
+
+  /** Shows the callers and callees of the function that the reader is at, or else of the table's first. */
+  toggleCenter() {
+    const { profile, flame, state } = this;
+    const first = Number(byId('rows').querySelector('tr')?.dataset.symbol);
+    const symbol = [flame.cursor?.frame.symbol ?? -1, state.pinned, first]
+      .find((each) => profile.kinds[each] < Kind.PROCESS) ?? -1;
+    this.choose(state.center < 0 ? { center: symbol, pinned: -1 } : { center: -1 });
   }
 }

@@ -28,6 +28,7 @@ def measure_page(browser, page):
     browser.open(page)
     yield Row("open", browser("evaluate", "performance.now()"), unit="ms", at_most=OPEN_MS)
     yield Row("  CPU time of the page", browser("cpuMs"), unit="ms")
+    browser.press("0")
     browser("evaluate", STOPWATCH)
 
     steps = {
@@ -36,6 +37,9 @@ def measure_page(browser, page):
         "choose a process": lambda: browser.press("p", "ArrowDown"),
         "search": lambda: browser.press("/", "a"),
         "invert": lambda: browser.press("i"),
+        "callers and callees": lambda: browser.press("c"),
+        "go to a match": lambda: browser.press("/", "e", "Enter"),
+        "compare with the rest": lambda: (browser.drag_timeline(0.4, 0.6), browser.press("r")),
     }
     for name, step in steps.items():
         times, cpu_times = [], []

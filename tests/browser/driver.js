@@ -30,6 +30,15 @@ const own = {
     const { metrics } = await session.send('Performance.getMetrics');
     return 1000 * metrics.find(({ name }) => name === 'TaskDuration').value;
   },
+  // A finger goes from one point to another.
+  async swipe([x, y], [toX, toY]) {
+    const touch = (type, ...touchPoints) => session.send('Input.dispatchTouchEvent', { type, touchPoints });
+    await touch('touchStart', { x, y });
+    for (let i = 1; i <= 5; i++) {
+      await touch('touchMove', { x: x + ((toX - x) * i) / 5, y: y + ((toY - y) * i) / 5 });
+    }
+    await touch('touchEnd');
+  },
   async download(key, path) {
     const [download] = await Promise.all([page.waitForEvent('download'), page.keyboard.press(key)]);
     await download.saveAs(path);
@@ -40,7 +49,7 @@ async function call(method, ...values) {
   if (method in own) return own[method](...values);
   const [name, part] = method.split('.').reverse();
   const value = await (part ? page[part] : page)[name](...values);
-  return Buffer.isBuffer(value) ? null : value;
+  return Buffer.isBuffer(value) || name.startsWith('waitFor') ? null : value;
 }
 
 for await (const line of createInterface({ input: process.stdin })) {

@@ -45,11 +45,14 @@ class Browser:
         return self("evaluate", f"document.querySelectorAll({json.dumps(selector)})[{index}]"
                                 ".getBoundingClientRect().toJSON()")
 
+    def timeline_point(self, fraction, index=0, y=30):
+        box, axis = self.box(".timeline", index), 64
+        return box["x"] + axis + fraction * (box["width"] - axis), box["y"] + y
+
     def drag_timeline(self, start, end, index=0):
         """From one fraction of the window to another."""
-        box, axis = self.box(".timeline", index), 64
         for fraction, button in ((start, "mouse.down"), (end, "mouse.up")):
-            self("mouse.move", box["x"] + axis + fraction * (box["width"] - axis), box["y"] + 30)
+            self("mouse.move", *self.timeline_point(fraction, index))
             self(button)
 
     def frame_point(self, depth, fraction):

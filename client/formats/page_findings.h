@@ -1,0 +1,9 @@
+/* What lets a page lead with the answer: the members `findings`, `culprits` and `nearness` of its
+ * data, which client/viewer/data.js describes. */
+#pragma once
+
+#include "client/report/report.h"
+#include "common/protocol/json.h"
+
+/* The page's tree must be built, so that the report has all its symbols. */
+int page_add_findings(json_object *data, Report *report);
