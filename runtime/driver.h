@@ -41,6 +41,10 @@ typedef struct RuntimeServices {
 
     /* Whether it has mapped a file whose name ends so, or with NULL any generated code. */
     bool (*has_mapping)(const RuntimeStep *step, const char *path_suffix);
+
+    /* Gives the thread its whole name, if the kernel has cut it. The query's words are `key` and
+     * the kernel's name. The answer's one frame has the whole. */
+    void (*name_thread)(RuntimeStep *step, uint64_t query_kind, uint64_t key);
 } RuntimeServices;
 
 #define RUNTIME_SCRATCH_BYTES 128
@@ -104,7 +108,7 @@ typedef struct RuntimeCommand {
     const char *names;              /* of the executable, without its version */
     const char *script_options;     /* whose value names the script. NULL: it has no script */
     const char *valued_options;     /* with a separate value */
-    const char *plain_letters;      /* of the short options that take none */
+    const char *plain_letters;      /* of the short options that take none. NULL: all others */
     const char *frame_pointer_flag; /* an argument, or part of the environment; or NULL */
     const char *advice;             /* for generated code that has no names; or NULL */
     const char *verb;               /* a word that may come before the script; or NULL */

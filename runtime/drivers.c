@@ -38,7 +38,8 @@ const RuntimeCommand *runtime_find_command(const char *executable) {
 }
 
 static bool stands_alone(const RuntimeCommand *command, const char *option) {
-    if (strchr(option, '=') || text_after(option, "-X") || text_after(option, "-D"))
+    if (!command->plain_letters || strchr(option, '=') || text_after(option, "-X") ||
+        text_after(option, "-D"))
         return true;
     if (option[1] == '-')
         return !is_listed(" --eval --print --command ", option, strlen(option));
@@ -52,6 +53,8 @@ const char *runtime_find_script(const RuntimeCommand *command, Cursor arguments)
         const char *word = cursor_string(&arguments);
         if (command->verb && text_equal(word, command->verb))
             continue;
+        if (word[0] == '@') /* a file of arguments */
+            break;
         if (word[0] != '-')
             return word;
         if (is_listed(command->script_options, word, strlen(word)))

@@ -44,12 +44,19 @@ void thread_unref(Thread *t) {
     if (!t || --t->references > 0)
         return;
     process_unref(t->process);
+    free(t->whole_name);
     free(t);
+}
+
+void thread_set_whole_name(Thread *t, const char *name) {
+    free(t->whole_name);
+    t->whole_name = name ? strdup(name) : NULL;
+    t->task.generation = 0;
 }
 
 void thread_rename(Thread *t, const char *name) {
     snprintf(t->name, sizeof t->name, "%s", name);
-    t->task.generation = 0;
+    thread_set_whole_name(t, NULL);
 }
 
 void sample_context_done(SampleContext *c) {
@@ -100,7 +107,7 @@ int sample_context_intern_task(const SampleContext *c, Profile *profile, TaskId 
     if (t->task.generation != profile->generation || t->task.cgroup_id != cgroup_id ||
         t->task.cgroup_version != cgroup_version ||
         t->task.process_version != c->process->version) {
-        int r = intern_task(c, t->name, profile, &t->task.id);
+        int r = intern_task(c, t->whole_name ?: t->name, profile, &t->task.id);
         if (r < 0)
             return r;
         t->task.generation = profile->generation;

@@ -54,6 +54,7 @@ struct Thread {
     uint32_t tid;
     uint64_t serial; /* not used twice, unlike `tid` */
     char name[TASK_NAME_SIZE];
+    char *whole_name; /* from its runtime, where the kernel has cut it; or NULL */
     Process *process;
     uint64_t exited_ns;
     STAILQ_ENTRY(Thread) exited_link;
@@ -87,6 +88,7 @@ void process_rename(Process *p, const char *name);
 
 void thread_unref(Thread *t);
 void thread_rename(Thread *t, const char *name);
+void thread_set_whole_name(Thread *t, const char *name);
 
 void sample_context_done(SampleContext *c);
 int sample_context_intern_task(const SampleContext *c, Profile *profile, TaskId *ret);

@@ -3,6 +3,8 @@
 #include "common/base/hash.h"
 #include "common/base/text.h"
 
+#define KERNEL_NAME_MAX 15 /* bytes of a thread's */
+
 /* One frame, as it is offered. */
 typedef struct Offer {
     RuntimeStep step;
@@ -79,7 +81,21 @@ static bool has_mapping(const RuntimeStep *step, const char *path_suffix) {
     return false;
 }
 
-static const RuntimeServices services = {ask, add_frame, hide_frame, is_code, has_mapping};
+static void name_thread(RuntimeStep *step, uint64_t query_kind, uint64_t key) {
+    const SampleContext *context = ((const Offer *)step)->walk->context;
+    Thread *t = context->thread;
+    if (t->whole_name || t->exited_ns || step->is_guessing || strlen(t->name) != KERNEL_NAME_MAX ||
+        !text_equal(t->name, context->thread_name))
+        return;
+    RuntimeQuery query = {query_kind, {key}};
+    memcpy(&query.words[1], t->name, KERNEL_NAME_MAX);
+    const RuntimeAnswer *a = ask(step, query, ASK_OPTIONAL);
+    if (a && a->frame_count && text_after(a->frames[0].name, t->name))
+        thread_set_whole_name(t, a->frames[0].name);
+}
+
+static const RuntimeServices services = {ask,     add_frame,   hide_frame,
+                                         is_code, has_mapping, name_thread};
 
 bool runtime_is_ready(RuntimeWalk *w, FoundRuntime *f) {
     w->walk->build = f->build ?: w->walk->build;

@@ -52,6 +52,8 @@ static int answer(Vm *vm, const RuntimeQuery *query, Reply *reply) {
         return resolve_blob(vm, query->words[0], query->words[1], reply);
     case QUERY_METHOD:
         return method_resolve(vm, query->words[0], reply);
+    case QUERY_THREAD_NAME:
+        return thread_name_resolve(vm, query, reply);
     default:
         return -EOPNOTSUPP;
     }

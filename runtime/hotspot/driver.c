@@ -8,6 +8,7 @@
 /* In an interpreter's frame, from its frame pointer. */
 #define CALLER_SP_OFFSET (-8)
 #define METHOD_OFFSET (-24)
+#define THREAD_OFFSET 24 /* in the call stub's: its last argument */
 
 typedef struct Scratch {
     Epochs epochs; /* after the sample */
@@ -144,6 +145,8 @@ static bool is_in_interpreter(const RuntimeStep *step, uint64_t pc) {
 static RuntimeResult step_from(RuntimeStep *step, const RuntimeAnswer *a, const Site *site) {
     if (site->kind == SITE_INTERPRETED)
         return step_interpreted(step, a);
+    if (step->registers->pc == ((const HotspotLayout *)step->layout)->call_stub_return)
+        step->services->name_thread(step, QUERY_THREAD_NAME, read_slot(step, THREAD_OFFSET));
     if (site->kind == SITE_PASSING && step->registers->pc_is_return)
         step->services->hide_frame(step);
     else
@@ -186,8 +189,11 @@ static RuntimeResult step_hotspot(RuntimeStep *step) {
 }
 
 static const RuntimeCommand commands[] = {
-    {" java ", " -jar -m --module ", " -cp -classpath --class-path -p --module-path ", "",
-     "-XX:+PreserveFramePointer",
+    {" java ", " -jar -m --module ",
+     " -cp -classpath --class-path -p --module-path --upgrade-module-path --add-modules "
+     "--limit-modules --add-exports --add-opens --add-reads --patch-module "
+     "--enable-native-access --source ",
+     NULL, "-XX:+PreserveFramePointer",
      "Start it with -XX:+PreserveFramePointer, and have it write its names with 'jcmd PID "
      "Compiler.perfmap' (or -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit)"},
     {0},

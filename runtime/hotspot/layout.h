@@ -79,6 +79,11 @@
     ROW(POOL_SIZEOF, "ConstantPool")                                                               \
     ROW(CLASS_NAME, "Klass::_name")                                                                \
     ROW(CLASS_FILE, "? InstanceKlass::_source_file_name_index")                                    \
+    ROW(THREAD_OBJECT, "? JavaThread::_threadObj")                                                 \
+    ROW(VM_NARROW_BASE, "? Universe::_narrow_oop._base CompressedOops::_narrow_oop._base "         \
+                        "CompressedOops::_base")                                                   \
+    ROW(VM_NARROW_SHIFT, "? Universe::_narrow_oop._shift CompressedOops::_narrow_oop._shift "      \
+                         "CompressedOops::_shift")                                                 \
     ROW(SYMBOL_LENGTH, "Symbol::_length")                                                          \
     ROW(SYMBOL_BODY, "Symbol::_body")
 
@@ -106,6 +111,7 @@ typedef struct HotspotLayout {
     uint8_t sizes[FIELD_COUNT];   /* 0 for what this version lacks */
 
     uint32_t version;
+    uint32_t has_narrow_references;
     uint64_t interpreter_start, interpreter_end;
     uint64_t call_stub_return;
     CodeHeap heaps[CODE_HEAPS_MAX];

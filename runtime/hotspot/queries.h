@@ -10,8 +10,9 @@
 enum {
     QUERY_EPOCHS = QUERY_OWN, /* Epochs */
     QUERY_SITE,               /* words: a pc, and whether it follows a call. A Site, and frames */
-    QUERY_BLOB,   /* words: a Site's `blob` and `identity`. An epoch, if it is still there */
-    QUERY_METHOD, /* words: a Method's address. A MethodRecord, and one frame */
+    QUERY_BLOB,        /* words: a Site's `blob` and `identity`. An epoch, if it is still there */
+    QUERY_METHOD,      /* words: a Method's address. A MethodRecord, and one frame */
+    QUERY_THREAD_NAME, /* for name_thread, with a JavaThread's address */
 };
 
 typedef struct Epochs {

@@ -213,6 +213,7 @@ int setup_resolve(const Target *t, Reply *reply) {
     layout.call_stub_return = vm_get(vm, 0, VM_CALL_STUB_RETURN);
     read_heaps(vm, &layout);
     find_counters(vm, &layout);
+    layout.has_narrow_references = read_flag(vm, "UseCompressedOops", 1);
     if (vm_has(vm, NMETHOD_SWEEP_MARK) && read_flag(vm, "UseCodeCacheFlushing", 1))
         layout.fresh_hotness = (int32_t)(read_flag(vm, "ReservedCodeCacheSize", WORD) / MIB * 2);
     buffer_append(&reply->data, &layout, sizeof layout);

@@ -95,6 +95,10 @@ typedef struct Method {
 const Method *method_find(Vm *vm, uint64_t address);
 int method_resolve(Vm *vm, uint64_t address, Reply *reply);
 
+/* threads.c */
+
+int thread_name_resolve(const Vm *vm, const RuntimeQuery *query, Reply *reply);
+
 /* code.c */
 
 typedef enum BlobKind {

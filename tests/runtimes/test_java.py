@@ -129,6 +129,23 @@ def test_calls_and_lines_are_the_programs(profile, built, version, flags):
             assert names(stack)[names(stack).index("KnownCalls.inC") + 1] == "Java_KnownCalls_inC"
 
 
+@pytest.mark.parametrize("version, flags", [
+    *(case(version, "") for version in ["debian", *VERSIONS]),
+    case("debian", "-XX:+UseZGC", always=False),
+    case("25", "-XX:+UseZGC"),
+    case("25", "-XX:+UseCompactObjectHeaders"),
+])
+def test_tasks_have_their_main_class_and_whole_thread_names(profile, built, version, flags):
+    options = ["-server", "-ea", "-verbose:gc", *flags.split()]
+    if version != "8":
+        options += ["--add-opens", "java.base/java.lang=ALL-UNNAMED"]
+    stacks = profile(version, *options, "KnownCalls", 0.1, built / "jni.so", "thread")
+    tasks = [stack["task"] for stack in stacks
+             if is_whole(stack) and "KnownCalls$Worker.run" in names(stack)]
+    assert {task["script"] for task in tasks} == {"KnownCalls"}
+    assert {task["thread"] for task in tasks} == {"connection-pool-größe-0", "connection-pool-函数-1"}
+
+
 @pytest.mark.parametrize("version", [case("21"), case("25")])
 def test_a_virtual_thread_is_on_top_of_its_carrier(profile, built, version):
     stacks = profile(version, "KnownCalls", 1, built / "jni.so", "virtual")

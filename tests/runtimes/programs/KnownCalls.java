@@ -1,6 +1,7 @@
 import java.security.MessageDigest;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.LongUnaryOperator;
 
 /** Arguments: seconds, the JNI library, and works. Each line that calls says what it calls. */
@@ -130,6 +131,23 @@ public class KnownCalls {
         threads.submit(KnownCalls::inVirtualThread).get();
     }
 
+    static class Worker extends Thread {
+        public void run() {
+            for (long end = System.nanoTime() + 50_000_000; System.nanoTime() < end;) {
+                sink = plain(sink); // calls plain
+            }
+            LockSupport.park();
+        }
+    }
+
+    static void named(String name) throws Exception {
+        Thread worker = new Worker();
+        worker.setName(name);
+        worker.setDaemon(true);
+        worker.start();
+        worker.join(50);
+    }
+
     public static void main(String[] arguments) throws Exception {
         System.load(arguments[1]);
         long rounds = (long) (Double.parseDouble(arguments[0]) * 100);
@@ -137,6 +155,8 @@ public class KnownCalls {
             String work = arguments[2 + (int) (round % (arguments.length - 2))];
             if (work.equals("virtual")) {
                 virtual(); // calls virtual
+            } else if (work.equals("thread")) {
+                named("connection-pool-" + (round % 2 == 0 ? "größe-0" : "函数-1")); // calls named
             } else {
                 repeat(work); // calls repeat
             }
