@@ -51,6 +51,7 @@ uint64_t target_word(const Target *t, uint64_t address);
 /* The same through a cache that lasts for the batch, for many small reads near each other. */
 bool target_peek(const Target *t, uint64_t address, void *out, size_t size);
 uint64_t target_peek_word(const Target *t, uint64_t address);
+void target_forget_peeks(void); /* for what must be read after something else */
 
 /* An answer in the making. Unless they are changed, its times make it hold for the samples that
  * were taken before it was asked for, and for no later one. The decoder must know that it did hold

@@ -9,12 +9,19 @@ typedef struct Block {
     uint8_t bytes[BLOCK_BYTES];
 } Block;
 
+static uint64_t forgettings;
+
+void target_forget_peeks(void) {
+    forgettings++;
+}
+
 static const Block *find_block(const Target *t, uint64_t address) {
+    uint64_t batch = t->batch + forgettings; /* both only grow */
     static Block blocks[BLOCKS];
     Block *b = &blocks[hash_u64(address) % BLOCKS];
-    if (b->batch != t->batch || b->address != address) {
+    if (b->batch != batch || b->address != address) {
         b->address = address;
-        b->batch = target_read(t, address, b->bytes, sizeof b->bytes) ? t->batch : 0;
+        b->batch = target_read(t, address, b->bytes, sizeof b->bytes) ? batch : 0;
     }
     return b->batch ? b : NULL;
 }

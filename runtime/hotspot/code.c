@@ -127,9 +127,11 @@ static int describe_blob(Vm *vm, const Blob *b, uint64_t pc, bool is_return, Sit
     site->blob = b->address;
     site->identity = b->identity;
     reply->since_ns = reuse_since_ns(vm, &vm->code, b->address, b->identity);
-    vm_refresh();
-    Blob after = blob_at(vm, b->address);
-    return after.kind == b->kind && after.identity == b->identity ? 0 : -ESTALE;
+    /* It may have been replaced while it was read. */
+    int32_t id = 0;
+    if (b->kind != BLOB_OTHER)
+        target_read(vm->target, b->address + vm_place(vm, NMETHOD_ID), &id, sizeof id);
+    return b->kind == BLOB_OTHER || id == (int32_t)b->identity ? 0 : -ESTALE;
 }
 
 int site_resolve(Vm *vm, uint64_t pc, bool is_return, Reply *reply) {

@@ -61,7 +61,6 @@ static int answer(Vm *vm, const RuntimeQuery *query, Reply *reply) {
 
 static int resolve(Target *t, const RuntimeQuery *query, Cursor payload, Reply *reply) {
     (void)payload;
-    vm_refresh();
     if (query->kind == QUERY_SETUP)
         return setup_resolve(t, reply);
     if (!t->state && !(t->state = calloc(1, sizeof(Vm))))

@@ -309,9 +309,8 @@ static Outcome run(Search *s, Path *p, int *budget) {
         uint8_t code[ZYDIS_MAX_INSTRUCTION_LENGTH];
         ZydisDecodedInstruction i;
         ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
-        size_t size = vm_read(s->vm, p->pc, code, sizeof code);
-        if (!is_inside(s, p->pc) ||
-            ZYAN_FAILED(ZydisDecoderDecodeFull(&decoder, code, size, &i, operands)))
+        if (!is_inside(s, p->pc) || !vm_read(s->vm, p->pc, code, sizeof code) ||
+            ZYAN_FAILED(ZydisDecoderDecodeFull(&decoder, code, sizeof code, &i, operands)))
             break;
         Value sp = p->registers[X86_64_RSP];
         Outcome outcome = execute(s, p, &i, operands);

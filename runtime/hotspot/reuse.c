@@ -96,7 +96,7 @@ static void note_events(Calm *calm, uint64_t events) {
 }
 
 void reuse_look(Vm *vm) {
-    vm_refresh();
+    target_forget_peeks();
     uint64_t unloadings = read_counter(vm, COUNT_OF_UNLOADED_CLASSES);
     uint64_t collections =
         read_counter(vm, COUNT_OF_COLLECTOR_1) + read_counter(vm, COUNT_OF_COLLECTOR_2);

@@ -16,8 +16,8 @@
 /* Generational ZGC shifts a pointer to just above the one that it sets of four bits. */
 static uint64_t uncolor(const Vm *vm, uint64_t pointer) {
     unsigned color = pointer >> COLOR_SHIFT & 0xf;
-    return color && !vm_uint(vm, pointer, WORD) ? pointer >> (COLOR_SHIFT + ffs((int)color))
-                                                : pointer;
+    bool is_address = !color || vm_read(vm, pointer, &(char){0}, 1);
+    return is_address ? pointer : pointer >> (COLOR_SHIFT + ffs((int)color));
 }
 
 static uint64_t read_reference(const Vm *vm, uint64_t field) {

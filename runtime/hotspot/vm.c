@@ -1,40 +1,12 @@
 /* Reads a JVM's structures. */
 #include "runtime/hotspot/vm.h"
 
-#define BLOCK_BYTES 1024
-#define BLOCKS 61
 #define NUMBER_BYTES_MAX 5
 #define NUMBER_HIGH_BYTES 192 /* from this one up, another byte follows */
 #define NO_ZEROS_VERSION 20   /* from then on, each byte of a number is one higher */
 
-/* A system call costs more than a block, and what is read together lies together. */
-static struct Block {
-    uint64_t address, round;
-    uint8_t bytes[BLOCK_BYTES];
-} blocks[BLOCKS];
-static uint64_t this_round = 1;
-
-void vm_refresh(void) {
-    this_round++;
-}
-
-size_t vm_read(const Vm *vm, uint64_t address, void *out, size_t size) {
-    memset(out, 0, size);
-    size_t done = 0;
-    while (done < size) {
-        uint64_t offset = (address + done) % BLOCK_BYTES, start = address + done - offset;
-        struct Block *b = &blocks[start / BLOCK_BYTES % BLOCKS];
-        if (b->address != start || b->round != this_round) {
-            b->address = start;
-            b->round = target_read(vm->target, start, b->bytes, BLOCK_BYTES) ? this_round : 0;
-        }
-        if (!b->round)
-            break;
-        size_t part = MIN(size - done, BLOCK_BYTES - offset);
-        memcpy((uint8_t *)out + done, b->bytes + offset, part);
-        done += part;
-    }
-    return done;
+bool vm_read(const Vm *vm, uint64_t address, void *out, size_t size) {
+    return target_peek(vm->target, address, memset(out, 0, size), size);
 }
 
 uint64_t vm_uint(const Vm *vm, uint64_t address, size_t size) {

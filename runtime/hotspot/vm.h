@@ -40,9 +40,7 @@ typedef struct Vm {
 
 /* vm.c: reading. What cannot be read is zero. */
 
-/* Memory is read in blocks, which are kept until this is called. */
-void vm_refresh(void);
-size_t vm_read(const Vm *vm, uint64_t address, void *out, size_t size);
+bool vm_read(const Vm *vm, uint64_t address, void *out, size_t size);
 uint64_t vm_uint(const Vm *vm, uint64_t address, size_t size);
 const char *vm_string(const Vm *vm, uint64_t address, char *out, size_t size);
 

@@ -1,6 +1,7 @@
 """Why a stack was cut, what doctor says about it, and keeping such samples raw."""
 
 import json
+import platform
 import re
 import shutil
 import signal
@@ -90,7 +91,8 @@ def test_a_stock_jvm_needs_flags_only_without_its_driver(start_perfd, cgroup, to
     cgroup.wait_for_cpu(1.5)
     perfd.report()
     remedies = [f["remedy"] for f in about(findings(perfd.ctl("doctor", "--json")), "/java")]
-    assert any("-XX:+PreserveFramePointer" in remedy for remedy in remedies) == (drivers == "no")
+    has_driver = drivers == "yes" and platform.machine() == "x86_64"
+    assert any("-XX:+PreserveFramePointer" in remedy for remedy in remedies) != has_driver
 
 
 def test_runtimes_are_listed_also_after_a_restart(start_perfd, cgroup, tool, tmp_path):

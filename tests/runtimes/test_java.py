@@ -1,6 +1,7 @@
 """Java frames, against calls that are known from the programs' source."""
 
 import json
+import platform
 import re
 import subprocess
 from collections import Counter
@@ -11,7 +12,7 @@ import pytest
 import conda
 from harness import compile_program, run
 
-pytestmark = pytest.mark.skipif(run("uname", "-m").stdout != "x86_64\n",
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64",
                                 reason="HotSpot's frames are known only on x86-64")
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -35,7 +36,8 @@ def case(version, *rest, always=True):
 
 
 def java(version):
-    return "/usr/bin/java" if version == "debian" else conda.fetch(f"openjdk={version}") / "bin/java"
+    home = Path("/usr") if version == "debian" else conda.fetch(f"openjdk={version}")
+    return home / "bin/java"
 
 
 @pytest.fixture(scope="module")

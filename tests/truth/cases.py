@@ -433,13 +433,15 @@ def node_with_map(shop):
                     least_true=0.99 if IS_X86 else 0.3)
 
 
+JAVA_MAIN = f"{THREAD} > ... > JavaCalls::call_helper*|libjvm.so+*"
+JVM_HOUSEKEEPING = f"{THREAD} > thread_native_entry*|libjvm.so+* > ..."
+
+
 def java(shop, *flags, when_ready=None):
     run(shop.tool("javac"), "-d", shop.directory, PROGRAMS / "Chain.java")
-    start = f"{THREAD} > ... > JavaCalls::call_helper*|libjvm.so+*"
     methods = " > ".join(f"Chain.{name}_*" for name in ("main", "outer", "middle", "inner"))
-    housekeeping = f"{THREAD} > thread_native_entry*|libjvm.so+* > ..."
     return Run([shop.tool("java"), *flags, "-cp", shop.directory, "Chain"],
-               [f"{start} > {methods}", housekeeping], when_ready=when_ready,
+               [f"{JAVA_MAIN} > {methods}", JVM_HOUSEKEEPING], when_ready=when_ready,
                must_see=["Chain.outer_*"])
 
 
@@ -447,6 +449,19 @@ def java(shop, *flags, when_ready=None):
 def java_prepared(shop):
     return java(shop, "-XX:+PreserveFramePointer", "-XX:-Inline",
                 when_ready=lambda process: run(shop.tool("jcmd"), process.pid, "Compiler.perfmap"))
+
+
+@case("without-its-driver", "java", when=not IS_X86)
+def java_by_its_map(shop):
+    def write_map(process):
+        run(shop.tool("jcmd"), process.pid, "Compiler.perfmap")
+        time.sleep(0.2)  # for so long, perfd believes that there is no map
+    flags = ["-XX:+PreserveFramePointer", "-XX:-Inline", "-XX:-TieredCompilation", "-Xbatch"]
+    methods = " > ".join(f"*Chain.{name}(*" for name in ("outer", "middle", "inner"))
+    return dataclasses.replace(
+        java(shop, *flags, "-XX:+UseSerialGC", when_ready=write_map), least_true=0.3,
+        chains=[f"{JAVA_MAIN} > StubRoutines* > Interpreter*|*Chain.main(* > {methods}",
+                JVM_HOUSEKEEPING], must_see=["*Chain.inner(*"])
 
 
 @case("stock", "java", when=IS_X86)
