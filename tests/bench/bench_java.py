@@ -115,6 +115,7 @@ def observe(name, program):
             used, grown = meter.read(perfd) - before, anonymous_bytes(perfd) - idle_bytes
             first = stacks_between(perfd, started, started + 5)
             later = stacks_between(perfd, warm, time.time())
+            cgroup.kill()
     yield Row(f"{name}: whole stacks in the first 5 s", whole_share(first), unit="%", at_least=95)
     yield Row(f"{name}: whole stacks once warm", whole_share(later), unit="%", at_least=99)
     yield Row(f"{name}: perfd's CPU time, of the program's",
