@@ -113,7 +113,7 @@ typedef struct RubyState {
     RubyObject object;
     RubyRankBlock block;
     __u64 body[32];
-    RubyPlace known[RUBY_KNOWN_PLACES];
+    RubyPlace known[RUBY_KNOWN_PLACES / 2][2]; /* the later of two first */
 } RubyState;
 
 static __always_inline const RubyLayout *layout_of(const Reader *r) {
@@ -284,7 +284,8 @@ static __always_inline __u64 ruby_place_key(const Reader *r, bool is_c_method) {
 static __always_inline bool ruby_add_frame(const Reader *r, bool is_c_method) {
     RubyState *s = r->state;
     __u64 key = ruby_place_key(r, is_c_method);
-    RubyPlace *place = &s->known[key % RUBY_KNOWN_PLACES];
+    RubyPlace *pair = s->known[key % (RUBY_KNOWN_PLACES / 2)];
+    const RubyPlace *place = pair[0].key == key ? &pair[0] : &pair[1];
     if (!key)
         return false;
     if (place->key == key && !needs_description(r, place->id))
@@ -294,8 +295,10 @@ static __always_inline bool ruby_add_frame(const Reader *r, bool is_c_method) {
     if (!(is_c_method ? ruby_name_c_method(r) : ruby_name_code(r)) ||
         !add_named_frame(r, &s->named))
         return false;
-    if (s->is_lasting)
-        *place = (RubyPlace){key, s->named.id, s->named.line};
+    if (s->is_lasting && place->key != key) {
+        pair[1] = pair[0];
+        pair[0] = (RubyPlace){key, s->named.id, s->named.line};
+    }
     return true;
 }
 
