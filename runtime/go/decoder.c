@@ -170,6 +170,11 @@ static bool detect(const Detection *d) {
                     .magic = t.magic,
                     .quantum = t.quantum};
     l->text_size = add_functions(d, &t) - t.text;
+    for (unsigned i = 0; i < GO_LANDMARKS; i++) {
+        Cursor entries = t.functions.bytes;
+        cursor_seek(&entries, go_landmark(l, i) * 2 * sizeof(uint32_t));
+        l->landmarks[i] = cursor_u32(&entries);
+    }
     uint64_t module = t.magic == GO_MAGIC_1_16 ? 0 : find_module(binary, &t);
     if (module)
         l->function_data = module_word(binary, module,

@@ -93,7 +93,7 @@ static RuntimeResult step_across(RuntimeStep *step, GoSwitch kind) {
         return step_by_frame_pointer(step);
     if (kind == GO_SWITCH_CGO_CALLBACK && !t && scratch->has_left_goroutine)
         return step_from(step, sp);
-if (t && kind == GO_SWITCH_CGO_CALLBACK)
+    if (t && kind == GO_SWITCH_CGO_CALLBACK)
         return step_out_of_callback(step, t);
     if (t && go_is_on_goroutine(t, sp))
         return kind == GO_SWITCH_RESUME ? RUNTIME_CUT : step_from(step, sp);
@@ -126,7 +126,7 @@ static RuntimeResult step_go(RuntimeStep *step) {
 
 const RuntimeDriver go_driver = {
     .name = "Go",
-    .version = 1,
+    .version = 2,
     .layout_size = sizeof(GoLayout),
     .reads_memory = true,
     .step = step_go,

@@ -2,7 +2,7 @@
 
 #include "runtime/go/layout.h"
 
-#define ENTRIES_PER_READ 512
+#define ENTRIES_PER_READ 256
 #define VALUES_BYTES_MAX (256 * KIB)
 #define FUNCTION_BYTES 128 /* with the offsets that follow it */
 #define VALUES_OF_INLINING 2
@@ -19,6 +19,8 @@ typedef struct Function {
     uint32_t start, size, unit;
     uint32_t calls;                /* the offset of its inlined calls, or NO_OFFSET */
     Buffer files, lines, inlining; /* tables of values */
+    int64_t file;                  /* that `file_name` is of, or -1 */
+    char file_name[RUNTIME_NAME_MAX + 1];
 } Function;
 
 static void function_done(Function *f) {
@@ -42,7 +44,10 @@ static bool read_all(const Function *f, uint64_t address, void *out, size_t size
 static uint32_t find_function(Function *f, uint32_t place) {
     const GoLayout *l = f->layout;
     FunctionEntry entries[ENTRIES_PER_READ + 1];
-    uint64_t low = 0, high = l->function_count;
+    unsigned next = 1;
+    while (next < GO_LANDMARKS && l->landmarks[next] <= place)
+        next++;
+    uint64_t low = go_landmark(l, next - 1), high = go_landmark(l, next);
     while (high - low > ENTRIES_PER_READ) {
         uint64_t middle = (low + high) / 2;
         if (!read_all(f, l->functions + middle * sizeof *entries, entries, sizeof *entries))
@@ -118,16 +123,20 @@ static const char *read_name(const Function *f, uint64_t address, char room[RUNT
     return size > 1 && !room[0] ? room + 1 : NULL;
 }
 
-static bool find_source(const Function *f, uint32_t offset, char *room, RuntimeFrame *frame) {
+static bool find_source(Function *f, uint32_t offset, RuntimeFrame *frame) {
     const GoLayout *l = f->layout;
     int64_t file, line;
-    uint32_t name;
     if (!find_value(f, &f->files, offset, &file) || !find_value(f, &f->lines, offset, &line) ||
-        file < 0 || line < 0 ||
-        !read_all(f, l->units + (f->unit + file) * sizeof name, &name, sizeof name))
+        file < 0 || line < 0)
         return false;
-    room[read_some(f, l->files + name, room, RUNTIME_NAME_MAX).size] = '\0';
-    frame->file = room;
+    if (file != f->file) {
+        uint32_t name;
+        if (!read_all(f, l->units + (f->unit + file) * sizeof name, &name, sizeof name))
+            return false;
+        f->file_name[read_some(f, l->files + name, f->file_name, RUNTIME_NAME_MAX).size] = '\0';
+        f->file = file;
+    }
+    frame->file = f->file_name;
     frame->line = line;
     return true;
 }
@@ -149,17 +158,17 @@ static bool read_call(const Function *f, int64_t number, char *room, RuntimeFram
 
 int go_resolve_lines(Target *t, const RuntimeQuery *query, Cursor payload, Reply *reply) {
     (void)payload;
-    AUTO(function_done) Function f = {.target = t, .layout = t->layout};
+    AUTO(function_done) Function f = {.target = t, .layout = t->layout, .file = -1};
     uint32_t place = query->words[0] - f.layout->text;
     if (query->kind != QUERY_GO_LINES || !read_function(&f, place))
         return -ENOENT;
 
     reply->until_ns = UINT64_MAX;
-    char name[RUNTIME_NAME_MAX + 2], file[RUNTIME_NAME_MAX + 1];
+    char name[RUNTIME_NAME_MAX + 2];
     for (uint32_t offset = place - f.start; reply->frame_count < ANSWER_FRAMES_MAX;) {
         RuntimeFrame frame = {.name = "", .kind = FRAME_NATIVE};
         int64_t call;
-        if (!find_source(&f, offset, file, &frame) || !find_value(&f, &f.inlining, offset, &call) ||
+        if (!find_source(&f, offset, &frame) || !find_value(&f, &f.inlining, offset, &call) ||
             (call >= 0 && !read_call(&f, call, name, &frame, &offset)))
             break;
         reply_add_frame(reply, &frame);
