@@ -72,7 +72,9 @@ static __always_inline bool sample_ring_send(void *context, const Output *o,
 #pragma unroll
     for (unsigned i = 0; i < PTRACE_REGISTERS; i++)
         record->registers[i] = context_word(context, i);
-    if (items_size && bpf_probe_read_kernel(record + 1, items_size, o->data) < 0)
+    OPAQUE(items_size); /* Linux 6.1 forgets the bound of a value that has been on the stack */
+    if (items_size > SAMPLE_RING_RECORD_MAX - sizeof *record ||
+        (items_size && bpf_probe_read_kernel(record + 1, items_size, o->data) < 0))
         return false;
     sample_ring_copy_stack(record, sizeof *record + items_size, c);
 
