@@ -1,6 +1,7 @@
-/* Recognizes BEAM, finds its schedulers, and says what is at an address of its JIT code. */
+/* Recognizes BEAM, and says what is at an address of its JIT code. */
 #include <ctype.h>
 
+#include "common/base/clock.h"
 #include "common/base/text.h"
 #include "runtime/beam/frame.h"
 #include "runtime/beam/layout.h"
@@ -10,8 +11,7 @@
 #define RELEASE_MARK "Erlang/OTP "
 #define OLDEST_RELEASE 25
 #define NEWEST_RELEASE 29
-#define SCHEDULER_ALIGNMENT 64
-#define SCHEDULER_BYTES_MAX (256 * KIB)
+#define VIEW_TRUST_NS (5 * NS_PER_SEC) /* a module that is loaded again may look the same */
 
 READER_SIGNATURE(beam_read);
 
@@ -38,49 +38,19 @@ static bool detect(const Detection *d) {
                                 NEWEST_RELEASE);
 
     BeamLayout *layout = d->layout;
-    layout->module_list = detection_symbol(d, "__jit_debug_descriptor").st_value;
-    layout->schedulers_variable = detection_symbol(d, "erts_aligned_scheduler_data").st_value;
-    layout->scheduler_count_variable = detection_symbol(d, "erts_no_schedulers").st_value;
-    layout->exit_variable = detection_symbol(d, "beam_normal_exit").st_value;
-    layout->process_heap = release < 27 ? PROCESS_HEAP_BEFORE_27 : PROCESS_HEAP_FROM_27;
-    if (!layout->schedulers_variable || !layout->scheduler_count_variable || !layout->exit_variable)
+    *layout = (BeamLayout){
+        detection_symbol(d, "__jit_debug_descriptor").st_value,
+        detection_symbol(d, "beam_normal_exit").st_value,
+        detection_symbol(d, "erts_aligned_scheduler_data").st_value,
+        detection_symbol(d, "erts_no_schedulers").st_value,
+        detection_symbol(d, "erts_aligned_dirty_cpu_scheduler_data").st_value,
+        detection_symbol(d, "erts_no_dirty_cpu_schedulers").st_value,
+        detection_symbol(d, "erts_aligned_dirty_io_scheduler_data").st_value,
+        release < 27 ? PROCESS_HEAP_BEFORE_27 : PROCESS_HEAP_FROM_27,
+    };
+    if (!layout->exit_address)
         return detection_refuse(d, "it is stripped: install its debug symbols");
     return layout->module_list || detection_refuse(d, "it was built without the JIT");
-}
-
-/* Every scheduler has its registers equally far below its thread's control block. */
-static uint64_t registers_depth(const Target *t, uint64_t scheduler) {
-    uint64_t registers = target_peek_word(t, scheduler + SCHEDULER_REGISTERS);
-    return registers ? target_peek_word(t, scheduler + SCHEDULER_THREAD) - registers : 0;
-}
-
-static bool has_number(const Target *t, uint64_t scheduler, uint32_t number) {
-    return (uint32_t)target_peek_word(t, scheduler + SCHEDULER_NUMBER) == number;
-}
-
-static int set_up(const Target *t, Reply *reply) {
-    BeamLayout layout = *(const BeamLayout *)t->layout;
-    layout.schedulers = target_word(t, t->bias + layout.schedulers_variable);
-    layout.scheduler_count = target_word(t, t->bias + layout.scheduler_count_variable);
-    layout.exit_address = target_word(t, t->bias + layout.exit_variable);
-    uint64_t depth = registers_depth(t, layout.schedulers);
-    if (!depth || !layout.exit_address)
-        return -EAGAIN;
-    if (!has_number(t, layout.schedulers, 1)) {
-        reply_add_frame(reply, &(RuntimeFrame){"its structures are not those of its release",
-                                               .kind = FRAME_JIT});
-        reply->until_ns = UINT64_MAX;
-        return -EPROTO;
-    }
-    for (uint64_t second = layout.schedulers;
-         layout.scheduler_count > 1 &&
-         !(has_number(t, second, 2) && registers_depth(t, second) == depth);
-         second += SCHEDULER_ALIGNMENT)
-        if ((layout.scheduler_size += SCHEDULER_ALIGNMENT) > SCHEDULER_BYTES_MAX)
-            return -EAGAIN;
-    buffer_append(&reply->data, &layout, sizeof layout);
-    reply->until_ns = UINT64_MAX;
-    return 0;
 }
 
 static Place describe(const Target *t, const Function *f, uint64_t pc, Visit visit) {
@@ -112,22 +82,26 @@ static int resolve_place(const Target *t, uint64_t address, Visit visit, Reply *
     return 0;
 }
 
+/* While the newest module stays the same, none can have taken another's place. */
+static int resolve_modules(const Target *t, uint64_t newest, Reply *reply) {
+    const Modules *all = t->state;
+    ModulesView view = {target_word(t, t->bias + ((const BeamLayout *)t->layout)->exit_address),
+                        modules_loaded_by_ns(all, newest), all->change_count};
+    memcpy(view.changes, all->changes, sizeof view.changes);
+    buffer_append(&reply->data, &view, sizeof view);
+    if (view.newest_loaded_by_ns && t->is_live)
+        reply->until_ns += VIEW_TRUST_NS;
+    return view.exit_address ? 0 : -EAGAIN;
+}
+
 static int resolve(Target *t, const RuntimeQuery *query, Cursor payload, Reply *reply) {
     (void)payload;
-    if (query->kind == QUERY_SETUP)
-        return set_up(t, reply);
     if (!t->state && !(t->state = calloc(1, sizeof(Modules))))
         return -ENOMEM;
-    Modules *modules = t->state;
-    if (!modules_update(modules, t))
+    if (!modules_update(t->state, t))
         return -ESRCH;
-    if (query->kind == QUERY_PLACE)
-        return resolve_place(t, query->words[0], query->words[1], reply);
-    if (query->kind == QUERY_MODULE)
-        buffer_uint(&reply->data, modules_loaded_by_ns(modules, query->words[0]), sizeof(uint64_t));
-    else
-        buffer_append(&reply->data, modules->changes, modules->change_count * sizeof(Change));
-    return 0;
+    return query->kind == QUERY_PLACE ? resolve_place(t, query->words[0], query->words[1], reply)
+                                      : resolve_modules(t, query->words[0], reply);
 }
 
 static void free_state(void *modules) {

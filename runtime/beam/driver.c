@@ -13,7 +13,9 @@ static const uint8_t reader[] __attribute__((aligned(8))) = {
 };
 
 typedef struct Scratch {
-    const RuntimeAnswer *changes;
+    const ModulesView *view;
+    uint64_t newest; /* the identity of the module that was loaded last */
+    ModuleExtent newest_extent;
     StackCopy part; /* that was read last */
     bool has_left_function, is_on_process_stack;
 } Scratch;
@@ -55,8 +57,9 @@ static uint64_t stack_pointer(const RuntimeStep *step, StackPointer place) {
 
 /* By the first return address from `slot` on; with `is_exact`, by the one that is there. */
 static RuntimeResult leave(RuntimeStep *step, uint64_t slot, bool is_exact) {
+    const ModulesView *view = ((const Scratch *)step->scratch)->view;
     for (uint64_t word; read_stack(step, slot, &word); slot += WORD) {
-        if (word == ((const BeamLayout *)step->layout)->exit_address)
+        if (word == view->exit_address)
             return RUNTIME_OUTERMOST;
         if ((is_exact || !(word & TAG_MASK)) && step->services->is_code(step, word)) {
             *step->registers = (Registers){ARCH_X86_64, .pc = word, .pc_is_return = true};
@@ -70,28 +73,30 @@ static RuntimeResult leave(RuntimeStep *step, uint64_t slot, bool is_exact) {
 }
 
 /* It is part of the query, so that what was said of a module is not used for the next one. */
-static uint64_t last_change_ns(const RuntimeAnswer *changes, uint64_t address) {
-    const Change *rows = (const Change *)changes->data.data;
-    for (size_t i = changes->data.size / sizeof *rows; i-- > 0;)
-        if (address >= rows[i].start && address < rows[i].end)
-            return rows[i].noticed_ns;
+static uint64_t last_change_ns(const ModulesView *view, uint64_t address) {
+    for (size_t i = MIN(view->change_count, CHANGES_MAX); i-- > 0;)
+        if (address >= view->changes[i].start && address < view->changes[i].end)
+            return view->changes[i].noticed_ns;
     return 0;
+}
+
+static bool find_view(RuntimeStep *step) {
+    Scratch *s = step->scratch;
+    Cursor bytes;
+    if ((s->newest = find_item(step, ITEM_NEWEST_MODULE, &bytes)))
+        cursor_read(&bytes, &s->newest_extent, sizeof s->newest_extent);
+    const RuntimeAnswer *answer = step_ask(step, (RuntimeQuery){QUERY_MODULES, {s->newest}}, 0);
+    return (s->view = answer_record(answer, sizeof *s->view));
 }
 
 /* Modules come and go between two looks at them. One that was first seen after the sample counts
  * only if it is no newer than the sample's newest. */
-static bool was_loaded(RuntimeStep *step, const Place *place) {
-    Cursor bytes;
-    ModuleExtent extent;
-    uint64_t newest = find_item(step, ITEM_NEWEST_MODULE, &bytes);
-    cursor_read(&bytes, &extent, sizeof extent);
-    if (newest && step->address - extent.start < extent.size)
-        return newest == place->module;
-    if (step->time_ns > place->loaded_by_ns || !newest)
-        return step->time_ns > place->loaded_by_ns;
-    const RuntimeAnswer *answer = step_ask(step, (RuntimeQuery){QUERY_MODULE, {newest}}, 0);
-    const uint64_t *newest_ns = answer_record(answer, sizeof *newest_ns);
-    return step->is_guessing || (newest_ns && *newest_ns >= place->loaded_by_ns);
+static bool was_loaded(const RuntimeStep *step, const Place *place) {
+    const Scratch *s = step->scratch;
+    if (step->address - s->newest_extent.start < s->newest_extent.size)
+        return s->newest == place->module;
+    return step->time_ns > place->loaded_by_ns ||
+           s->view->newest_loaded_by_ns >= place->loaded_by_ns;
 }
 
 /* Finds more addresses to ask for in the same batch. */
@@ -107,15 +112,14 @@ static RuntimeResult step_erlang(RuntimeStep *step) {
     Scratch *s = step->scratch;
     if (step->place != PLACE_GENERATED)
         return RUNTIME_NOT_MINE;
-    s->changes = s->changes ?: step_ask(step, (RuntimeQuery){QUERY_CHANGES}, 0);
-    if (!s->changes)
+    if (!s->view && !find_view(step))
         return step->is_guessing ? RUNTIME_CUT : RUNTIME_NOT_MINE;
 
     Visit visit = !step->stack || !step->registers->pc_is_return ? VISIT_INTERRUPTED
                   : s->has_left_function                         ? VISIT_IN_FUNCTION
                                                                  : VISIT_IN_HELPER;
     RuntimeQuery query = {QUERY_PLACE,
-                          {step->address, visit, last_change_ns(s->changes, step->address)}};
+                          {step->address, visit, last_change_ns(s->view, step->address)}};
     const RuntimeAnswer *answer = step_ask(step, query, 0);
     const Place *place = answer_record(answer, sizeof *place);
     if (!place && step->stack && step->is_guessing)
@@ -153,7 +157,6 @@ const RuntimeDriver beam_driver = {
     .file_hints = {"beam.smp"},
     .commands = commands,
     .reads_memory = true,
-    .needs_setup = true,
     .reader = {reader, sizeof reader},
     .step = step_erlang,
 };

@@ -16,15 +16,14 @@
 #define SCHEDULER_NUMBER 184
 #define SCHEDULERS_MAX 1024
 
+/* The ELF addresses of variables, and an offset. */
 typedef struct BeamLayout {
-    /* The ELF addresses of variables. */
-    __u64 module_list, schedulers_variable, scheduler_count_variable, exit_variable;
-    __u64 process_heap;
-
-    /* From the setup. */
-    __u64 schedulers;
+    __u64 module_list;
     __u64 exit_address; /* to which a process's first function returns */
-    __u32 scheduler_count, scheduler_size;
+    __u64 schedulers, scheduler_count;
+    /* These two kinds lie end to end, which gives the size of any scheduler. */
+    __u64 dirty_cpu_schedulers, dirty_cpu_count, dirty_io_schedulers;
+    __u64 process_heap;
 } BeamLayout;
 
 /* In a module's description, after its first word. */

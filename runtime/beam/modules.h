@@ -5,8 +5,6 @@
 #include "runtime/beam/queries.h"
 #include "runtime/decoder.h"
 
-#define CHANGES_MAX 64
-
 /* Works when zeroed. */
 typedef struct Modules {
     Buffer rows; /* sorted and apart */

@@ -4,15 +4,23 @@
 #include "runtime/query.h"
 
 enum {
-    QUERY_CHANGES = QUERY_OWN, /* gives Change rows, the latest last */
-    QUERY_PLACE,  /* words: an address, a Visit, and the time of its last Change. Gives a Place */
-    QUERY_MODULE, /* words[0]: its identity. Gives its `loaded_by_ns`, or 0 */
+    QUERY_MODULES = QUERY_OWN, /* words[0]: the newest one's identity, or 0. Gives a ModulesView */
+    QUERY_PLACE, /* words: an address, a Visit, and the time of its last Change. Gives a Place */
 };
 
-/* Where a module has taken another's place. The first row covers all addresses. */
+#define CHANGES_MAX 64
+
+/* Where a module has taken another's place. */
 typedef struct Change {
     uint64_t start, end, noticed_ns;
 } Change;
+
+typedef struct ModulesView {
+    uint64_t exit_address;
+    uint64_t newest_loaded_by_ns; /* see Place. 0 if that module has gone unseen */
+    uint64_t change_count;
+    Change changes[CHANGES_MAX]; /* the latest last. The first covers all addresses */
+} ModulesView;
 
 typedef enum Visit {
     VISIT_INTERRUPTED,

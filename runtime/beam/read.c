@@ -10,7 +10,7 @@
 #define GROWTH_MAX 32768 /* of the stack, since its pointer was saved */
 
 typedef struct State {
-    __u64 scheduler;
+    __u64 first_scheduler, scheduler_count, scheduler_size, scheduler;
     __u64 next, end; /* of what is to be copied */
     __u64 lowest;    /* that the stack pointer can be */
     __u64 pushed[PUSHED_WORDS];
@@ -20,15 +20,33 @@ typedef struct Pair {
     __u64 low, high;
 } Pair;
 
-static long find_scheduler(__u32 index, Reader *r) {
-    const BeamLayout *layout = (const BeamLayout *)r->process->layout;
-    __u64 address = layout->schedulers + (__u64)index * layout->scheduler_size;
-    if (index >= layout->scheduler_count)
+static __always_inline __u64 variable(const Reader *r, __u64 address) {
+    return read_user_word(r->process->bias + address);
+}
+
+static long try_scheduler(__u32 index, Reader *r) {
+    State *s = r->state;
+    __u64 address = s->first_scheduler + index * s->scheduler_size;
+    if (index >= s->scheduler_count)
         return 1;
     if (read_user_word(address + SCHEDULER_THREAD) != r->thread->tls)
         return 0;
-    ((State *)r->state)->scheduler = address;
+    if ((__u32)read_user_word(address + SCHEDULER_NUMBER) == index + 1)
+        s->scheduler = address;
     return 1;
+}
+
+static __always_inline void find_scheduler(Reader *r) {
+    const BeamLayout *layout = (const BeamLayout *)r->process->layout;
+    State *s = r->state;
+    __u64 dirty_count = variable(r, layout->dirty_cpu_count);
+    __u64 dirty_bytes =
+        variable(r, layout->dirty_io_schedulers) - variable(r, layout->dirty_cpu_schedulers);
+    s->scheduler = 0;
+    s->first_scheduler = variable(r, layout->schedulers);
+    s->scheduler_count = s->first_scheduler ? variable(r, layout->scheduler_count) : 0;
+    s->scheduler_size = dirty_count ? dirty_bytes / dirty_count : 0;
+    READER_LOOP(SCHEDULERS_MAX, try_scheduler, r);
 }
 
 static long copy_part(__u32 index, Reader *r) {
@@ -59,8 +77,7 @@ static long widen_by_pushed(__u32 index, Reader *r) {
 static __always_inline void read_process_stack(Reader *r) {
     const BeamLayout *layout = (const BeamLayout *)r->process->layout;
     State *s = r->state;
-    s->scheduler = 0;
-    READER_LOOP(SCHEDULERS_MAX, find_scheduler, r);
+    find_scheduler(r);
     __u64 process = s->scheduler ? read_user_word(s->scheduler + SCHEDULER_PROCESS) : 0;
     Pair heap, saved;
     if (!process || !read_user(&heap, sizeof heap, process + layout->process_heap) ||
@@ -85,7 +102,7 @@ static __always_inline void read_process_stack(Reader *r) {
 
 static __always_inline void read_sample(Reader *r) {
     const BeamLayout *layout = (const BeamLayout *)r->process->layout;
-    __u64 newest = read_user_word(r->process->bias + layout->module_list + LIST_FIRST_ENTRY);
+    __u64 newest = variable(r, layout->module_list + LIST_FIRST_ENTRY);
     Entry entry;
     __u64 words[IDENTITY_WORDS];
     read_user(&entry, sizeof entry, newest);

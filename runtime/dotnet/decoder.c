@@ -170,9 +170,9 @@ static int resolve(Target *t, const RuntimeQuery *query, Cursor payload, Reply *
     if (code.method)
         rule = dotnet_find_rule(t, &code, address + is_in_call, is_in_call);
     buffer_append(&reply->data, &rule, sizeof rule);
-    reply_add_frame(reply, &(RuntimeFrame){.name = code.method ? buffer_string(&name) : "[stub]",
-                                           .file = buffer_string(&file),
-                                           .kind = FRAME_JIT});
+    if (code.method)
+        reply_add_frame(
+            reply, &(RuntimeFrame){buffer_string(&name), buffer_string(&file), .kind = FRAME_JIT});
     if (!code.can_be_freed)
         reply->until_ns = UINT64_MAX;
     else if (code.method)

@@ -29,8 +29,10 @@ static RuntimeResult step_method(RuntimeStep *step) {
     const RuntimeAnswer *method =
         step_ask(step, (RuntimeQuery){QUERY_METHOD, {step->address, is_in_call}}, 0);
     const UnwindRule *rule = answer_record(method, sizeof *rule);
-    if (rule)
+    if (rule) {
         step_add_frames(step, method);
+        step->label = "[stub]";
+    }
     if (!step->stack)
         return RUNTIME_NOT_MINE;
     if (rule && rule->kind != RULE_NONE)

@@ -15,5 +15,5 @@ typedef struct DotnetLayout {
 } DotnetLayout;
 
 /* words: an address, and whether it is in a call that is still going on. The answer has the
- * method's frame and an UnwindRule, which for a stub is RULE_NONE. */
+ * method's frame and an UnwindRule. A stub has no frame, and RULE_NONE. */
 #define QUERY_METHOD QUERY_OWN
