@@ -190,8 +190,9 @@ static bool detect(const Detection *d) {
     if (minor >= FIRST_TO_PUBLISH) {
         if (!read_published(detection_bytes(d, runtime), minor, &l->offsets))
             return detection_refuse(d, "its offsets for debuggers are not those of a release");
+        char *text = d->claim->version_text;
         if (l->offsets.object_bytes == FREE_THREADED_OBJECT_BYTES)
-            strcat(d->claim->version_text, "t");
+            text[strlen(text)] = 't';
         return true;
     }
     if (detection_symbol(d, "_Py_ForgetReference").st_value)
