@@ -30,8 +30,10 @@ typedef struct Manager {
     sd_event *loop;
     sd_event_source *hotplug;
     Live *live;
+    Looker *looker;
     Stages stages;
     Store *store;
+    Waits *waits;
     Recorder *recorder;
     Captures *captures;
     Triggers *triggers;
@@ -90,6 +92,7 @@ static int reload(Manager *m, Problem *problem) {
     store_configure(m->store, &m->origin, &store);
     ControlAccess access = settings_access(&m->config);
     control_configure(m->control, &access);
+    waits_configure(m->waits);
     triggers_configure(m->triggers);
     return 0;
 }
@@ -194,11 +197,22 @@ static int start_stages(Manager *m) {
     };
     stages.indexer.has_quota = true;
     int r = stages_init(&m->stages, m->loop, &stages);
+    if (r >= 0)
+        r = looker_new(m->loop, m->live, m->config.cgroup, &m->looker);
     if (r < 0)
         return r;
     apply_config(m);
-    CapturesSettings captures = {&m->config, &m->origin, m->live, m->stages.tracker,
-                                 m->stages.unwinder};
+    WaitsSettings waits = {&m->config, &m->excluded_cpus, m->looker, m->stages.unwinder, m->store};
+    r = waits_new(m->loop, &waits, &m->waits);
+    if (r < 0)
+        return r;
+    CapturesSettings captures = {&m->config,
+                                 &m->origin,
+                                 m->live,
+                                 m->stages.tracker,
+                                 m->stages.unwinder,
+                                 m->looker,
+                                 waits_as_source(m->waits)};
     return captures_new(m->loop, &captures, &m->captures);
 }
 
@@ -214,13 +228,14 @@ static int start_recording(Manager *m, Problem *problem) {
         .workers = m->stages.workers,
         .unwinder = m->stages.unwinder,
         .store = m->store,
+        .waits = m->waits,
         .captures = m->captures,
     };
     int r = recorder_new(m->loop, &recorder, &m->recorder, problem);
     if (r < 0)
         return r;
-    FiringSettings firing = {&m->config,  &m->origin,  m->state_directory,
-                             m->captures, m->recorder, m->store};
+    FiringSettings firing = {&m->config, &m->origin, m->state_directory, m->captures, m->recorder,
+                             m->store,   m->waits};
     r = triggers_new(m->loop, &firing, &m->triggers);
     return r < 0 ? problem_set(problem, r, "Cannot set up the triggers: %s", strerror(-r)) : 0;
 }
@@ -236,6 +251,7 @@ static StatusSources status_sources(const Manager *m) {
         .workers = m->stages.workers,
         .unwinder = m->stages.unwinder,
         .store = m->store,
+        .waits = m->waits,
         .recorder = m->recorder,
         .captures = m->captures,
         .triggers = m->triggers,
@@ -293,6 +309,8 @@ static void manager_done(Manager *m) {
     triggers_free(m->triggers);
     captures_free(m->captures);
     recorder_free(m->recorder);
+    waits_free(m->waits);
+    looker_free(m->looker);
     stages_done(&m->stages);
     store_free(m->store);
     sd_event_source_disable_unref(m->hotplug);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/base/text.h"
+#include "common/profile/waits.h"
 #include "common/query/result.h"
 #include "fleet/clickhouse.h"
 #include "fleet/sink.h"
@@ -83,6 +84,8 @@ static void put_where(Buffer *sql, const FleetQuery *query, bool hosts_only) {
     buffer_printf(sql, " WHERE time >= toDateTime(%" PRIu64 ") AND time < toDateTime(%" PRIu64 ")",
                   MIN(query->window.since / NS_PER_SEC, INT32_MAX),
                   MIN(query->window.until / NS_PER_SEC, INT32_MAX));
+    if (!hosts_only && query->events == FLEET_ALWAYS_ON)
+        buffer_puts(sql, " AND event != '" STORED_WAITS_EVENT "'");
     clickhouse_conditions(sql, &query->selector, hosts_only);
 }
 
@@ -160,7 +163,9 @@ static int get_group(Asking *a, Cursor *c) {
             task.text[i] = get_string(a, c);
 
     uint32_t row;
-    if (profile_intern_event(a->profile, &event, &group.event) < 0 ||
+    bool is_waits = text_equal(profile_string(a->profile, event.name), STORED_WAITS_EVENT);
+    if ((is_waits ? profile_intern_event_type(a->profile, &event_type_off_cpu, &group.event)
+                  : profile_intern_event(a->profile, &event, &group.event)) < 0 ||
         profile_intern_task(a->profile, &task, &group.task) < 0 ||
         table_intern(&a->groups, &group, &row) < 0)
         return -ENOMEM;
@@ -363,6 +368,10 @@ static int write_snapshot(Asking *a, FILE *out) {
         sum.task = group->task;
         sum.event = group->event;
         sum.time_ns = MAX(group->time_ns, sums->start_ns);
+        WaitLabel label = {WAIT_FOR_OTHER};
+        profile_stack_label(a->profile, sum.stack, &label);
+        bool is_runnable = label.kind == WAIT_FOR_CPU || label.kind == WAIT_FOR_QUOTA;
+        sum.values[is_runnable ? WAIT_RUNNABLE : WAIT_SLEEPING] = sum.values[WAIT_TOTAL];
         if (group->is_known && selector_matches_stack(&a->query->selector, a->profile, sum.stack))
             sums->samples[kept++] = sum;
     }

@@ -2,6 +2,7 @@
  * format works on them. */
 #pragma once
 
+#include "common/protocol/fleet.h"
 #include "common/query/selector.h"
 #include "common/query/window.h"
 #include "fleet/http.h"
@@ -10,6 +11,7 @@ typedef struct FleetQuery {
     Window window; /* with no start: the last hour that has data */
     Selector selector;
     unsigned detail; /* Detail */
+    FleetEvents events;
 } FleetQuery;
 
 /* Logs its errors. */

@@ -3,10 +3,12 @@
 #include <xxhash.h>
 
 #include "common/base/side_array.h"
+#include "common/profile/waits.h"
 #include "fleet/clickhouse.h"
 #include "fleet/sent_cache.h"
 #include "fleet/sink.h"
 
+#define FIRST_ROW_OF_WAITS (1U << 31)
 #define BODY_BYTES_FULL (2 * MIB)
 #define SENT_MAX 250000 /* hashes that a run remembers */
 
@@ -163,29 +165,50 @@ static int send_bodies(ClickHouseSink *s, size_t count) {
     return 0;
 }
 
-static int tally_samples(ClickHouseSink *s, const Batch *batch, Table *tallies) {
-    for (const Sample *sample = batch->samples; sample < batch->samples + batch->sample_count;
-         sample++) {
-        Tally key = {.slice = (sample->time_ns + batch->wall_offset_ns) / FLEET_SLICE_NS,
-                     .task = sample->task,
-                     .event = sample->event,
-                     .stack = hash_stack(s, sample->stack)};
-        uint32_t id;
-        int r = table_intern(tallies, &key, &id);
-        if (r < 0)
-            return log_errno(r, "Cannot sum up a chunk");
-        if (r > 0 && is_first_use(s, key.stack))
-            put_stack(s, sample->stack, key.stack);
-        Tally *tally = table_row(tallies, id);
-        tally->count += sample->count;
-        tally->weight += sample->values[0];
-        s->body_samples += sample->count;
+static int tally_sample(ClickHouseSink *s, const Sample *sample, uint64_t wall_ns, Table *tallies) {
+    Tally key = {.slice = wall_ns / FLEET_SLICE_NS,
+                 .task = sample->task,
+                 .event = sample->event,
+                 .stack = hash_stack(s, sample->stack)};
+    uint32_t id;
+    int r = table_intern(tallies, &key, &id);
+    if (r < 0)
+        return log_errno(r, "Cannot sum up a chunk");
+    if (r > 0 && is_first_use(s, key.stack))
+        put_stack(s, sample->stack, key.stack);
+    Tally *tally = table_row(tallies, id);
+    tally->count += sample->count;
+    tally->weight += sample->values[0];
+    s->body_samples += sample->count;
+    bool is_full = MAX(s->bodies[FUNCTIONS].size, s->bodies[STACKS].size) >= BODY_BYTES_FULL;
+    return is_full ? send_bodies(s, COUNTS) : 0;
+}
 
-        if (MAX(s->bodies[FUNCTIONS].size, s->bodies[STACKS].size) >= BODY_BYTES_FULL &&
-            (r = send_bodies(s, COUNTS)) < 0)
-            return r;
+/* Each slice gets its part of a wait, which is stored where it ends. */
+static int tally_wait(ClickHouseSink *s, Sample wait, uint64_t end_ns, Table *tallies) {
+    uint64_t threads = MAX(wait.count, 1), length_ns = wait.values[WAIT_TOTAL] / threads;
+    uint64_t first_ns = end_ns - MIN(end_ns, MIN(length_ns, WAIT_SPAN_MAX_NS));
+    int r = 0;
+    for (uint64_t ns = end_ns - MIN(end_ns, length_ns), next_ns; r >= 0 && ns < end_ns;
+         ns = next_ns) {
+        next_ns = MIN((MAX(ns, first_ns) / FLEET_SLICE_NS + 1) * FLEET_SLICE_NS, end_ns);
+        wait.values[WAIT_TOTAL] = (next_ns - ns) * threads;
+        wait.count = howmany(wait.values[WAIT_TOTAL], NS_PER_SEC);
+        r = tally_sample(s, &wait, next_ns - 1, tallies);
     }
-    return 0;
+    return r;
+}
+
+static int tally_samples(ClickHouseSink *s, const Batch *batch, Table *tallies) {
+    int r = 0;
+    for (size_t i = 0; r >= 0 && i < batch->sample_count; i++) {
+        const Sample *sample = &batch->samples[i];
+        uint64_t wall_ns = sample->time_ns + batch->wall_offset_ns;
+        r = event_is_stored_waits(s->profile, sample->event)
+                ? tally_wait(s, *sample, wall_ns, tallies)
+                : tally_sample(s, sample, wall_ns, tallies);
+    }
+    return r;
 }
 
 static void put_labels(Buffer *out, const char *labels) {
@@ -283,10 +306,13 @@ static void put_rows(ClickHouseSink *s, const Delivery *d, Tally *tallies, size_
 
     if (count)
         qsort(tallies, count, sizeof *tallies, compare_tallies);
-    for (size_t start = 0, end = 0, row = 1; start < count; start = end, row++) {
+    /* A row keeps its number whether or not a push includes the waits. */
+    size_t rows[] = {1, FIRST_ROW_OF_WAITS};
+    for (size_t start = 0, end = 0; start < count; start = end) {
         while (end < count && compare_tallies(&tallies[start], &tallies[end]) == 0)
             end++;
-        put_key(out, d, tallies[start].slice, row);
+        put_key(out, d, tallies[start].slice,
+                rows[event_is_stored_waits(d->profile, tallies[start].event)]++);
         put_counts(s, tallies + start, end - start);
     }
 }

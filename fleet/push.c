@@ -5,10 +5,13 @@
 
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/profile/waits.h"
+#include "common/query/result.h"
 
 DEFINE_AUTO(FTS, fts_close)
 
 typedef struct Push {
+    FleetEvents events;
     Sink *sink;
     PushCursor *cursor;
     const Anonymizer *anonymizer;
@@ -30,7 +33,28 @@ static int commit(Push *p) {
     return push_cursor_save(p->cursor);
 }
 
+/* History's waits keep their marked name, so that a query leaves them out unless it is asked. */
+static int select_events(FleetEvents events, const Delivery *d, Batch *ret) {
+    const Batch *all = d->batch;
+    *ret = (Batch){all->start_ns, all->end_ns, all->wall_offset_ns};
+    int r = 0;
+    for (const Counter *c = all->counters; r >= 0 && c < all->counters + all->counter_count; c++)
+        r = batch_count(ret, c->kind, c->subject, c->value);
+    for (const Sample *s = all->samples; r >= 0 && s < all->samples + all->sample_count; s++)
+        if (event_is_stored_waits(d->profile, s->event) ||
+            (!event_is_extra(d->profile, s->event) &&
+             (events == FLEET_BOTH || event_has_waits(d->profile, s->event))))
+            r = batch_add(ret, s);
+    return r;
+}
+
 static int deliver(Push *p, Delivery delivery) {
+    AUTO(batch_done) Batch selected = {0};
+    if (p->events != FLEET_ALWAYS_ON) {
+        if (select_events(p->events, &delivery, &selected) < 0)
+            return log_errno(-ENOMEM, "Cannot push a chunk");
+        delivery.batch = &selected;
+    }
     AUTO(anonymous_chunk_done) AnonymousChunk chunk = {0};
     int r = p->anonymizer ? anonymous_chunk_make(&chunk, p->anonymizer, &delivery) : 0;
     return r < 0 ? log_errno(r, "Cannot anonymize a chunk") : p->sink->add(p->sink, &delivery);
@@ -46,6 +70,7 @@ static int push_chunks(Push *p, const char *path, SnapshotReader *reader) {
     Delivery d = {snapshot_reader_id(reader), .origin = snapshot_reader_origin(reader)};
     uint64_t key = push_cursor_key(d.snapshot_id), done = 0, damaged = 0;
     int r = push_cursor_get(p->cursor, key, &done), more = 0;
+    snapshot_reader_include(reader, p->events == FLEET_ALWAYS_ON ? 0 : EXTRAS_AS_STORED);
     Problem problem;
     while (r >= 0 && (more = snapshot_reader_next(reader, &d.info, &problem)) != 0) {
         if (more == -EBADMSG) {
@@ -139,8 +164,9 @@ static int push_entry(Push *p, FTS *walk, FTSENT *entry) {
     return 0;
 }
 
-int push_run(const char *path, Sink *sink, PushCursor *cursor, const Anonymizer *anonymizer) {
-    Push p = {.sink = sink, .cursor = cursor, .anonymizer = anonymizer};
+int push_run(const char *path, FleetEvents events, Sink *sink, PushCursor *cursor,
+             const Anonymizer *anonymizer) {
+    Push p = {.events = events, .sink = sink, .cursor = cursor, .anonymizer = anonymizer};
     uint64_t started_wall_ns = clock_wall_ns();
     AUTO(fts_close_at) FTS *walk =
         fts_open((char *[]){(char *)path, NULL}, FTS_LOGICAL | FTS_NOCHDIR, compare_names);

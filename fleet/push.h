@@ -5,4 +5,5 @@
 #include "fleet/anonymous.h"
 
 /* `path` is a snapshot, or a directory with snapshots in and below it. `anonymizer` may be NULL. */
-int push_run(const char *path, Sink *sink, PushCursor *cursor, const Anonymizer *anonymizer);
+int push_run(const char *path, FleetEvents events, Sink *sink, PushCursor *cursor,
+             const Anonymizer *anonymizer);

@@ -5,6 +5,7 @@
 #include "common/base/cursor.h"
 #include "common/base/text.h"
 #include "common/export/pprof.h"
+#include "common/profile/waits.h"
 #include "common/protocol/json.h"
 #include "common/query/aggregate.h"
 #include "fleet/pyroscope_series.h"
@@ -100,7 +101,9 @@ static void put_labels(Buffer *out, const Profile *p, const Series *series) {
     char kind[128] = "process_cpu";
     if (!event_is_cpu_time(p, series->event))
         snprintf(kind, sizeof kind, "perfd_%s",
-                 profile_string(p, profile_event(p, series->event)->name));
+                 event_is_stored_waits(p, series->event)
+                     ? OFF_CPU_EVENT
+                     : profile_string(p, profile_event(p, series->event)->name));
     for (char *c = kind; *c; c++)
         *c = isascii(*c) && isalnum((uint8_t)*c) ? *c : '_';
 
@@ -268,6 +271,7 @@ static void release(Sink *sink) {
 int pyroscope_sink_new(Http *http, Sink **ret) {
     Query query = {.window = {0, INT64_MAX},
                    .detail = DETAIL_STACKS | DETAIL_PROCESS | DETAIL_CGROUP | DETAIL_HOST,
+                   .takes_stored_waits = true,
                    .slice_limit = 1};
     AUTO_FREE PyroscopeSink *s = calloc(1, sizeof *s);
     if (!s || aggregator_new(&query, &s->aggregator) < 0)

@@ -50,11 +50,15 @@ static int push(char **words, const char *store, int (*sink_new)(Http *, Sink **
     AUTO(push_cursor_done) PushCursor cursor = {.fd = -1};
     Anonymizer anonymizer;
     Sink *sink = NULL;
+    /* A cursor that has passed over the CPU samples is not one for sending them. */
+    FleetEvents events = find_number(words, "events", FLEET_ALWAYS_ON);
+    char purpose[32];
+    snprintf(purpose, sizeof purpose, "%s%s", store, events == FLEET_WAITS ? "-off-cpu" : "");
     int r = connect_to_store(&http, words, 30 * NS_PER_SEC, 5);
     if (r >= 0 && how)
         r = anonymizer_init(&anonymizer, how);
     if (r >= 0)
-        r = push_cursor_open(&cursor, cursor_path, store);
+        r = push_cursor_open(&cursor, cursor_path, purpose);
     if (r >= 0)
         r = sink_new(&http, &sink);
     if (r < 0)
@@ -69,7 +73,8 @@ static int push(char **words, const char *store, int (*sink_new)(Http *, Sink **
     if (how && (!*how || text_equal(how, "keyed")))
         log_warning(
             "Each push will hash names differently. --anonymize=key:FILE keeps them alike.");
-    r = push_run(find_text(words, "directory") ?: "", sink, &cursor, how ? &anonymizer : NULL);
+    r = push_run(find_text(words, "directory") ?: "", events, sink, &cursor,
+                 how ? &anonymizer : NULL);
     sink->free(sink);
     return r;
 }
@@ -91,6 +96,7 @@ int fleet_query_clickhouse(int argc, char **argv) {
     FleetQuery query = {
         .window = {find_number(words, "since", 0), find_number(words, "until", UINT64_MAX)},
         .detail = find_number(words, "detail", 0),
+        .events = find_number(words, "events", FLEET_ALWAYS_ON),
     };
     int r = connect_to_store(&http, words, 5 * NS_PER_MIN, 1);
     for (char **word = words; *word; word++) {

@@ -55,6 +55,12 @@ character is written as *\\x*_NN_.
 	functions and to their callers. Space pauses, *s* sums up the intervals, and
 	*q* quits.
 
+*stacks*
+	Show each selected thread's state, how long it has been in it, and its whole
+	stack, as text or with *--json*. Threads that are alike are shown once, and
+	those that are held up come first. No process is stopped. By default only
+	root may.
+
 *status*
 	Show what *perfd* samples, keeps, loses and costs, and the binaries in which
 	stacks were cut. While workers decode users' runtimes, it shows their number
@@ -130,11 +136,14 @@ Name the binaries with the most cut stacks or nameless frames, and say what
 
 *--off-cpu*
 	Measure the time that threads spend waiting, and not running: sleeping, or
-	runnable and waiting for a CPU.
+	runnable and waiting for a CPU. A capture times every wait. *report*, *diff*,
+	*top*, *push* and *capture --before* have estimates, from a look at each
+	thread about once a second. Their stacks end in the kind of the wait, such as
+	*[lock]* or *[idle poll]*.
 
 *--wall*
 	Measure both waiting and running, so that each thread sums to the length of
-	the capture.
+	the capture or the window.
 
 *--memory*
 	For *capture*: find the stacks that make processes grow. It counts the bytes that were first

@@ -81,6 +81,20 @@ Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, o
 *IsolatedCPUs=*no
 	Also sample the CPUs that the kernel's command line isolates.
 
+# [Waits]
+
+*Enabled=*yes
+	Look at every thread from outside, so that history also has what each waited for. It needs
+	Linux 5.18 with BTF; *perfctl status* says if something is missing.
+
+*Interval=*1s
+	The mean time between looks, from 10ms to 1min. It grows where they would take more than a
+	quarter of *CPU=* in [Limits].
+
+*Stacks=*2000
+	With more new waits than this, a look takes a random part and scales the weights. Each full
+	4K of a stack counts as one more.
+
 # [Storage]
 
 Snapshots lie directly in the state directory. perfd deletes only regular files there whose names
@@ -191,10 +205,16 @@ and the others keep working.
 
 *When=*manual
 	*cpu-pressure*, *memory-pressure* or *io-pressure*: the share of the time in which some task
-	was stalled on it. *cpu-use*: CPU time, where 100% is one CPU. *manual*: no condition.
+	was stalled on it. *cpu-use*: CPU time, where 100% is one CPU. *blocked*: threads in a
+	kind of wait. *manual*: no condition.
+
+*Kind=*, *Threads=*1
+	For *blocked*, in place of *Above*: at least so many threads are in this kind of wait. The
+	kinds are *disk*, *lock*, *kernel*, *cpu*, *quota*, *stopped*, *network*, *pipe*, *child*,
+	*sleep*, *condition*, *poll* and *other*. A wait counts until it is a minute older than *For*.
 
 *Unit=*, *Cgroup=*
-	Whose pressure or use is meant; by default the machine's. It need not exist yet. The
+	Whose pressure, use or threads are meant; by default the machine's. It need not exist yet. The
 	snapshot has everything that perfd samples, since the cause is often a neighbour.
 
 *Above=*, *For=*5s

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/cursor.h"
+#include "common/bpf/items.h"
 #include "common/profile/profile.h"
 
 #define RUNTIME_NAME_MAX 1024 /* bytes of a function's or a file's name */
@@ -15,6 +16,9 @@ typedef enum QueryKind {
     /* words[0]: the ID of a code, whose description is the payload. The answer has its one frame,
      * and LineRange rows as data. */
     QUERY_CODE,
+    /* The worker runs the decoder's `read` on a thread that stands still. words: its ID and its
+     * progress. The payload is a ReadRequest, and the answer's data are the items. */
+    QUERY_READ,
     QUERY_OWN, /* the first of a driver's own kinds */
 } QueryKind;
 
@@ -23,6 +27,11 @@ typedef struct RuntimeQuery {
     uint64_t kind;
     uint64_t words[3];
 } RuntimeQuery;
+
+typedef struct ReadRequest {
+    uint64_t secret;
+    ReaderThread thread;
+} ReadRequest;
 
 typedef struct LineRange {
     uint32_t end; /* of the offsets that it covers, from the end of the one before */

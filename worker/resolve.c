@@ -9,7 +9,7 @@
 typedef struct Slot {
     uint64_t process; /* 0 while it is free */
     uint64_t used_ns;
-    const RuntimeDecoder *decoder;
+    RuntimeId runtime;
     Target target;
 } Slot;
 
@@ -21,7 +21,7 @@ static void slot_clear(Slot *slot) {
         close_at(&slot->target.memory_fd);
         close_at(&slot->target.perf_map_fd);
         if (slot->target.state)
-            slot->decoder->free_state(slot->target.state);
+            runtime_decoders[slot->runtime]->free_state(slot->target.state);
     }
     *slot = (Slot){.target = {.memory_fd = -1, .perf_map_fd = -1}};
 }
@@ -47,6 +47,19 @@ static void take_files(Target *t, uint32_t flags, const int *fds, size_t fd_coun
     }
 }
 
+static int read_thread(const Slot *slot, Cursor payload, Reply *reply) {
+    ReadRequest request;
+    cursor_read(&payload, &request, sizeof request);
+    const RuntimeDecoder *decoder = runtime_decoders[slot->runtime];
+    if (payload.failed || !decoder->read)
+        return -EOPNOTSUPP;
+    ReaderProcess process = {request.secret, slot->target.bias, .runtime = slot->runtime};
+    memcpy(process.layout, slot->target.layout,
+           MIN(runtime_drivers[slot->runtime]->layout_size, sizeof process.layout));
+    decoder->read(slot->target.memory_fd, &process, &request.thread, &reply->data);
+    return 0;
+}
+
 /* Returns false if it does not fit. */
 static bool answer(Slot *slot, const RuntimeQuery *query, Cursor payload, Buffer *out) {
     static Reply reply;
@@ -55,8 +68,10 @@ static bool answer(Slot *slot, const RuntimeQuery *query, Cursor payload, Buffer
     buffer_clear(&reply.data);
     buffer_clear(&reply.frames);
 
-    int r =
-        slot->decoder->resolve ? slot->decoder->resolve(t, query, payload, &reply) : -EOPNOTSUPP;
+    const RuntimeDecoder *decoder = runtime_decoders[slot->runtime];
+    int r = query->kind == QUERY_READ ? read_thread(slot, payload, &reply)
+            : decoder->resolve        ? decoder->resolve(t, query, payload, &reply)
+                                      : -EOPNOTSUPP;
     WireAnswer wire = {
         r, reply.data.size, reply.frames.size, reply.frame_count, reply.since_ns, reply.until_ns};
     size_t size = sizeof wire + wire_padded(reply.data.size) + wire_padded(reply.frames.size);
@@ -106,7 +121,7 @@ void resolve_batch(Cursor request, const int *fds, size_t fd_count, Buffer *out)
         take_files(t, r.flags, fds, fd_count);
         slot->process = r.process;
         slot->used_ns = t->asked_ns = r.asked_ns;
-        slot->decoder = runtime_decoders[r.runtime];
+        slot->runtime = r.runtime;
         t->wants_perf_map = false;
         t->is_live = r.flags & RESOLVE_IS_LIVE;
         t->born_wall_ns = r.born_wall_ns ?: t->born_wall_ns;

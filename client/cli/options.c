@@ -128,7 +128,7 @@ PARSER(start_side) {
 #define SELECTS(key) .parse = add_selector, .offset = (key)
 
 #define REPORTS " capture report diff "
-#define SELECTORS REPORTS "changes top "
+#define SELECTORS REPORTS "changes top stacks "
 #define WINDOWS " report diff changes  list "
 
 /* clang-format off */
@@ -165,6 +165,8 @@ static const Option option_table[] = {
     {"host", "NAME", WINDOWS, "A host", SELECTS(SELECT_HOST)},
     {"label", "KEY=VALUE", WINDOWS, "Hosts with this label", SELECTS(SELECT_LABEL)},
     {"event", "NAME", " report diff ", "One event, where there are several", INTO(set_text, event), 'e'},
+    {"off-cpu", NULL, " report diff top ", "What threads waited for, in place of CPU time", INTO(set_flag, capture.off_cpu)},
+    {"wall", NULL, " report diff top ", "Both waiting and running", INTO(set_flag, capture.wall)},
     {"memory", NULL, " report ", "Resident memory by process, and OOM kills", INTO(set_flag, memory)},
 
     {HEADING("Stacks")},
@@ -190,10 +192,10 @@ static const Option option_table[] = {
     {"output", "FILE", REPORTS "dump ", "Write here, in the format of the extension", INTO(set_text, output), 'o'},
     {"output", "FILE", " import pack ", "Write here", INTO(set_text, output), 'o'},
     {"format", "FORMAT", REPORTS, "text, folded, json, pprof, html, svg, speedscope,\nfirefox, snapshot or perf", INTO(set_text, format), 'f'},
-    {"format", "FORMAT", " changes list verify dump doctor ", "text or json", INTO(set_text, format), 'f'},
+    {"format", "FORMAT", " changes stacks list verify dump doctor ", "text or json", INTO(set_text, format), 'f'},
     {"format", "FORMAT", " status ", "text, json or prometheus", INTO(set_text, format), 'f'},
     {"output", "FILE", " status ", "With prometheus: replace this file", INTO(set_text, output), 'o'},
-    {"json", NULL, REPORTS "changes status list events verify dump doctor ", "The same as --format json", INTO(set_flag, json)},
+    {"json", NULL, REPORTS "changes stacks status list events verify dump doctor ", "The same as --format json", INTO(set_flag, json)},
     {"samples", NULL, " capture report ", "Every sample, as perf script's text or JSON lines", INTO(set_flag, samples)},
     {"weight", NULL, REPORTS, "In folded, nanoseconds or bytes and not samples", INTO(set_flag, weight)},
     {"column", "NAME", REPORTS, "Which of an event's values is its weight", INTO(set_text, column)},
@@ -207,6 +209,8 @@ static const Option option_table[] = {
     {"pyroscope", "URL", " push ", "Send to this Pyroscope", INTO(set_text, store.pyroscope)},
     {"clickhouse", "URL", " push ", "Send to this ClickHouse, over HTTP", INTO(set_text, store.clickhouse)},
     {"clickhouse", "URL", " report diff changes ", "Ask this ClickHouse (default: its last hour)", INTO(set_text, store.clickhouse)},
+    {"off-cpu", NULL, " push ", "Send the waits, in place of CPU time", INTO(set_flag, capture.off_cpu)},
+    {"wall", NULL, " push ", "Send both", INTO(set_flag, capture.wall)},
     {"cursor", "FILE", " push status ", "Where push remembers what it has sent", INTO(set_text, store.cursor)},
     {"credentials", "FILE", " push report diff changes ", "A file with USER:PASSWORD, or Bearer TOKEN", INTO(set_text, store.credentials)},
     {"ca-file", "FILE", " push report diff changes ", "Trust these certificates", INTO(set_text, store.ca_file)},

@@ -91,6 +91,10 @@ int options_choose_json(const Options *o);
 /* Of the verb, or with NULL of the program. */
 void options_print_help(const Verb *verbs, const Verb *verb);
 
+static inline bool options_want_waits(const Options *o) {
+    return o->capture.off_cpu || o->capture.wall;
+}
+
 static inline const Words *options_arguments(const Options *o) {
     return &o->sides[0].arguments;
 }

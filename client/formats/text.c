@@ -83,7 +83,7 @@ static void describe_cores(const View *v, Buffer *line) {
     buffer_puts(line, ")");
 }
 
-static void print_totals(const Look *look, const View *v) {
+static void print_totals(const Look *look, const View *v, bool has_looks) {
     const EventTotal *total = result_total(v->result, v->event);
     AUTO(buffer_done) Buffer line = {0};
     if (view_has_cores(v))
@@ -96,7 +96,10 @@ static void print_totals(const Look *look, const View *v) {
                           view_column_name(&each));
     print_field(look, view_has_cores(v) ? "CPU" : "Total", &line);
 
-    buffer_printf(&line, "%s of %s", format_count(total->count).text, view_event_name(v));
+    if (has_looks)
+        buffer_puts(&line, "waits are estimates, from a sample of each thread about once a second");
+    else
+        buffer_printf(&line, "%s of %s", format_count(total->count).text, view_event_name(v));
     if (view_has_cores(v) && total->least_weight) {
         double slowest = NS_PER_SEC / (double)total->most_weight;
         double fastest = NS_PER_SEC / (double)total->least_weight;
@@ -118,12 +121,15 @@ static int print_functions(const Look *look, Report *report) {
 
 static int print_event(const Look *look, Report *report) {
     const Options *o = report->options;
-    print_totals(look, &report->views[SIDE_AFTER]);
+    bool has_looks = report_has_looks(report);
+    print_totals(look, &report->views[SIDE_AFTER], has_looks);
     int r;
     if (o->tree) {
         r = text_tree(look, report);
     } else if (o->sort.count) {
         r = text_sorted(look, report);
+    } else if (has_looks) {
+        r = text_looks(look, report);
     } else {
         /* ClickHouse sums over time, unless the format needs slices. */
         r = o->store.clickhouse && !o->peak_ns ? 0 : text_timeline(look, report);
@@ -171,7 +177,8 @@ int format_text(FILE *out, Report *report) {
     *v = chosen;
     if (!report->why_empty && text_equal(view_event_name(v), GROWTH_EVENT))
         fputs("A page counts for the stack that touched it first. If that freed it, the allocator "
-              "may have given it to another.\n", out);
+              "may have given it to another.\n",
+              out);
     if (!report->why_empty && !result_lost_samples(v->result))
         fputs("No samples were lost.\n", out);
     text_losses(&look, v->result);

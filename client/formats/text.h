@@ -52,3 +52,9 @@ int text_diff(const Look *look, Report *report);
 
 /* Whether it is of an off-CPU or a wall-clock capture. */
 bool view_has_waits(const View *v);
+
+/* Whether its waits are history's estimates. Then text_looks takes the place of the sections. */
+bool report_has_looks(const Report *report);
+int text_looks(const Look *look, Report *report);
+
+bool is_c_library(const char *object);

@@ -18,7 +18,7 @@ bool view_has_waits(const View *v) {
     return event_has_waits(v->result->profile, v->event);
 }
 
-static bool is_c_library(const char *object) {
+bool is_c_library(const char *object) {
     return text_after(object, "libc.so") || text_after(object, "libc-") ||
            text_after(object, "libpthread") || text_after(object, "ld-musl");
 }

@@ -54,11 +54,19 @@ static int call_finish(Call *c, const char *job, const StoreOptions *store) {
     return 0;
 }
 
+static void add_events(Call *c, const Options *o) {
+    add_number(c, "events",
+               o->capture.wall      ? FLEET_BOTH
+               : o->capture.off_cpu ? FLEET_WAITS
+                                    : FLEET_ALWAYS_ON);
+}
+
 int fleet_push(const Options *o, const char *directory) {
     AUTO(call_done) Call call = {0};
     add_text(&call, "directory", directory);
     add_text(&call, "cursor", o->store.cursor);
     add_text(&call, "anonymize", o->anonymize);
+    add_events(&call, o);
     int r = call_finish(&call, o->store.clickhouse ? "clickhouse" : "pyroscope", &o->store);
     char path[PATH_MAX];
     if (r >= 0)
@@ -104,6 +112,7 @@ int fleet_query(Input *in, Side *side) {
     AUTO(call_done) Call call = {0};
     add_number(&call, "since", in->window.since);
     add_number(&call, "until", in->window.until);
+    add_events(&call, o);
     add_number(&call, "detail", detail & ~(DETAIL_TICKS | DETAIL_LINES));
     for (size_t i = 0; i < side->selector.term_count; i++)
         add_text(&call, selector_key_names[side->selector.terms[i].key],

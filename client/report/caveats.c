@@ -124,6 +124,8 @@ void explain_empty(const Input *input, const Result *result, Buffer *out) {
                       format_count(result->passed_count).text);
     else if (!result->coverage.count)
         explain_no_sampling(input, window, out);
+    else if (options_want_waits(input->options))
+        buffer_puts(out, "no waits were recorded then. perfctl status says whether they are now");
     else if (input->options->memory)
         buffer_puts(out, "no process that is still there kept memory that it touched first then");
     else if (selection.size)

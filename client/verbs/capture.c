@@ -188,8 +188,8 @@ static int check_flags(const Options *o) {
         return usage_error("--off-cpu and --wall go with neither --event nor --period");
     if (o->command && o->before_ns)
         return usage_error("--before does not go with a command, which has no past");
-    if (o->before_ns && (has_waits || is_kmem))
-        return usage_error("--before reads history, which has neither waits nor allocations");
+    if (o->before_ns && is_kmem)
+        return usage_error("--before reads history, which has no allocations");
     if (is_kmem && (o->capture.frequency_hz || o->capture.period))
         return usage_error("--event kmem counts every allocation: omit --frequency and --period");
     if (o->capture.off_cpu && !o->capture.wall && o->capture.frequency_hz)
@@ -209,6 +209,7 @@ int verb_capture(Options *o) {
     r = pipeline_open(&pipeline, o);
     if (r >= 0)
         r = capture(o, &pipeline, &input);
-    pipeline.event = NULL; /* perfd gave what was asked for, maybe under other names */
+    if (!options_want_waits(o))
+        pipeline.event = NULL; /* perfd gave what was asked for, maybe under other names */
     return r < 0 ? r : pipeline_run(&pipeline, &input, 1);
 }

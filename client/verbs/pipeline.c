@@ -8,6 +8,7 @@
 #include "client/report/near_names.h"
 #include "client/report/transforms.h"
 #include "common/base/text.h"
+#include "common/profile/waits.h"
 #include "common/query/levels.h"
 #include "common/query/merge.h"
 #include "common/query/scan.h"
@@ -29,6 +30,10 @@ static int check_text_options(Pipeline *p, const Options *o) {
     int r = sort_keys_parse(&o->sort, &keys);
     if (r >= 0)
         p->detail |= sort_keys_detail(&keys);
+    /* Its timeline leaves out the idle threads, which only their stacks tell. */
+    if (o->capture.off_cpu && !o->capture.wall && (p->format->flags & FORMAT_TREES) &&
+        !o->store.clickhouse)
+        p->detail |= DETAIL_SLICES;
     return r;
 }
 
@@ -40,6 +45,10 @@ int pipeline_open(Pipeline *p, const Options *o) {
 
 int pipeline_open_as(Pipeline *p, const Options *o, const Format *format) {
     *p = (Pipeline){.options = o, .format = format, .event = o->event};
+    if (options_want_waits(o) && o->event)
+        return usage_error("--off-cpu and --wall do not go with --event");
+    if (options_want_waits(o))
+        p->event = o->capture.wall ? WALL_EVENT : OFF_CPU_EVENT;
     p->detail = p->format->detail | transforms_detail(o);
     int r = check_text_options(p, o);
     if (r >= 0)
@@ -232,6 +241,8 @@ static int run_pass(Pass *pass, Query query) {
         query.slice_limit =
             MIN(query.slice_limit, window_length_ns(query.window) / input->resolution_ns + 1);
     query.event = pass->pipeline->event;
+    query.makes_wall = pass->pipeline->options->capture.wall;
+    input->history.extras |= options_want_waits(pass->pipeline->options) ? EXTRA_WAITS : 0;
     query.filter = pass->pipeline->filter.stacks;
     input->history.namer = &pass->pipeline->names.namer;
     int r = pass->pieces ? read_pieces(pass, &query) : read_whole(pass, &query);
@@ -439,7 +450,8 @@ int pipeline_run(Pipeline *p, Input *inputs, size_t count) {
     };
     passes[SIDE_AFTER].may_abridge = (p->format->flags & FORMAT_TOP_ONLY) && !is_diff &&
                                      !p->options->tree && !p->options->sort.count &&
-                                     p->detail == p->format->detail;
+                                     p->detail == p->format->detail &&
+                                     !options_want_waits(p->options);
     passes[SIDE_AFTER].surveys = (p->format->flags & FORMAT_SURVEYS) && !is_diff;
     int r = run(p, passes, count, &report);
     for (size_t side = 0; side < SIDE_COUNT; side++)

@@ -97,6 +97,20 @@ static void print_limits_of_readers(const Status *s) {
     }
 }
 
+static void print_waits(const Status *s) {
+    const char *problem = json_get_string(json_get(s->json, "waits"), "problem");
+    if (*problem)
+        print_field(s, "Waits", "not recorded. %s", problem);
+    else if (json_get(s->json, "waits"))
+        print_field(s, "Waits", "%s threads are waiting; a look every %s",
+                    count(s, "waits", "threads").text,
+                    format_duration(number(s, "waits", "interval_ns")).text);
+    if (number(s, "waits", "partial_looks") || number(s, "waits", "lost"))
+        print_field(s, "", "%s of %s looks took a random part of the new waits; %s waits were lost",
+                    count(s, "waits", "partial_looks").text, count(s, "waits", "looks").text,
+                    count(s, "waits", "lost").text);
+}
+
 static void print_history(const Status *s) {
     uint64_t files = number(s, "history", "files");
     print_field(s, "History", "%s of at most %s, in %s file%s in %s",
@@ -166,6 +180,7 @@ static int print_text(json_object *json) {
                 format_duration(json_get_uint(json, "uptime_ns")).text);
     print_sampling(&s);
     print_limits_of_readers(&s);
+    print_waits(&s);
     print_history(&s);
     print_cost(&s);
     return print_binaries(&s);

@@ -44,6 +44,7 @@ static int start_capture(Top *t) {
     CaptureRequest request = t->options->capture;
     request.selector = t->options->sides[0].selector;
     request.duration_ns = CAPTURE_NS;
+    request.from_looks = options_want_waits(t->options);
     capture_client_free(TAKE(t->client));
     return capture_client_start(t->options->socket, &request, &t->client, &t->problem);
 }
@@ -157,6 +158,7 @@ static int read_batch(Top *t) {
 
 static int run(Top *t) {
     Query query = {.window = WINDOW_ALL,
+                   .makes_wall = t->options->capture.wall,
                    .filter = t->filter.stacks,
                    .detail = DETAIL_STACKS | DETAIL_PROCESS | DETAIL_PID | DETAIL_CGROUP};
     int r = aggregator_new(&query, &t->aggregator);

@@ -25,6 +25,8 @@ const Verb verbs[] = {
                  "perfctl changes --since 'yesterday 22:00' --until 06:00 --unit api"},
     {"top", verb_top, "", "Watch live, from units to processes to functions to callers",
      .examples = "perfctl top\nperfctl top --unit nginx --user --interval 5"},
+    {"stacks", verb_stacks, "", "Show what every thread is doing or waiting for, now",
+     .examples = "perfctl stacks --pid 1234\nperfctl stacks --unit postgresql --user"},
     {"status", verb_status, "", "Show what perfd samples, keeps, loses and costs",
      .examples = NULL},
     {"doctor", verb_doctor, "", "Check the machine, and say what would give better stacks",

@@ -10,6 +10,7 @@ int verb_report(Options *o);
 int verb_diff(Options *o);
 int verb_changes(Options *o);
 int verb_top(Options *o);
+int verb_stacks(Options *o);
 int verb_status(Options *o);
 int verb_doctor(Options *o);
 int verb_list(Options *o);

@@ -59,6 +59,12 @@ typedef struct ReaderThread {
     __u64 registers[PTRACE_REGISTERS]; /* in the order of ptrace */
 } ReaderThread;
 
+/* One that was seen while it was off its CPU. */
+typedef struct StillThread {
+    ReaderThread thread;
+    __u64 progress; /* its CPU time plus its count of runs: while that stays, so does the thread */
+} StillThread;
+
 #ifndef __bpf__
 #include "common/base/cursor.h"
 

@@ -184,6 +184,20 @@ static __always_inline __u64 read_user_word(__u64 address) {
     return word;
 }
 
+#define CGROUP_DEPTH_MAX 32
+
+/* Whether a cgroup is the one with this ID, or below it. 0 stands for the root. */
+static __always_inline bool is_in_cgroup(struct cgroup *cgroup, __u64 id) {
+    if (!id)
+        return true;
+    for (unsigned depth = 0; depth < CGROUP_DEPTH_MAX && cgroup; depth++) {
+        if (cgroup->kn->id == id)
+            return true;
+        cgroup = cgroup->self.parent->cgroup;
+    }
+    return false;
+}
+
 #define PID_NAMESPACE_LEVELS 8
 
 /* The number that perfd knows the thread by, or 0. */

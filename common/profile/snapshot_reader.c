@@ -4,6 +4,7 @@
 
 #include "common/base/text.h"
 #include "common/profile/codec/chunk_finder.h"
+#include "common/profile/waits.h"
 
 typedef struct Extent {
     uint64_t offset, size;
@@ -236,6 +237,8 @@ int snapshot_reader_load(SnapshotReader *r, const Profile **ret_profile, const B
         return explain(problem, result, r->next.number - 1);
     if (r->current.header.extra_count && !(r->rows.extras & EXTRAS_AS_STORED))
         batch_drop_extras(&r->batch, r->rows.profile);
+    if (r->current.header.extra_count && (r->rows.extras & EXTRA_WAITS))
+        batch_place_waits(&r->batch, r->rows.profile);
     *ret_profile = r->rows.profile;
     *ret_batch = &r->batch;
     return 0;

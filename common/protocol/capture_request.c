@@ -32,6 +32,10 @@ json_object *capture_request_to_json(const CaptureRequest *request) {
         json_set_uint(json, "period", request->period);
     if (request->event[0])
         json_set_name(json, "event", request->event);
+    if (request->from_looks)
+        json_set(json, "from_looks", json_object_new_boolean(true));
+    if (request->threads)
+        json_set(json, "threads", json_object_new_boolean(true));
     if (request->off_cpu)
         json_set(json, "off_cpu", json_object_new_boolean(true));
     if (request->keep_failed)
@@ -102,6 +106,8 @@ int capture_request_from_json(json_object *json, CaptureRequest *ret, Problem *p
         .follow_pid = json_get_uint(json, "follow"),
         .frequency_hz = json_get_uint(json, "frequency"),
         .period = json_get_uint(json, "period"),
+        .from_looks = json_get_bool(json, "from_looks"),
+        .threads = json_get_bool(json, "threads"),
         .off_cpu = json_get_bool(json, "off_cpu"),
         .keep_failed = json_get_bool(json, "keep_failed"),
         .wall = json_get_bool(json, "wall"),
@@ -109,6 +115,13 @@ int capture_request_from_json(json_object *json, CaptureRequest *ret, Problem *p
     snprintf(request.event, sizeof request.event, "%s", json_get_string(json, "event"));
     if (request.frequency_hz && request.period)
         return problem_set(problem, -EINVAL, "Give a frequency or a period, not both");
+    bool opens_event =
+        request.event[0] || request.period || request.frequency_hz || request.keep_failed;
+    if (request.from_looks && (opens_event || !(request.off_cpu || request.wall)))
+        return problem_set(problem, -EINVAL,
+                           "from_looks needs off_cpu or wall, at the always-on rate");
+    if (request.threads && (opens_event || request.off_cpu || request.wall))
+        return problem_set(problem, -EINVAL, "threads goes with no other event or rate");
     if ((request.off_cpu || request.wall) && (request.event[0] || request.period))
         return problem_set(problem, -EINVAL, "An off-CPU capture takes no event and no period");
 

@@ -14,7 +14,9 @@ typedef struct CaptureRequest {
     char event[128];       /* "": the always-on event */
     bool keep_failed;      /* the samples with cut stacks come raw as well */
     bool off_cpu;
-    bool wall; /* off-CPU time and CPU time */
+    bool wall;       /* off-CPU time and CPU time */
+    bool from_looks; /* those two come from what is always on */
+    bool threads;    /* also a sample of each thread as it is at the start */
 } CaptureRequest;
 
 void capture_request_done(CaptureRequest *request);

@@ -10,7 +10,8 @@
 
 #define DROPPED UINT32_MAX
 #define PENDING_PAIRS (1U << 17)
-#define SPREAD_SLICES_MAX 2000 /* finer ones are for finding a peak, not for showing */
+#define SPREAD_SLICES_MAX 2000          /* finer ones are for finding a peak, not for showing */
+#define WALL_PERIOD_NS (10 * NS_PER_MS) /* about that of the CPU samples beside the waits */
 #define BLOCK_SAMPLES 64
 #define PREFETCH_DISTANCE 32
 
@@ -69,6 +70,10 @@ static int start_result(Aggregator *a) {
         return -ENOMEM;
     r->detail = a->query.detail;
     result_set_window(r, a->query.window, a->query.slice_limit);
+    if (a->query.makes_wall &&
+        (profile_intern_event_type(r->profile, &event_type_wall, &(EventId){0}) < 0 ||
+         table_append(&r->totals, &(EventTotal){0}) < 0))
+        return -ENOMEM;
     return 0;
 }
 
@@ -123,7 +128,11 @@ static void settle(Aggregator *a, Pending *pending) {
 /* perf's modifiers may be left out: "cycles" finds "cycles:u". */
 static bool wants_event(const Aggregator *a, const Profile *profile, EventId event) {
     const char *name = profile_string(profile, profile_event(profile, event)->name);
+    if (a->query.makes_wall)
+        return event_is_cpu_time(profile, event) || event_has_waits(profile, event);
     const char *rest = a->query.event ? text_after(name, a->query.event) : "";
+    if (a->query.takes_stored_waits && event_is_stored_waits(profile, event))
+        return true;
     return rest && !event_is_extra(profile, event) &&
            (!*rest || (*rest == ':' && !rest[1 + strspn(rest + 1, "ukhIGHpPSD")]));
 }
@@ -131,7 +140,7 @@ static bool wants_event(const Aggregator *a, const Profile *profile, EventId eve
 /* Also those without samples, so that a report can say that there were none. */
 static int add_events(Aggregator *a, const Profile *profile) {
     for (; a->events_seen < profile->events.count; a->events_seen++) {
-        if (!wants_event(a, profile, a->events_seen))
+        if (a->query.makes_wall || !wants_event(a, profile, a->events_seen))
             continue;
         EventId event;
         int r = result_add_event(&a->result, &a->projector.copier, a->events_seen, &event);
@@ -150,7 +159,7 @@ static int set_up_task(Aggregator *a, const Sample *sample, TaskCell *cell) {
 
     Copier *copier = &a->projector.copier;
     Sum whole = {.cpu = SAMPLE_NO_CPU};
-    int r = copier_event(copier, sample->event, &whole.event);
+    int r = a->query.makes_wall ? 0 : copier_event(copier, sample->event, &whole.event);
     if (r >= 0)
         r = copy_task_detail(copier, sample->task, result_task_detail(&a->result), &whole.task);
     if (r >= 0)
@@ -163,7 +172,7 @@ static int set_up_task(Aggregator *a, const Sample *sample, TaskCell *cell) {
     r = result_find_series(&a->result, whole.event, unit, &cell->series);
     cell->event = whole.event;
     cell->print = hash_pair(cell->task, cell->event);
-    cell->has_more_columns = profile_event(from, sample->event)->column_count > 1;
+    cell->has_more_columns = profile_event(copier->to, whole.event)->column_count > 1;
     return r;
 }
 
@@ -292,10 +301,25 @@ static bool is_wait(const Profile *profile, const Sample *sample) {
            (sample->values[WAIT_SLEEPING] || sample->values[WAIT_RUNNABLE]);
 }
 
+/* In the columns of WALL_EVENT. */
+static Sample as_wall(const Profile *profile, Sample sample) {
+    if (event_is_cpu_time(profile, sample.event)) {
+        sample.values[WAIT_SLEEPING] = sample.values[WAIT_RUNNABLE] = 0;
+        sample.values[WAIT_RUNNING] = sample.values[0];
+    } else if (profile_event(profile, sample.event)->column_count <= WAIT_RUNNING) {
+        sample.values[WAIT_RUNNING] = 0;
+    }
+    return sample;
+}
+
 /* A wait lasts, at most to the end of its batch, so the window and each slice get their parts of
- * it. The first part has its count. */
-static int add_wait(Aggregator *a, const Batch *batch, const Sample *wait, Window window) {
+ * it. The first part has its count. But what looks have seen counts as the samples that its time
+ * would have given. */
+static int add_wait(Aggregator *a, const Chunk *chunk, const Sample *wait, Window window) {
     const Result *result = &a->result;
+    const Batch *batch = chunk->batch;
+    bool is_estimate = profile_stack_label(chunk->profile, wait->stack, &(WaitLabel){0});
+    uint64_t period_ns = a->query.makes_wall ? WALL_PERIOD_NS : NS_PER_SEC, added_ns = 0, count = 0;
     Window span = {.since = wait->time_ns + batch->wall_offset_ns};
     uint64_t left_ns = window_length_ns((Window){span.since, batch_window(batch).until});
     span.until = span.since + MAX(MIN(wait->values[WAIT_TOTAL], left_ns), 1);
@@ -309,6 +333,11 @@ static int add_wait(Aggregator *a, const Batch *batch, const Sample *wait, Windo
                              rest.since + step_ns - (rest.since - result->slices_since) % step_ns);
         for (size_t i = 0; i < PROFILE_VALUES_MAX; i++)
             piece.values[i] = share_of(wait->values[i], span, part);
+        if (is_estimate) {
+            added_ns += piece.values[WAIT_TOTAL];
+            piece.count = MAX((added_ns + period_ns / 2) / period_ns, 1) - count;
+            count += piece.count;
+        }
         Admitted admitted;
         int r = admit(a, &piece, part.since, &place, &admitted);
         if (r <= 0)
@@ -327,13 +356,18 @@ static int add_samples(Aggregator *a, const Chunk *chunk, Window window) {
     bool may_wait = profile_has_waits(chunk->profile);
     Place place = {.since = a->result.slices_since};
     Admitted block[BLOCK_SAMPLES];
+    Sample converted[BLOCK_SAMPLES];
     size_t count = 0;
     for (size_t i = 0; i < batch->sample_count; i++) {
         const Sample *sample = &batch->samples[i];
         if (i + PREFETCH_DISTANCE < batch->sample_count)
             projector_prefetch(&a->projector, sample[PREFETCH_DISTANCE].stack);
+        if (a->query.makes_wall) {
+            converted[count] = as_wall(chunk->profile, *sample);
+            sample = &converted[count];
+        }
         if (may_wait && is_wait(chunk->profile, sample)) {
-            int r = add_wait(a, batch, sample, window);
+            int r = add_wait(a, chunk, sample, window);
             if (r < 0)
                 return r;
             continue;

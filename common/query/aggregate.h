@@ -25,7 +25,9 @@ typedef struct Query {
     Window window;      /* with both ends: the timeline spans it */
     Selector *selector; /* may be NULL */
     const char *event;  /* only this one, or all if NULL */
+    bool makes_wall;    /* CPU time and waits become the one event WALL_EVENT */
     StackFilter filter;
+    bool takes_stored_waits; /* as they are: each counts where it ends */
     unsigned detail;
     size_t slice_limit; /* the timeline has at most this many slices, of a round length */
     bool by_unit;       /* else the timeline has one series for each event */

@@ -6,6 +6,7 @@
 
 #include "common/base/file.h"
 #include "common/base/text.h"
+#include "common/profile/waits.h"
 #include "common/query/selector.h"
 
 static void history_file_done(HistoryFile *f) {
@@ -224,6 +225,13 @@ static void reading_done(Reading *reading) {
     table_done(&reading->chunks);
 }
 
+/* A wait is stored where it ends. */
+static Window with_earlier_waits(const Reading *reading, Window span) {
+    if (reading->history->extras & EXTRA_WAITS)
+        span.since -= MIN(span.since, WAIT_SPAN_MAX_NS);
+    return span;
+}
+
 static bool is_wanted(const Reading *reading, const HistoryFile *f) {
     if (reading->hosts && *f->host && !selector_matches_host(reading->hosts, f->host, f->labels))
         return false;
@@ -234,7 +242,8 @@ static bool is_wanted(const Reading *reading, const HistoryFile *f) {
             return true;
         span.until += NS_PER_HOUR;
     }
-    return window_meets(window_overlap(span, f->clip), reading->window);
+    return window_meets(window_overlap(with_earlier_waits(reading, span), f->clip),
+                        reading->window);
 }
 
 /* Returns 1 where the fault is the file's. */
@@ -242,7 +251,8 @@ static int read_chunk(Reading *reading, const HistoryFile *f, SnapshotReader *re
                       const ChunkInfo *info, Problem *problem) {
     Chunk chunk = {.origin = snapshot_reader_origin(reader),
                    .window = window_overlap(reading->window, f->clip)};
-    if (!window_meets(chunk_span(info), chunk.window))
+    Window span = chunk_span(info);
+    if (!window_meets(info->extra_count ? with_earlier_waits(reading, span) : span, chunk.window))
         return 0;
     uint32_t row;
     int r = table_intern(&reading->chunks, &(ChunkMark){info->number}, &row);
@@ -336,14 +346,15 @@ int history_read(History *h, Window window, const Selector *hosts, ChunkVisitor 
     return 0;
 }
 
-static uint64_t wanted_bytes(const HistoryFile *f, Window window, const Selector *hosts) {
-    return is_wanted(&(Reading){.window = window, .hosts = hosts}, f) ? f->size : 0;
+static uint64_t wanted_bytes(const History *h, const HistoryFile *f, Window window,
+                             const Selector *hosts) {
+    return is_wanted(&(Reading){.window = window, .hosts = hosts, .history = h}, f) ? f->size : 0;
 }
 
 uint64_t history_bytes(const History *h, Window window, const Selector *hosts) {
     uint64_t bytes = 0;
     for (size_t i = 0; i < h->file_count; i++)
-        bytes += wanted_bytes(&h->files[i], window, hosts);
+        bytes += wanted_bytes(h, &h->files[i], window, hosts);
     return bytes;
 }
 
@@ -357,7 +368,7 @@ void history_split(History *h, Window window, const Selector *hosts, History *pa
         /* Copies of a file stay together. */
         while (end < h->file_count &&
                (bytes < goal || (end > 0 && text_equal(h->files[end].id, h->files[end - 1].id))))
-            bytes += wanted_bytes(&h->files[end++], window, hosts);
+            bytes += wanted_bytes(h, &h->files[end++], window, hosts);
         parts[part] = (History){.files = start < end ? &h->files[start] : NULL,
                                 .file_count = end - start,
                                 .extras = h->extras,
@@ -368,7 +379,7 @@ void history_split(History *h, Window window, const Selector *hosts, History *pa
 bool history_has_one_origin(const History *h, Window window, const Selector *hosts) {
     const HistoryFile *first = NULL;
     for (const HistoryFile *f = h->files; f < h->files + h->file_count; f++) {
-        if (!wanted_bytes(f, window, hosts))
+        if (!wanted_bytes(h, f, window, hosts))
             continue;
         first = first ? first : f;
         if (!text_equal(f->host, first->host) || !text_equal(f->labels, first->labels))

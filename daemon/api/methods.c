@@ -138,6 +138,8 @@ static const Parameter capture_parameters[] = {
     {"keep_failed", json_type_boolean, false},
     {"off_cpu", json_type_boolean, false},
     {"wall", json_type_boolean, false},
+    {"from_looks", json_type_boolean, false},
+    {"threads", json_type_boolean, false},
     {0},
 };
 

@@ -54,6 +54,19 @@ static void add_samples(json_object *status, const StatusSources *from, const St
     json_set_uint(json, "waiting", unwinder_stats(from->unwinder).waiting);
 }
 
+static void add_waits(json_object *status, const StatusSources *from) {
+    WaitsStats waits = waits_stats(from->waits);
+    json_object *json = add_section(status, "waits");
+    json_set_name(json, "problem", waits.problem);
+    json_set_uint(json, "interval_ns", waits.interval_ns);
+    json_set_uint(json, "looks", waits.looks);
+    json_set_uint(json, "partial_looks", waits.partial_looks);
+    json_set_uint(json, "stacks", waits.stacks);
+    json_set_uint(json, "lost", waits.lost);
+    json_set_uint(json, "threads", waits.threads);
+    json_set_uint(json, "cpu_ns", waits.cpu_ns);
+}
+
 static uint64_t count_truncated(const uint64_t ends[STACK_END_COUNT]) {
     uint64_t sum = 0;
     for (StackEnd end = STACK_JOINED + 1; end < STACK_END_COUNT; end++)
@@ -195,6 +208,7 @@ json_object *status_build(const StatusSources *from) {
     add_sampling(status, from);
     add_stack_copy(status, from);
     add_samples(status, from, &store);
+    add_waits(status, from);
     add_stacks(status, from, &stream);
     add_binaries(status, &stream);
     add_interpreters(status, from);

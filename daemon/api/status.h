@@ -15,6 +15,7 @@ typedef struct StatusSources {
     const Unwinder *unwinder;
     Store *store;
     const Recorder *recorder;
+    const Waits *waits;
     const Captures *captures;
     const Triggers *triggers;
     const Control *control;

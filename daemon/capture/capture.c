@@ -13,6 +13,7 @@
 
 #define DEFAULT_DURATION_NS (10 * NS_PER_SEC)
 #define TICK_NS (250 * NS_PER_MS)
+#define LOOK_POLL_NS (5 * NS_PER_MS)
 #define FLUSH_TIMEOUT_NS (15 * NS_PER_SEC)
 #define SHUTDOWN_FLUSH_TIMEOUT_NS (2 * NS_PER_SEC)
 #define WATCHED_PROCESSES_MAX 32 /* with more PIDs than this, a capture runs for its full time */
@@ -148,20 +149,31 @@ static void flush(Capture *c) {
         on_flushed(c);
 }
 
+static void extend_batch(Capture *c, uint64_t end_ns) {
+    const WaitSource *waits = &c->all->stages.waits;
+    Batch *batch = &c->collection.batch;
+    if (c->request.from_looks && end_ns > batch->end_ns)
+        waits->list(waits->userdata, batch->end_ns, end_ns, add_from_collector, c);
+    batch->end_ns = end_ns;
+}
+
 static void close_window(Capture *c) {
     for (Collector **p = c->collectors; *p; p++)
-        live_stream_stop((*p)->stream);
+        if ((*p)->stream)
+            live_stream_stop((*p)->stream);
     live_drain(c->all->stages.live);
     for (Collector **p = c->collectors; *p; p++)
-        (*p)->kind->stop(*p);
-    c->collection.batch.end_ns = c->end_ns;
+        if ((*p)->kind->stop)
+            (*p)->kind->stop(*p);
+    extend_batch(c, c->end_ns);
 }
 
 static void tick(Capture *c) {
     uint64_t now_ns = live_drain(c->all->stages.live);
     for (Collector **p = c->collectors; *p; p++)
-        (*p)->kind->tick(*p, now_ns);
-    c->collection.batch.end_ns = MIN(now_ns, c->end_ns);
+        if ((*p)->kind->tick)
+            (*p)->kind->tick(*p, now_ns);
+    extend_batch(c, MIN(now_ns, c->end_ns));
     wake_at(c, MIN(now_ns + TICK_NS, c->end_ns));
     c->owner.progress(c->owner.userdata);
 }
@@ -171,6 +183,10 @@ static int on_timer(sd_event_source *source, uint64_t time_us, void *userdata) {
     (void)source, (void)time_us;
     if (clock_now_ns() < c->end_ns) {
         tick(c);
+        return 0;
+    }
+    if (c->collectors[0] && c->collectors[0]->look) {
+        wake_at(c, clock_now_ns() + LOOK_POLL_NS);
         return 0;
     }
     if (c->state == CAPTURE_RUNNING)
@@ -323,6 +339,10 @@ static int check_limits(const Captures *all, const CaptureRequest *request,
                            "A frequency of %u Hz is over the limit of %" PRIu64
                            " Hz. Ask for less, or raise Limits.CaptureFrequency in perfd.conf",
                            request->frequency_hz, config->capture_frequency_hz);
+    const WaitSource *waits = &all->stages.waits;
+    if (request->from_looks && waits->problem(waits->userdata))
+        return problem_set(problem, -EOPNOTSUPP, "perfd records no waits. %s",
+                           waits->problem(waits->userdata));
     if (request->duration_ns > config->capture_ns)
         return problem_set(problem, -EINVAL,
                            "A capture may last %s. Ask for less, use perfctl report afterwards, or "
@@ -362,7 +382,9 @@ int capture_start(Captures *all, CaptureRequest *request, const CaptureOwner *ow
         .request = *request,
         .reason = "time",
         .lineage_bit = -1,
-        .reads_always_on = !request_needs_collectors(request, config),
+        .reads_always_on = request->from_looks
+                               ? request->wall
+                               : request->threads || !request_needs_collectors(request, config),
     };
     LIST_INSERT_HEAD(&all->list, c, link);
     c->collector_host = (CollectorHost){

@@ -4,10 +4,26 @@
 
 #include "common/base/jobs.h"
 #include "daemon/config/config.h"
-#include "daemon/source/live.h"
+#include "daemon/source/looker.h"
 #include "daemon/unwind/unwinder.h"
 
 typedef struct Captures Captures;
+
+/* Takes a sample of a profile that is not the taker's. */
+typedef void SampleTaker(void *userdata, const Profile *profile, const Sample *sample,
+                         uint64_t lineage);
+
+/* The waits that history's looks have found. */
+typedef struct WaitSource {
+    void *userdata;
+    const char *(*problem)(void *userdata); /* why there are none, or NULL */
+    /* Since when the thread has waited for one lock, if it only woke to try again; or UINT64_MAX.
+     */
+    uint64_t (*locked_since_ns)(void *userdata, uint32_t tid, uint64_t cpu_ns);
+    /* Gives those that go on now, as if they had lasted for this span. */
+    void (*list)(void *userdata, uint64_t since_ns, uint64_t until_ns, SampleTaker *take,
+                 void *taker);
+} WaitSource;
 
 /* All of these outlive the captures. A reload may change `config` and `origin` in place. */
 typedef struct CapturesSettings {
@@ -16,6 +32,8 @@ typedef struct CapturesSettings {
     Live *live;
     Tracker *tracker;
     Unwinder *unwinder;
+    Looker *looker;
+    WaitSource waits;
 } CapturesSettings;
 
 int captures_new(sd_event *loop, const CapturesSettings *settings, Captures **ret);

@@ -11,6 +11,7 @@
 void collector_close(Collector *p) {
     if (p->kind->close)
         p->kind->close(p);
+    look_cancel(TAKE(p->look));
     /* Its kind may still hold one of the events. */
     if (p->stream)
         live_stream_stop(p->stream);
@@ -57,6 +58,18 @@ StreamSettings collector_stream_settings(Collector *p) {
         .ring_bytes = ring_bytes,
         .sink.userdata = p,
     };
+}
+
+int collector_look(Collector *p, LookDone *done, Problem *problem) {
+    const Config *config = collector_config(p);
+    const Selector *s = &p->host->request->selector;
+    LookPlan plan = {.pid = p->host->request->follow_pid,
+                     .budget = MIN(config->capture_memory_bytes / (4 * KIB), UINT32_MAX),
+                     .stack_bytes = config_look_stack_bytes(config),
+                     .guess_bytes = config->stack_bytes};
+    if (s->term_count == 1 && s->terms->key == SELECT_PID)
+        plan.pid = strtoul(s->terms->value, NULL, 10);
+    return looker_start(p->host->stages->looker, &plan, done, p, &p->look, problem);
 }
 
 void collector_unwind(Collector *p, const RawSample *sample) {

@@ -28,9 +28,9 @@ typedef struct CollectorKind {
     int (*start)(Collector *p, Problem *problem);
     /* Optional. At the start, and again if the capture is to end early. */
     void (*set_window)(Collector *p, uint64_t start_ns, uint64_t end_ns);
-    /* A few times a second, after the rings have been drained. */
+    /* Optional. A few times a second, after the rings have been drained. */
     void (*tick)(Collector *p, uint64_t now_ns);
-    /* The stream has been stopped and drained. A flush of the unwinder follows. */
+    /* Optional. The stream has been stopped and drained. A flush of the unwinder follows. */
     void (*stop)(Collector *p);
     /* Optional, for a capture's only collector. After that flush: starts work that may block.
      * Unless that fails, it calls `done` with the host's userdata from the event loop. */
@@ -47,6 +47,7 @@ struct Collector {
     const CollectorKind *kind;
     const CollectorHost *host;
     LiveStream *stream;
+    LookJob *look; /* that it waits for. Until then the capture does not end */
     UnwindStream *unwinding;
     Profile *profile; /* that `unwinding` fills; the capture copies what it selects */
     uint64_t unwound;
@@ -56,6 +57,7 @@ struct Collector {
 /* Each gives NULL without memory. */
 Collector *sampler_new(const CollectorHost *host);
 Collector *off_cpu_new(const CollectorHost *host);
+Collector *threads_new(const CollectorHost *host);
 Collector *kmem_new(const CollectorHost *host);
 Collector *growth_new(const CollectorHost *host);
 
@@ -64,8 +66,6 @@ void collector_close(Collector *p);
 
 /* The rest is for the kinds. */
 
-extern const EventType event_type_wall;
-
 /* Gives the collector its profile and unwinding. `unwound` gets the collector as userdata. */
 int collector_open_unwinding(Collector *p,
                              void (*unwound)(void *, const Sample *, uint64_t lineage),
@@ -73,6 +73,9 @@ int collector_open_unwinding(Collector *p,
 
 /* Settings for a stream of an event that can flood, with the collector as userdata. */
 StreamSettings collector_stream_settings(Collector *p);
+
+/* Starts a look at all threads. `done` gets the collector as userdata, and must clear `look`. */
+int collector_look(Collector *p, LookDone *done, Problem *problem);
 
 /* Passes the sample to the unwinder, and keeps track of what that costs. */
 void collector_unwind(Collector *p, const RawSample *sample);

@@ -11,19 +11,9 @@
 #define SHARE_EVERY_NS NS_PER_SEC
 #define STACK_PATIENCE_NS (60 * NS_PER_SEC)
 #define TRACING_FRAMES_MAX 8
-
-static const EventType event_type_off_cpu = {
-    OFF_CPU_EVENT,
-    {{"off_cpu", UNIT_NANOSECONDS}, {"sleeping", UNIT_NANOSECONDS}, {"runnable", UNIT_NANOSECONDS}},
-};
-
-const EventType event_type_wall = {
-    WALL_EVENT,
-    {{"wall", UNIT_NANOSECONDS},
-     {"sleeping", UNIT_NANOSECONDS},
-     {"runnable", UNIT_NANOSECONDS},
-     {"running", UNIT_NANOSECONDS}},
-};
+#define DRAIN_WITHIN_NS                                                                            \
+    (10 * NS_PER_MS) /* an interpreter's frames are read while the wait lasts                      \
+                      */
 
 static const uint8_t object[] = {
 #include "daemon/capture/bpf/off_cpu.bpf.h"
@@ -31,7 +21,7 @@ static const uint8_t object[] = {
 
 /* Either half can come first. */
 typedef struct Wait {
-    bool has_stack;
+    bool has_stack, is_looked_at;
     uint64_t reported_ns; /* 0 until it has its report */
     Sample sample;
     uint64_t lineage;
@@ -153,21 +143,55 @@ static void on_unwound(void *userdata, const Sample *sample, uint64_t lineage) {
 static void on_stack(void *userdata, RawSample *sample, const PerfRecord *record) {
     OffCpu *o = userdata;
     Cursor payload = cursor_make(record->sample.raw, record->sample.raw_size);
-    sample->values[0] = cursor_u64(&payload);
+    WaitStack stack;
+    cursor_read(&payload, &stack, sizeof stack);
+    sample->values[0] = stack.id;
+    sample->still = &stack.still;
+    live_drain_within(o->program.collector.host->stages->live, DRAIN_WITHIN_NS);
     /* The table cannot be cleared while halves refer to it. */
     if (collector_table_is_full(&o->program.collector))
         sample->stack.size = 0;
     program_unwind(&o->program, sample);
+    sample->still = NULL;
+}
+
+/* Reports wait in their ring until this has been done. */
+static void on_looked(void *userdata, LookResult *look) {
+    OffCpu *o = userdata;
+    Collector *p = &o->program.collector;
+    p->look = NULL;
+    for (const LookHeader *header; (header = look_next(look));) {
+        const LookRecord *record = look_record(header);
+        if (record->state == THREAD_RUNNING || !collector_wants_process(p, record->pid))
+            continue;
+        RawSample sample = look_sample(look, record, o->event);
+        sample.values[0] = earlier_wait_id(sample.tid, record->cpu_ns);
+        Wait *wait = find_half(o, sample.values[0]);
+        if (!wait)
+            return;
+        wait->is_looked_at = true;
+        unwinder_add(p->unwinding, &sample);
+    }
+}
+
+/* A thread may have woken between the program's start and the look. */
+static bool will_have_stack(const OffCpu *o, uint64_t id) {
+    if ((id & EARLIER_WAIT_BITS) != EARLIER_WAIT_BITS)
+        return id;
+    const Wait *wait = map_get(&o->halves, id);
+    return wait && wait->is_looked_at;
 }
 
 static void add_report(OffCpu *o, const WaitReport *report) {
-    uint64_t id = report->site.stack_id ? report->site.stack_id : 2 * o->unseen_ids++ + 1;
+    bool has_stack = will_have_stack(o, report->site.stack_id);
+    uint64_t id = has_stack ? report->site.stack_id : 2 * o->unseen_ids++ + 1;
     Wait *wait = find_half(o, id);
     if (!wait)
         return;
     wait->report = *report;
+    wait->report.site.stack_id *= has_stack;
     wait->reported_ns = clock_now_ns();
-    if (report->site.stack_id) {
+    if (has_stack) {
         pair(o, id);
         return;
     }
@@ -211,7 +235,12 @@ static int off_cpu_start(Collector *p, Problem *problem) {
     int r = collector_open_unwinding(p, on_unwound, problem);
     if (r >= 0)
         r = program_start(&o->program, o->event, on_stack, problem);
-    return r < 0 ? r : find_waiting_threads(&o->program, problem);
+    if (r >= 0)
+        r = find_waiting_threads(&o->program, problem);
+    /* On a kernel that cannot look, those threads' waits have no stacks. */
+    if (r >= 0)
+        collector_look(p, on_looked, &(Problem){0});
+    return r;
 }
 
 /* The unwinder passes over the samples of excluded cgroups. */
@@ -226,6 +255,8 @@ static bool drop_abandoned(void *value, void *userdata) {
 
 static void off_cpu_tick(Collector *p, uint64_t now_ns) {
     OffCpu *o = (OffCpu *)p;
+    if (p->look)
+        return;
     program_poll(&o->program);
     if (now_ns < o->shared_ns + SHARE_EVERY_NS)
         return;

@@ -110,7 +110,10 @@ static int copy_targets(Preparation *p, const CaptureRequest *request) {
 }
 
 bool request_needs_collectors(const CaptureRequest *request, const Config *config) {
-    return request->off_cpu || request->wall || request->period || request->keep_failed ||
+    if (request->from_looks)
+        return false;
+    return request->off_cpu || request->wall || request->threads || request->period ||
+           request->keep_failed ||
            (request->event[0] && strcasecmp(request->event, config->event) != 0) ||
            (request->frequency_hz && request->frequency_hz != config->frequency_hz);
 }
@@ -121,6 +124,8 @@ static int make_collectors(Preparation *p, const CollectorHost *host) {
         return 0;
     if (request->off_cpu || request->wall)
         p->collectors[0] = off_cpu_new(host);
+    else if (request->threads)
+        p->collectors[0] = threads_new(host);
     else if (strcasecmp(request->event, GROWTH_EVENT) == 0)
         p->collectors[0] = growth_new(host);
     else

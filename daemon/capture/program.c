@@ -6,6 +6,7 @@
 #include "common/base/cgroup.h"
 #include "common/base/clock.h"
 #include "common/base/pid_namespace.h"
+#include "daemon/source/bpf/program.h"
 
 #define STACK_RECORD_EXTRA_BYTES 512
 #define HELD_UP_PAUSE_NS (5 * NS_PER_MS)
@@ -43,10 +44,6 @@ static int explain(const Program *p, int error, Problem *problem) {
                        p->purpose, strerror(-error));
 }
 
-static int log_libbpf(enum libbpf_print_level level, const char *format, va_list arguments) {
-    return level != LIBBPF_DEBUG && getenv("PERFD_DEBUG") ? vfprintf(stderr, format, arguments) : 0;
-}
-
 /* A cgroup's ID is its inode number. */
 static int find_scope(Program *p, Problem *problem) {
     p->initial.pid_namespace = pid_namespace_own();
@@ -72,9 +69,7 @@ int program_load(Program *p, const void *object, size_t size, uint32_t table_ent
     int r = find_scope(p, problem);
     if (r < 0)
         return r;
-    libbpf_set_print(log_libbpf);
-    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "perfd");
-    p->object = bpf_object__open_mem(object, size, &options);
+    p->object = bpf_object_open(object, size);
     if (!p->object)
         return explain(p, -errno, problem);
     bpf_map__set_max_entries(bpf_object__find_map_by_name(p->object, "table"), table_entries);

@@ -31,6 +31,11 @@ typedef struct Config {
     CpuSet exclude_cpus;       /* ExcludeCPUs */
     bool isolated_cpus;        /* IsolatedCPUs: sample them too */
 
+    /* [Waits] */
+    bool waits;                /* Enabled */
+    uint64_t look_interval_ns; /* Interval */
+    uint64_t look_stacks;      /* Stacks: the budget of one look */
+
     /* [Storage] */
     uint64_t rotate_ns;         /* RotateAfter */
     uint64_t rotate_bytes;      /* RotateSize */
@@ -82,4 +87,9 @@ static inline uint32_t config_live_stack_bytes(const Config *c) {
     return !c->live_stack                            ? 0
            : c->live_stack_bytes == CONFIG_AUTOMATIC ? 256 * KIB
                                                      : c->live_stack_bytes;
+}
+
+/* The most that a look copies of a stack. */
+static inline uint32_t config_look_stack_bytes(const Config *c) {
+    return config_live_stack_bytes(c) ?: c->stack_bytes;
 }

@@ -29,6 +29,10 @@ const ConfigKey config_keys[] = {
     KEY("Sampling", "ExcludeCPUs", CPUS, exclude_cpus, ""),
     KEY("Sampling", "IsolatedCPUs", BOOL, isolated_cpus, "no"),
 
+    KEY("Waits", "Enabled", BOOL, waits, "yes"),
+    KEY("Waits", "Interval", DURATION, look_interval_ns, "1s", 10 * NS_PER_MS, NS_PER_MIN),
+    KEY("Waits", "Stacks", NUMBER, look_stacks, "2000", 1, 20000),
+
     KEY("Storage", "RotateAfter", DURATION, rotate_ns, "10min", NS_PER_SEC),
     KEY("Storage", "RotateSize", SIZE, rotate_bytes, "64M", KIB),
     KEY("Storage", "MaxAge", AGE, max_age_ns, "7d", NS_PER_SEC),

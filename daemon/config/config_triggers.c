@@ -18,6 +18,7 @@ const char *const trigger_condition_names[TRIGGER_CONDITION_COUNT] = {
     [TRIGGER_MEMORY_PRESSURE] = "memory-pressure",
     [TRIGGER_IO_PRESSURE] = "io-pressure",
     [TRIGGER_CPU_USE] = "cpu-use",
+    [TRIGGER_BLOCKED] = "blocked",
 };
 
 #define KEY(key, type, member, ...)                                                                \
@@ -31,6 +32,8 @@ static const ConfigKey keys[] = {
     KEY("Unit", TEXT, unit, ""),
     KEY("Cgroup", TEXT, cgroup, ""),
     KEY("Above", PERCENT, above_percent, "", 1, 1000000),
+    KEY("Kind", TEXT, kind, ""),
+    KEY("Threads", NUMBER, threads, "", 1, 1000000),
     KEY("For", DURATION, for_ns, "5s", NS_PER_SEC, (TRIGGER_FOR_MAX_SECS * NS_PER_SEC)),
     KEY("Before", DURATION, before_ns, "1min", 0, NS_PER_DAY),
     KEY("After", DURATION, after_ns, "30s", 0),
@@ -108,7 +111,7 @@ static void read_condition(TriggerConfig *t, ConfigPlace place) {
     t->condition = TRIGGER_MANUAL;
     trigger_config_refuse(t, place,
                           "bad value '%.100s' for When: expected cpu-pressure, memory-pressure, "
-                          "io-pressure, cpu-use or manual",
+                          "io-pressure, cpu-use, blocked or manual",
                           t->when);
 }
 
@@ -130,13 +133,32 @@ void trigger_config_set(TriggerConfig *t, const char *key, const char *value, Co
         read_condition(t, place);
 }
 
+static void check_blocked(TriggerConfig *t, ConfigPlace place) {
+    AUTO(buffer_done) Buffer known = {0};
+    for (t->wait_kind = 0; t->wait_kind < WAIT_KIND_COUNT; t->wait_kind++) {
+        if (t->kind && strcasecmp(t->kind, wait_kind_names[t->wait_kind]) == 0)
+            break;
+        buffer_printf(&known, "%s%s", known.size ? ", " : "", wait_kind_names[t->wait_kind]);
+    }
+    if (t->wait_kind == WAIT_KIND_COUNT)
+        trigger_config_refuse(t, place, "When=blocked needs a Kind, one of: %s",
+                              buffer_string(&known));
+    if (t->above_percent)
+        trigger_config_refuse(t, place, "When=blocked takes Threads, not Above");
+    t->above_percent = 100 * MAX(t->threads, 1) - 1;
+}
+
 static void check(TriggerConfig *t, ConfigPlace place, uint64_t most_hz, uint64_t most_ns) {
+    if (t->condition == TRIGGER_BLOCKED)
+        check_blocked(t, place);
+    else if (t->kind || t->threads)
+        trigger_config_refuse(t, place, "Kind and Threads need When=blocked");
     bool is_manual = t->condition == TRIGGER_MANUAL;
     if (is_manual && (t->above_percent || t->unit || t->cgroup))
         trigger_config_refuse(t, place, "Above, Unit and Cgroup need a When, such as cpu-use");
     if (!is_manual && !t->above_percent)
         trigger_config_refuse(t, place, "When needs a threshold, such as Above=40%%");
-    if (t->condition != TRIGGER_CPU_USE && t->above_percent >= 100)
+    if (t->condition < TRIGGER_CPU_USE && t->above_percent >= 100)
         trigger_config_refuse(t, place, "pressure is never above 100%%");
     if (t->unit && t->cgroup)
         trigger_config_refuse(t, place, "give a Unit or a Cgroup, not both");

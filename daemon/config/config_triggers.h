@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/log.h"
+#include "common/profile/waits.h"
 
 #define TRIGGER_NAME_MAX 32
 #define TRIGGER_FOR_MAX_SECS 600
@@ -12,6 +13,7 @@ typedef enum TriggerCondition {
     TRIGGER_MEMORY_PRESSURE,
     TRIGGER_IO_PRESSURE,
     TRIGGER_CPU_USE,
+    TRIGGER_BLOCKED,
     TRIGGER_CONDITION_COUNT,
 } TriggerCondition;
 
@@ -22,7 +24,10 @@ typedef struct TriggerConfig {
     char *when;                 /* When */
     TriggerCondition condition; /* what `when` says */
     char *unit, *cgroup;        /* Unit, Cgroup: neither for the whole machine */
-    uint64_t above_percent;     /* Above: 0 if it was not given */
+    uint64_t above_percent;     /* Above: 0 if it was not given. One thread of Threads is 100 */
+    char *kind;                 /* Kind */
+    WaitKind wait_kind;         /* what `kind` says */
+    uint64_t threads;           /* Threads: 0 if it was not given */
     uint64_t for_ns;            /* For */
     uint64_t before_ns;         /* Before */
     uint64_t after_ns;          /* After */

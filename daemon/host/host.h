@@ -85,6 +85,9 @@ struct Host {
     /* The effective UID of a process or thread. Never blocks: it is called on the event loop. */
     int (*find_user)(Host *h, uint32_t tid, uint32_t *ret_uid);
 
+    /* As in StillThread; 0 if the thread is gone. Never blocks either. */
+    uint64_t (*read_progress)(Host *h, uint32_t pid, uint32_t tid);
+
     int (*list_processes)(Host *h, HostTaskFound *found, void *userdata);
     int (*read_facts)(Host *h, uint32_t pid, ProcessFacts *ret);
     int (*read_threads)(Host *h, uint32_t pid, HostTaskFound *found, void *userdata);

@@ -62,6 +62,19 @@ static int find_user(Host *h, uint32_t tid, uint32_t *ret_uid) {
     return 0;
 }
 
+/* The file has the CPU time, the time spent waiting for a CPU, and the count of runs. */
+static uint64_t read_progress(Host *h, uint32_t pid, uint32_t tid) {
+    (void)h;
+    char name[48], text[80] = {0}, *rest;
+    snprintf(name, sizeof name, "task/%u/schedstat", tid);
+    AUTO_CLOSE int fd = proc_open(pid, name, O_RDONLY);
+    if (fd < 0 || read(fd, text, sizeof text - 1) < 0)
+        return 0;
+    uint64_t cpu_ns = strtoull(text, &rest, 10);
+    strtoull(rest, &rest, 10);
+    return cpu_ns + strtoull(rest, NULL, 10);
+}
+
 static int list_processes(Host *h, HostTaskFound *found, void *userdata) {
     char *roots[] = {((LiveHost *)h)->cgroup_directory, NULL};
     if (!*roots[0])
@@ -153,7 +166,8 @@ Host *host_live(const char *cgroup_directory) {
                  .read_birth_wall_ns = read_birth_wall_ns,
                  .open_memory = open_memory,
                  .find_user = find_user,
-.list_processes = list_processes,
+                 .read_progress = read_progress,
+                 .list_processes = list_processes,
                  .read_facts = live_read_facts,
                  .read_threads = read_threads,
                  .read_mappings = live_read_mappings,

@@ -212,6 +212,7 @@ static int on_check(sd_event_source *source, void *userdata) {
 
 static void commit(Recorder *r, StoreCommit request, bool is_clock_step) {
     request.now_ns = live_drain(r->uses.live);
+    waits_store(r->uses.waits, request.now_ns, request.done || is_clock_step);
     /* No span may reach across a step of the clock. */
     store_set_horizon(r->uses.store,
                       is_clock_step ? UINT64_MAX : unwinder_oldest_waiting_ns(r->uses.unwinder));
@@ -368,6 +369,7 @@ void recorder_free(Recorder *r) {
 
 void recorder_stop(Recorder *r) {
     r->is_stopping = true;
+    waits_stop(r->uses.waits);
     live_stream_stop(r->sampling);
 }
 

@@ -4,6 +4,7 @@
 
 #include "daemon/capture/captures.h"
 #include "daemon/record/seen_runtimes.h"
+#include "daemon/record/waits.h"
 #include "daemon/store/store.h"
 
 typedef struct Recorder Recorder;
@@ -20,6 +21,7 @@ typedef struct RecorderSettings {
     const Runtimes *runtimes;
     const UserWorkers *workers;
     Store *store;
+    Waits *waits;
     Captures *captures;
 } RecorderSettings;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/cursor.h"
+#include "common/bpf/items.h"
 #include "common/index/registers.h"
 #include "common/index/stack_copy.h"
 #include "common/perf/record.h"
@@ -30,7 +31,8 @@ typedef struct RawSample {
     size_t stack_capacity; /* the most that the copy could have had */
     const uint8_t *items;  /* what its runtime's reader took at the instant of the sample */
     size_t items_size;
-    Cursor saved_answers; /* those that its walk used: for capture --keep-failed, and from it */
+    const StillThread *still; /* if it was off its CPU: then its items may be read later */
+    Cursor saved_answers;     /* those that its walk used: for capture --keep-failed, and from it */
 } RawSample;
 
 /* Fills all but `event` from a SAMPLE record; the first value is its period. The result points into

@@ -2,6 +2,7 @@
 
 #include <systemd/sd-journal.h>
 
+#include "common/base/text.h"
 #include "daemon/capture/capture.h"
 #include "daemon/trigger/incident.h"
 
@@ -17,7 +18,8 @@ struct Firing {
     char cause[512];
     uint64_t before_ns;
     Capture *capture;
-    bool has_begun, is_flushing;
+    bool has_begun;
+    unsigned flushes; /* that are under way */
     Incident incident;
     SaveJob *saving;
 };
@@ -85,7 +87,7 @@ static void release(Job *job) {
 }
 
 static void save_if_ready(Firing *f) {
-    if (f->capture || f->is_flushing)
+    if (f->capture || f->flushes)
         return;
     f->incident.origin = *f->settings->origin;
     SaveJob *s = malloc(sizeof *s);
@@ -104,8 +106,12 @@ static void save_if_ready(Firing *f) {
 static void on_flushed(void *userdata, int result, const char *path) {
     Firing *f = userdata;
     (void)result, (void)path;
-    f->is_flushing = false;
+    f->flushes--;
     save_if_ready(f);
+}
+
+static void flush(Firing *f) {
+    f->flushes += recorder_flush(f->settings->recorder, FLUSH_ONLY, on_flushed, f) >= 0;
 }
 
 /* History keeps milliseconds, so it is cut at a whole one. */
@@ -113,7 +119,7 @@ static void begin(Firing *f, uint64_t wall_ns) {
     uint64_t joint_ns = wall_ns / NS_PER_MS * NS_PER_MS;
     f->has_begun = true;
     f->incident.before = (Window){joint_ns - MIN(joint_ns, f->before_ns), joint_ns};
-    f->is_flushing = recorder_flush(f->settings->recorder, FLUSH_ONLY, on_flushed, f) >= 0;
+    flush(f);
 }
 
 static void on_capture_failed(void *userdata, int error, const Problem *problem) {
@@ -138,6 +144,9 @@ static void on_capture_progress(void *userdata) {
         capture_stop(f->capture, "size");
     if (!capture_ended(f->capture))
         return;
+    /* For the waits since the firing. A shutdown has its own flush. */
+    if (!text_equal(capture_ended(f->capture), "shutdown"))
+        flush(f);
     capture_take_collection(f->capture, &f->incident.after);
     capture_free(TAKE(f->capture));
     save_if_ready(f);

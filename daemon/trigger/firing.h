@@ -12,6 +12,7 @@ typedef struct FiringSettings {
     Captures *captures;
     Recorder *recorder;
     Store *store;
+    const Waits *waits;
 } FiringSettings;
 
 typedef struct Firing Firing;

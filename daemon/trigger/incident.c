@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "common/base/file.h"
+#include "common/profile/waits.h"
 #include "common/query/history.h"
 
 int incident_name(Incident *incident, const char *trigger, uint64_t wall_ns) {
@@ -16,11 +17,37 @@ int incident_name(Incident *incident, const char *trigger, uint64_t wall_ns) {
     return length < (int)sizeof incident->path ? 0 : -ENAMETOOLONG;
 }
 
+typedef struct Copying {
+    SnapshotWriter *writer;
+    Window before;
+    uint64_t last_ns; /* of the incident. Its extras come from history up to there */
+} Copying;
+
+/* A wait that ends after the incident is cut there. */
+static bool fit_sample(const Copying *c, const Chunk *chunk, Sample *sample) {
+    const Profile *p = chunk->profile;
+    uint64_t wall_ns = sample->time_ns + chunk->batch->wall_offset_ns;
+    if (wall_ns < c->before.until || !event_is_extra(p, sample->event))
+        return wall_ns >= c->before.since && wall_ns < c->before.until;
+    if (wall_ns <= c->last_ns)
+        return true;
+    uint64_t excess_ns = (wall_ns - c->last_ns) * sample->count;
+    if (!event_is_stored_waits(p, sample->event) || excess_ns >= sample->values[WAIT_TOTAL])
+        return false;
+    sample->time_ns -= wall_ns - c->last_ns;
+    for (size_t i = WAIT_TOTAL; i <= WAIT_RUNNABLE; i++)
+        sample->values[i] -= MIN(sample->values[i], excess_ns);
+    return true;
+}
+
 static int copy_chunk(void *userdata, const Chunk *chunk) {
+    const Copying *c = userdata;
     const Batch *whole = chunk->batch;
     int64_t offset_ns = whole->wall_offset_ns;
-    Window span = window_overlap((Window){whole->start_ns + offset_ns, whole->end_ns + offset_ns},
-                                 chunk->window);
+    Window span = window_overlap(batch_window(whole), c->before);
+    bool is_after = span.since >= c->before.until;
+    if (is_after)
+        span.since = MIN(batch_window(whole).until, c->last_ns);
     AUTO(batch_done)
     Batch part = {
         .start_ns = span.since - offset_ns,
@@ -29,24 +56,27 @@ static int copy_chunk(void *userdata, const Chunk *chunk) {
     };
     int r = 0;
     for (size_t i = 0; r >= 0 && i < whole->sample_count; i++) {
-        uint64_t wall_ns = whole->samples[i].time_ns + offset_ns;
-        if (wall_ns >= chunk->window.since && wall_ns < chunk->window.until)
-            r = batch_add(&part, &whole->samples[i]);
+        Sample sample = whole->samples[i];
+        if (fit_sample(c, chunk, &sample))
+            r = batch_add(&part, &sample);
     }
-    for (size_t i = 0; r >= 0 && i < whole->counter_count; i++) {
+    for (size_t i = 0; r >= 0 && !is_after && i < whole->counter_count; i++) {
         const Counter *counter = &whole->counters[i];
         r = batch_count(&part, counter->kind, counter->subject, counter->value);
     }
-    return r < 0 ? r : snapshot_writer_add(userdata, chunk->profile, &part);
+    if (r < 0 || (is_after && !part.sample_count))
+        return r;
+    return snapshot_writer_add(c->writer, chunk->profile, &part);
 }
 
 static int copy_history(const Incident *incident, SnapshotWriter *writer) {
     AUTO(history_done) History history = {.extras = EXTRAS_AS_STORED};
-    if (window_length_ns(incident->before) == 0 ||
-        history_add_directory(&history, incident->state_directory) < 0)
+    if (history_add_directory(&history, incident->state_directory) < 0)
         return 0; /* it has said why, and the rest is still worth keeping */
-    history_sort(&history);
-    return history_read(&history, incident->before, NULL, copy_chunk, writer);
+    uint64_t end_ns = MAX(incident->before.until, batch_window(&incident->after.batch).until);
+    Copying copying = {writer, incident->before, (end_ns - 1) / NS_PER_MS * NS_PER_MS};
+    return history_read(&history, (Window){incident->before.since, end_ns + WAIT_SPAN_MAX_NS}, NULL,
+                        copy_chunk, &copying);
 }
 
 static int write_snapshot(const Incident *incident, const struct stat *state) {

@@ -97,8 +97,14 @@ static void check(Trigger *t, uint64_t now_ns) {
     if (percent <= (double)config->above_percent || t->firing || cooldown_left_ns(t, now_ns))
         return;
     Problem cause;
-    problem_format(&cause, "%s of %s was %.0f%% for %s", trigger_condition_names[config->condition],
-                   target_of(config), percent, format_duration(config->for_ns).text);
+    if (config->condition == TRIGGER_BLOCKED)
+        problem_format(&cause, "%.0f threads of %s were blocked (%s) for %s", percent / 100,
+                       target_of(config), wait_kind_names[config->wait_kind],
+                       format_duration(config->for_ns).text);
+    else
+        problem_format(&cause, "%s of %s was %.0f%% for %s",
+                       trigger_condition_names[config->condition], target_of(config), percent,
+                       format_duration(config->for_ns).text);
     int r = fire(t, cause.text);
     if (r < 0)
         log_warning_errno(r, "Trigger %s cannot fire, though %s", t->name, cause.text);
@@ -134,7 +140,8 @@ static int adopt(Triggers *all, const TriggerConfig *config) {
     if (config->refusal.text[0])
         log_warning("Trigger %s is refused: %s", config->name, config->refusal.text);
     else if (config->condition != TRIGGER_MANUAL)
-        return watch_new(all->jobs, config, all->settings.origin->scope, &t->watch);
+        return watch_new(all->jobs, config, all->settings.origin->scope, all->settings.waits,
+                         &t->watch);
     return 0;
 }
 

@@ -8,6 +8,9 @@
 #define SEARCH_PAUSE_FACTOR 10000
 #define SEARCH_PAUSE_MAX_NS (5 * NS_PER_MIN)
 
+/* A wait counts for so much longer than For. So one deadlock fires a trigger once. */
+#define NEW_WAIT_NS NS_PER_MIN
+
 typedef struct Search {
     Job job;
     Watch *watch; /* NULL once that is gone */
@@ -23,6 +26,8 @@ struct Watch {
     const char *scope;
     Selector target; /* one term, in its usual form; or none for the machine */
     Buffer directory;
+    const Waits *waits;
+    uint64_t blocked_ns, counted_ns; /* the sum over the threads, and up to when */
     Gauge gauge;
     Problem problem;
     Search *search;
@@ -68,13 +73,15 @@ static void search_for_unit(Watch *w) {
 
 DEFINE_AUTO(Watch, watch_free)
 
-int watch_new(JobPool *pool, const TriggerConfig *trigger, const char *scope, Watch **ret) {
+int watch_new(JobPool *pool, const TriggerConfig *trigger, const char *scope, const Waits *waits,
+              Watch **ret) {
     AUTO(watch_free_at) Watch *w = calloc(1, sizeof *w);
     if (!w)
         return -ENOMEM;
     w->pool = pool;
     w->trigger = trigger;
     w->scope = scope;
+    w->waits = waits;
     if (trigger->unit || trigger->cgroup) {
         int r = selector_add(&w->target, trigger->unit ? SELECT_UNIT : SELECT_CGROUP,
                              trigger->unit ? trigger->unit : trigger->cgroup, NULL);
@@ -116,7 +123,21 @@ static void explain(Watch *w, const char *directory, int error) {
     w->problem = problem;
 }
 
+static void count_blocked(Watch *w, uint64_t now_ns) {
+    uint64_t since_ns = now_ns - MIN(now_ns, w->trigger->for_ns + NEW_WAIT_NS);
+    if (w->counted_ns)
+        w->blocked_ns += (now_ns - w->counted_ns) *
+                         waits_count(w->waits, w->trigger->wait_kind, &w->target, since_ns);
+    w->counted_ns = now_ns;
+    gauge_add(&w->gauge, now_ns, w->blocked_ns);
+    problem_format(&w->problem, "%s", waits_stats(w->waits).problem ?: "");
+}
+
 void watch_poll(Watch *w, uint64_t now_ns) {
+    if (w->trigger->condition == TRIGGER_BLOCKED) {
+        count_blocked(w, now_ns);
+        return;
+    }
     const char *directory = w->target.term_count ? buffer_string(&w->directory) : NULL;
     uint64_t total_ns;
     int r = gauge_read_total(w->trigger->condition, directory, &total_ns);

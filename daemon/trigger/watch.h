@@ -1,14 +1,15 @@
-/* Follows the pressure or CPU use that one trigger is about. */
+/* Follows the pressure, CPU use or blocked threads that one trigger is about. */
 #pragma once
 
 #include "common/base/jobs.h"
-#include "daemon/config/config.h"
+#include "daemon/record/waits.h"
 #include "daemon/trigger/gauge.h"
 
 typedef struct Watch Watch;
 
-/* `trigger` and `scope` outlast it. A unit is looked for on the pool. */
-int watch_new(JobPool *pool, const TriggerConfig *trigger, const char *scope, Watch **ret);
+/* `trigger`, `scope` and `waits` outlast it. A unit is looked for on the pool. */
+int watch_new(JobPool *pool, const TriggerConfig *trigger, const char *scope, const Waits *waits,
+              Watch **ret);
 void watch_free(Watch *w);
 
 /* Takes a reading. Call it every GAUGE_INTERVAL_NS. */

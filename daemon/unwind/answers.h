@@ -8,6 +8,7 @@ typedef struct CachedAnswer {
     RuntimeId runtime;
     RuntimeQuery query;
     bool is_asked; /* a newer one is on its way */
+    bool is_used;  /* of QUERY_READ: the codes that it describes have been asked for */
     RuntimeAnswer answer;
     Cursor wire; /* as it came; empty while there has been none */
     size_t bytes;

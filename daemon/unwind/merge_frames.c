@@ -381,11 +381,12 @@ void merge_frames(Merger *m, RuntimeWalk *w, FoundRuntime *runtime, const Mappin
     m->claim = &index_info(mapping_index(mapping))->runtime;
     m->chain = runtime_drivers[runtime->process.id]->chain;
     m->walk = w->walk;
-    int r = merge(m, cursor_make(sample->items, sample->items_size));
+    Cursor items;
+    int r = runtimes_find_items(w->runtimes, runtime, sample, &items) ? merge(m, items) : -EAGAIN;
     w->walk->has_runtime_frames |= r >= 0;
     if (r == -EAGAIN && w->walk->status == WALK_DONE)
         w->walk->status = WALK_WAITS;
     /* The description may have come with a sample that was passed over. */
-    if (r == -ENOENT || (!sample->items_size && !w->context->thread->exited_ns))
+    if (!sample->still && (r == -ENOENT || (!sample->items_size && !w->context->thread->exited_ns)))
         runtimes_restart_reader(w->runtimes, runtime, sample->time_ns, r == -ENOENT);
 }

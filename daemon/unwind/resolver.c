@@ -11,6 +11,7 @@ typedef struct QueryBatch {
     Resolver *resolver;
     RuntimeProcess *process; /* NULL for a note to forget one */
     size_t queries_size;
+    bool needs_files;
     uint64_t asked_ns;
 } QueryBatch;
 
@@ -24,6 +25,10 @@ typedef struct OpenJob {
     int memory_fd, perf_map_fd;
     uint64_t born_wall_ns;
 } OpenJob;
+
+static bool needs_files(const RuntimeProcess *p) {
+    return runtime_drivers[p->id]->reads_memory || p->has_still_threads;
+}
 
 static uint64_t scope_of(const RuntimeProcess *p, const RuntimeQuery *query) {
     return query->kind == QUERY_CODE ? p->secret : p->serial;
@@ -61,6 +66,7 @@ bool resolver_ask(Resolver *r, RuntimeProcess *p, const RuntimeQuery *query, Cur
         return p->queries.failed = false;
     }
     known->is_asked = true;
+    p->has_still_threads |= query->kind == QUERY_READ;
     if (!p->is_busy) {
         p->is_busy = true;
         process_ref(p->process);
@@ -101,6 +107,13 @@ static void fail_all(Resolver *r, RuntimeProcess *p) {
     end_batch(r, p, p->queries.size);
 }
 
+/* What was read of a thread holds only if it has not run since its sample. */
+static bool has_run_since(const QueryBatch *b, const RuntimeQuery *query) {
+    Host *host = b->resolver->lookups->host;
+    return query->kind == QUERY_READ &&
+           host->read_progress(host, b->process->process->pid, query->words[0]) != query->words[1];
+}
+
 /* Returns the size of the queries that were answered. After an exec, what is read by path is the
  * next program's. */
 static size_t keep_answers(const QueryBatch *b, Cursor reply, bool is_of_next_program) {
@@ -112,7 +125,7 @@ static size_t keep_answers(const QueryBatch *b, Cursor reply, bool is_of_next_pr
         CachedAnswer *a = answer_decode(p->id, &query, &reply);
         if (reply.failed) /* no answer at all, so it must not end a back-off */
             return answered;
-        if (!a || (is_of_next_program && query.kind != QUERY_CODE)) {
+        if (!a || (is_of_next_program && query.kind != QUERY_CODE) || has_run_since(b, &query)) {
             free(a);
             a = answer_failure(p->id, &query, -ESRCH, UINT64_MAX * is_of_next_program);
         }
@@ -136,7 +149,7 @@ static void on_reply(UserRequest *request, Cursor reply) {
         return;
 
     uint64_t flags = cursor_u64(&reply);
-    bool is_gone = runtime_drivers[p->id]->reads_memory && (flags & RESOLVE_MEMORY_IS_GONE);
+    bool is_gone = b->needs_files && (flags & RESOLVE_MEMORY_IS_GONE);
     if (is_gone)
         r->owner.catch_up(r->owner.userdata);
     size_t size =
@@ -146,7 +159,7 @@ static void on_reply(UserRequest *request, Cursor reply) {
         fail_all(r, p);
         return;
     }
-    p->has_files = !(flags & RESOLVE_WANTS_FILES);
+    p->has_files = b->needs_files && !(flags & RESOLVE_WANTS_FILES);
     p->backoff = (Backoff){0};
     end_batch(r, p, size);
 }
@@ -167,7 +180,7 @@ static void send_batch(Resolver *r, RuntimeProcess *p, OpenJob *opened) {
     bool is_live = r->lookups->host->is_live;
     ResolveRequest header = {p->serial, p->id, is_live ? RESOLVE_IS_LIVE : 0, p->bias,
                              .asked_ns = clock_now_ns()};
-    if (opened || !driver->reads_memory)
+    if (opened || !needs_files(p))
         header.flags |= RESOLVE_WAS_OPENED;
     if (opened) {
         header.flags |= (opened->memory_fd < 0 ? 0 : RESOLVE_HAS_MEMORY) |
@@ -181,6 +194,7 @@ static void send_batch(Resolver *r, RuntimeProcess *p, OpenJob *opened) {
     }
 
     b->process = p;
+    b->needs_files = needs_files(p);
     if (header.flags & RESOLVE_HAS_MEMORY)
         b->request.fds[b->request.fd_count++] = take_fd(&opened->memory_fd);
     if (header.flags & RESOLVE_HAS_PERF_MAP)
@@ -264,7 +278,7 @@ static int on_send(sd_event_source *source, void *userdata) {
     for (RuntimeProcess *p; (p = TAILQ_FIRST(&r->waiting));) {
         TAILQ_REMOVE(&r->waiting, p, link);
         p->has_files &= p->worker_uid == p->process->uid;
-        if (runtime_drivers[p->id]->reads_memory && !p->has_files)
+        if (needs_files(p) && !p->has_files)
             open_files(r, p);
         else
             send_batch(r, p, NULL);
@@ -273,8 +287,7 @@ static int on_send(sd_event_source *source, void *userdata) {
 }
 
 void resolver_forget(Resolver *r, RuntimeProcess *p) {
-    if (r->is_closing || !runtime_drivers[p->id]->reads_memory ||
-        !user_workers_have(r->workers, p->worker_uid))
+    if (r->is_closing || !needs_files(p) || !user_workers_have(r->workers, p->worker_uid))
         return;
     QueryBatch *b =
         batch_new(r, p->worker_uid, &(ResolveRequest){p->serial, .flags = RESOLVE_FORGET});

@@ -20,7 +20,8 @@ typedef struct RuntimeProcess {
     Buffer queries; /* that have yet to be sent */
     bool is_busy; /* it is in the list, or has a batch out. It then holds a reference to its process
                    */
-    bool has_files; /* the worker of `worker_uid` is thought to have its descriptors */
+    bool has_files;         /* the worker of `worker_uid` is thought to have its descriptors */
+    bool has_still_threads; /* the worker has been asked to read one */
     uint32_t worker_uid;
     Backoff backoff;
     TAILQ_ENTRY(RuntimeProcess) link;

@@ -7,6 +7,7 @@
 
 #define YOUNG_ANSWERS_BYTES (5 * MIB)
 #define AGE_EVERY_NS (10 * NS_PER_MIN)
+#define STILL_FOR_NS (2 * NS_PER_MS) /* after this, a thread has often moved on */
 #define CANDIDATES_MAX 256
 #define SEARCH_EVERY_NS NS_PER_SEC
 #define REFUSAL_LASTS_NS (5 * NS_PER_SEC)
@@ -317,6 +318,31 @@ void runtimes_add_sample(Runtimes *all, const RawSample *sample, Process *proces
     } else if (sample->items_size && process->runtimes && process->runtimes->read) {
         take_items(all, process->runtimes->read, cursor_make(sample->items, sample->items_size));
     }
+}
+
+bool runtimes_find_items(Runtimes *all, FoundRuntime *f, const RawSample *sample, Cursor *ret) {
+    *ret = cursor_make(sample->items, sample->items_size);
+    if (!sample->still)
+        return true;
+    RuntimeQuery query = {QUERY_READ, {sample->tid, sample->still->progress}};
+    CachedAnswer *a = resolver_find(&all->resolver, &f->process, &query);
+    if (!a || a->is_asked || (a->answer.error && a->answer.until_ns < sample->time_ns)) {
+        Host *host = all->resolver.lookups->host;
+        if (clock_now_ns() > sample->time_ns + STILL_FOR_NS &&
+            host->read_progress(host, sample->pid, sample->tid) != sample->still->progress &&
+            !(a && a->is_asked))
+            return true;
+        ReadRequest request = {f->process.secret, sample->still->thread};
+        return !resolver_ask(&all->resolver, &f->process, &query,
+                             cursor_make(&request, sizeof request));
+    }
+    if (a->answer.error)
+        return true;
+    *ret = a->answer.data;
+    if (!a->is_used)
+        take_items(all, f, *ret);
+    a->is_used = true;
+    return true;
 }
 
 static void pace_drains(Runtimes *all, const Process *p, uint64_t time_ns) {

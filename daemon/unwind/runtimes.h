@@ -82,6 +82,10 @@ typedef enum AnswerState {
 AnswerState runtimes_ask(Runtimes *all, FoundRuntime *f, const RuntimeQuery *query,
                          uint64_t time_ns, unsigned flags, const CachedAnswer **ret);
 
+/* The items of a sample: its own or, if its thread was off its CPU, what the worker reads of that.
+ * False while they are awaited. */
+bool runtimes_find_items(Runtimes *all, FoundRuntime *f, const RawSample *sample, Cursor *ret);
+
 /* Takes the answer to QUERY_SETUP, good or bad. */
 void runtimes_set_up(Runtimes *all, FoundRuntime *f, const CachedAnswer *answer);
 

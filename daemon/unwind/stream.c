@@ -52,7 +52,7 @@ static void count_trouble(UnwindStream *s, const Process *process, const Walk *w
         troubles_count_nameless(&s->troubles, binary_of(leaf), program, leaf->kind == FRAME_JIT);
     if (namer_leaf_is_nameless(s->namer) && binary_of(leaf) && leaf->mapping->file)
         module_note_nameless(leaf->mapping->file->module, process->pid, time_ns);
-    if (walk->build) {
+    if (walk->build && !s->sink.is_background) {
         walk->build->samples++;
         walk->build->sampled_ns = time_ns;
         walk->build->with_frames += walk->has_runtime_frames;

@@ -89,7 +89,8 @@ static void dequeue(Unwinder *u, Waiting **link) {
     *link = w->next;
     if (!w->next)
         u->tail = link;
-    u->stats.waiting--;
+    w->stream->stats.waiting--;
+    u->stats.waiting -= !w->stream->sink.is_background;
     u->stats.waiting_bytes -= w->size;
     w->stream = NULL;
     if (!w->is_with_libunwind)
@@ -192,7 +193,7 @@ static bool await(Unwinder *u, Waiting *w, const Walk *walk) {
     }
     w->is_with_libunwind =
         libunwind_submit(u->workers, &walk->libunwind, on_libunwind_step, w) >= 0;
-    u->stats.libunwind_frames += w->is_with_libunwind;
+    u->stats.libunwind_frames += w->is_with_libunwind && !w->stream->sink.is_background;
     return w->is_with_libunwind;
 }
 
@@ -208,9 +209,11 @@ static Waiting *enqueue(UnwindStream *s, const RawSample *sample, SampleContext 
     Unwinder *u = s->unwinder;
     size_t kernel_size = sample->kernel_chain.count * sizeof(uint64_t);
     size_t user_size = sample->user_chain.count * sizeof(uint64_t);
-    size_t size = sizeof(Waiting) + kernel_size + user_size + sample->stack.size +
+    size_t still_size = sample->still ? sizeof *sample->still : 0;
+    size_t size = sizeof(Waiting) + kernel_size + user_size + still_size + sample->stack.size +
                   sample->items_size + 2 * sizeof(uint64_t);
-    uint64_t room = u->settings.queue_bytes - (s->sink.is_guest ? u->settings.queue_bytes / 4 : 0);
+    uint64_t room =
+        u->settings.queue_bytes / 4 * (s->sink.is_background ? 1 : 4 - s->sink.is_guest);
     Waiting *w = u->stats.waiting_bytes + size <= room ? malloc(size) : NULL;
     if (!w)
         return NULL;
@@ -224,12 +227,14 @@ static Waiting *enqueue(UnwindStream *s, const RawSample *sample, SampleContext 
     uint8_t *space = (uint8_t *)w->data;
     w->sample.kernel_chain.addresses = keep(&space, sample->kernel_chain.addresses, kernel_size);
     w->sample.user_chain.addresses = keep(&space, sample->user_chain.addresses, user_size);
+    w->sample.still = keep(&space, sample->still, still_size);
     w->sample.stack.data = keep(&space, sample->stack.data, sample->stack.size);
     w->sample.items = keep(&space, sample->items, sample->items_size);
 
     *u->tail = w;
     u->tail = &w->next;
-    u->stats.waiting++;
+    s->stats.waiting++;
+    u->stats.waiting += !s->sink.is_background;
     u->stats.waiting_bytes += size;
     return w;
 }
@@ -327,7 +332,10 @@ void unwinder_cancel_flush(Unwinder *u, void *userdata) {
 }
 
 uint64_t unwinder_oldest_waiting_ns(const Unwinder *u) {
-    return u->first ? u->first->sample.time_ns : UINT64_MAX;
+    const Waiting *w = u->stats.waiting ? u->first : NULL;
+    while (w && w->stream->sink.is_background)
+        w = w->next;
+    return w ? w->sample.time_ns : UINT64_MAX;
 }
 
 void unwinder_trim(Unwinder *u) {

@@ -31,6 +31,8 @@ typedef struct UnwindSink {
                 const SampleContext *context);
     /* It leaves a quarter of the queue to the others, so that it cannot cut their stacks. */
     bool is_guest;
+    /* It gets only a quarter of the queue, and its samples are in no figure but its own. */
+    bool is_background;
 } UnwindSink;
 
 int unwinder_new(sd_event *loop, Tracker *tracker, Indexer *indexer, UserWorkers *workers,
@@ -74,6 +76,7 @@ UnwinderStats unwinder_stats(const Unwinder *u);
 /* What came out of one stream. */
 typedef struct StreamStats {
     uint64_t ends[STACK_END_COUNT];
+    uint64_t waiting;
     uint64_t excluded;             /* samples dropped because their cgroup is left out */
     const BinaryTrouble *binaries; /* in no order; valid until the next sample */
     size_t binary_count;

@@ -331,7 +331,7 @@ static void walk_stack(Trail *t) {
 }
 
 static uint64_t chain_address(const RawSample *sample, const CallChain *chain, size_t i) {
-    return chain->addresses[i] - (i > 0 && !sample->chains_point_at_calls);
+    return chain->addresses[i] - ((i > 0 || sample->still) && !sample->chains_point_at_calls);
 }
 
 static void add_user_chain(Trail *t) {
@@ -396,9 +396,12 @@ Walk *walker_walk(Walker *w, const RawSample *sample, const SampleContext *conte
         return walk;
     /* A process that is exiting has no user registers either, but it did have callers. */
     const Process *process = context->process;
+    /* A look's samples come after the records, of which one may be of an exec. */
+    bool is_of_earlier_program = sample->still && sample->time_ns < process->started_ns;
     if (process->is_kernel_thread || (sample->is_kernel_thread && !process->executable))
         walk->end = STACK_COMPLETE;
-    else if (sample->registers.arch != ARCH_UNKNOWN && !context->is_in_exec)
+    else if (sample->registers.arch != ARCH_UNKNOWN && !context->is_in_exec &&
+             !is_of_earlier_program)
         walk_stack(&t);
     else if (sample->user_chain.count > 0)
         add_user_chain(&t);

@@ -73,7 +73,7 @@ def test_waits_across_the_ends_count_for_their_part(perfd):
     pids = {task["id"]: task["pid"] for task in capture.all("tasks")}
     first, = (s for s in capture.all("samples") if pids[s["task"]] == early.pid)
     assert first["values"] == [capture.length_ns, capture.length_ns, 0]
-    assert first["end"] == "not-seen"
+    assert first["end"] == "complete"
     last = max((s for s in capture.all("samples") if pids[s["task"]] == late.pid),
                key=lambda sample: sample["time_ns"])
     assert last["end"] == "complete"
@@ -127,8 +127,7 @@ def test_a_rare_wait_keeps_its_caller_at_the_place_of_a_flood(perfd, waits):
                                                                          rel=0.05)
 
 
-@pytest.mark.parametrize("flags", ["--off-cpu --before 5", "--wall --before 5",
-                                   "--event kmem --before 5", "--off-cpu --frequency 99",
+@pytest.mark.parametrize("flags", ["--event kmem --before 5", "--off-cpu --frequency 99",
                                    "--event kmem --period 9", "--event kmem --frequency 99"])
 def test_a_flag_that_would_mean_nothing_is_wrong_usage(flags):
     result = perfctl("capture", *flags.split(), check=False)

@@ -29,7 +29,8 @@ SHOWS = {
     "perfctl report --focus '^malloc$' --user --tree=callers --depth 4": "< PyObject_Malloc",
     "perfctl diff --since -20m --until -10m --vs --since -10m": "with callees",
     "perfctl diff --unit api --since -20m --until -10m --vs --since -10m": "with callees",
-    "perfctl capture --off-cpu --unit postgresql": "clock_nanosleep",
+    "perfctl report --off-cpu --unit postgresql": "clock_nanosleep",
+    "perfctl stacks --unit postgresql": "1 thread, ",
     "perfctl top": "nginx.service",
 }
 

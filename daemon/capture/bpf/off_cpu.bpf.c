@@ -1,4 +1,5 @@
 /* Times every wait of every thread, and takes the stack of as many as the budget allows. */
+#include "common/bpf/still.bpf.h"
 #include "daemon/capture/bpf/program.h"
 
 #define PF_EXITING 4
@@ -21,6 +22,13 @@ struct {
     __type(key, __u64);
     __type(value, Waiter);
 } table SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, WaitStack);
+} payloads SEC(".maps");
 
 static const Waiter new_waiter;
 
@@ -115,6 +123,17 @@ static __always_inline __u32 choose_skip(__u32 gap_ns) {
                                  : 0;
 }
 
+static __always_inline bool take_wait_stack(void *context, __u64 now_ns, bool is_needed, __u64 id) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    WaitStack *payload = bpf_map_lookup_elem(&payloads, &(__u32){0});
+    if (!payload)
+        return false;
+    payload->id = id;
+    payload->still.progress = progress_of(task);
+    describe_thread(task, &payload->still.thread);
+    return take_stack(context, now_ns, is_needed, payload, sizeof *payload);
+}
+
 /* Returns the site that this wait belongs to. */
 static __always_inline __u64 enter_site(void *context, Waiter *w, __u64 place, __u32 callers,
                                         __u64 now_ns) {
@@ -129,7 +148,7 @@ static __always_inline __u64 enter_site(void *context, Waiter *w, __u64 place, _
         }
     }
     __u64 fallback = is_known ? index : find_neighbour(w, place);
-    if (!take_stack(context, now_ns, fallback == 0, &stack_id, sizeof stack_id))
+    if (!take_wait_stack(context, now_ns, fallback == 0, stack_id))
         return fallback;
 
     report(w, site);
@@ -242,6 +261,9 @@ int perfd_seed(struct bpf_iter__task *context) {
         bpf_map_delete_elem(&table, &key);
     } else if (w && is_running(task)) {
         w->left_ns = 0;
+    } else if (w && !w->site && !w->sites[1].stack_id) {
+        w->sites[1].stack_id = earlier_wait_id(w->who.tid, w->cpu_ns);
+        w->site = 1;
     }
     return 0;
 }

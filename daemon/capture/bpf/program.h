@@ -4,8 +4,6 @@
 #include "common/bpf/kernel.bpf.h"
 #include "daemon/capture/bpf/shared.h"
 
-#define CGROUP_DEPTH_MAX 32
-
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 volatile Controls controls;
@@ -28,17 +26,6 @@ static __always_inline void send_message(void *message, __u64 size) {
         __sync_fetch_and_add(&controls.lost, 1);
 }
 
-static __always_inline bool is_in_cgroup(struct cgroup *cgroup) {
-    if (!controls.cgroup_id)
-        return true;
-    for (unsigned depth = 0; depth < CGROUP_DEPTH_MAX && cgroup; depth++) {
-        if (cgroup->kn->id == controls.cgroup_id)
-            return true;
-        cgroup = cgroup->self.parent->cgroup;
-    }
-    return false;
-}
-
 static __always_inline bool is_wanted_process(__u32 pid) {
     for (unsigned i = 0; i < controls.pid_count && i < PROGRAM_PIDS_MAX; i++)
         if (controls.pids[i] == pid)
@@ -49,7 +36,7 @@ static __always_inline bool is_wanted_process(__u32 pid) {
 /* Whether the capture may look at this task. The idle task has the ID 0. */
 static __always_inline bool identify(struct task_struct *task, Identity *ret) {
     struct cgroup *cgroup = task->cgroups->dfl_cgrp;
-    if (!is_in_cgroup(cgroup))
+    if (!is_in_cgroup(cgroup, controls.cgroup_id))
         return false;
     ret->cgroup_id = cgroup->kn->id;
     __u64 namespace = controls.pid_namespace;

@@ -1,7 +1,7 @@
 /* What the captures' BPF programs and perfd both know. */
 #pragma once
 
-#include <linux/types.h>
+#include "common/bpf/items.h"
 
 #define PROGRAM_PIDS_MAX 16
 
@@ -27,7 +27,7 @@ typedef struct Controls {
 /* The waits of one thread at one place, from a wait whose stack was taken to the next such. */
 typedef struct WaitSite {
     __u64 place;    /* a hash of the user's pc and sp, and the kind of wait */
-    __u64 stack_id; /* which the sample carries too; always even, and 0 if there is none */
+    __u64 stack_id; /* even, and the sample carries it too; an earlier_wait_id; or 0 for none */
     __u64 first_ns; /* when the first wait began */
     __u64 first_length_ns;
     __u64 sleeping_ns, runnable_ns;
@@ -52,10 +52,24 @@ typedef struct Waiter {
     WaitSite sites[WAITER_SITES];
 } Waiter;
 
+/* A sample's payload. */
+typedef struct WaitStack {
+    __u64 id;
+    StillThread still;
+} WaitStack;
+
 typedef struct WaitReport {
     Identity who;
     WaitSite site;
 } WaitReport;
+
+/* The stack ID of a wait that began before the capture, by which a look's stack is known to be of
+ * that same wait. */
+#define EARLIER_WAIT_BITS (1ULL << 63 | 1)
+
+static inline __u64 earlier_wait_id(__u32 tid, __u64 cpu_ns) {
+    return EARLIER_WAIT_BITS | (__u64)tid << 40 | (cpu_ns << 1 & ((1ULL << 40) - 1));
+}
 
 /* Adds to its site the part of the thread's wait that lies between these times. */
 static inline void waiter_end_wait(Waiter *w, __u64 start_ns, __u64 until_ns) {

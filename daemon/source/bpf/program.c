@@ -47,6 +47,12 @@ static int PRINTF_LIKE(2, 0)
     return level == LIBBPF_WARN && getenv("PERFD_DEBUG") ? vfprintf(stderr, format, arguments) : 0;
 }
 
+struct bpf_object *bpf_object_open(const void *bytes, size_t size) {
+    libbpf_set_print(on_libbpf_message);
+    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "perfd");
+    return bpf_object__open_mem(bytes, size, &options);
+}
+
 static uint64_t locked_bytes(int fd) {
     static const char label[] = "\nmemlock:";
     char path[64];
@@ -130,8 +136,7 @@ static int load(struct bpf_object *object, StackProgram *p) {
 }
 
 static int load_reader(StackProgram *p, uint32_t slot, Cursor bytes) {
-    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "perfd");
-    struct bpf_object *object = bpf_object__open_mem(bytes.data, bytes.size, &options);
+    struct bpf_object *object = bpf_object_open(bytes.data, bytes.size);
     int r = object ? 0 : -errno;
     for (size_t i = 0; r >= 0 && i < MAP_COUNT; i++)
         r = bpf_map__reuse_fd(bpf_object__find_map_by_name(object, shared_maps[i]), p->maps[i]);
@@ -177,9 +182,7 @@ int stack_program_load(unsigned sample_rings, StackProgram **ret, Problem *probl
                         .sample_ring_count = MAX(MIN(sample_rings, SAMPLE_RINGS_MAX), 1),
                         .attachment_capacity = attachments};
 
-    libbpf_set_print(on_libbpf_message);
-    LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "perfd");
-    struct bpf_object *object = bpf_object__open_mem(object_bytes, sizeof object_bytes, &options);
+    struct bpf_object *object = bpf_object_open(object_bytes, sizeof object_bytes);
     r = object ? load(object, p) : -errno;
     /* libbpf has read megabytes of the kernel's types, and only the descriptors are needed. */
     bpf_object__close(object);

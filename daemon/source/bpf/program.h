@@ -6,6 +6,9 @@
 #include "common/base/log.h"
 #include "daemon/source/bpf/sample_ring.h"
 
+/* Opens any of perfd's BPF objects. libbpf logs only with PERFD_DEBUG. */
+struct bpf_object *bpf_object_open(const void *bytes, size_t size);
+
 typedef struct StackProgram StackProgram;
 
 /* The first `sample_rings` attachments get a sample ring. `problem` says why this machine cannot
