@@ -57,7 +57,7 @@ static long v8_text_step(__u32 index, Reader *r) {
     (void)index;
     V8State *s = r->state;
     V8String *string = (V8String *)s->object;
-    if (!s->text_depth || s->text_depth >= V8_STRING_DEPTH || !s->text_left)
+    if (!v8_take_step(s) || !s->text_depth || s->text_depth >= V8_STRING_DEPTH || !s->text_left)
         return 1;
     __u64 pointer = s->texts[--s->text_depth % V8_STRING_DEPTH];
     if (!v8_is_pointer(pointer) || !read_user(string, sizeof *string, pointer - 1))
@@ -140,7 +140,7 @@ static long v8_function_step(__u32 index, Reader *r) {
                      v8_field(v8_bytecode_of(s, l, s->function.data), l->bytecode_positions),
                      V8_ARRAY_DATA);
     s->is_found = true;
-    return s->has_failed != 0;
+    return s->has_failed || !s->steps_left;
 }
 
 static __always_inline void v8_describe_tables(const Reader *r) {
@@ -182,7 +182,7 @@ static __always_inline bool v8_describe(Reader *r, __u64 id) {
     v8_add(r, ITEM_NAME, s->running.tier, id);
     READER_LOOP(inlined < V8_FUNCTIONS_MAX ? inlined + 1 : V8_FUNCTIONS_MAX, v8_function_step, r);
     v8_describe_tables(r);
-    if (s->has_failed || !s->is_found)
+    if (s->has_failed || !s->is_found || !s->steps_left)
         return false;
     v8_add(r, ITEM_CODE, s->running.size, id);
     return !s->has_failed;

@@ -57,8 +57,8 @@ typedef struct V8State {
     __u64 origin;     /* from which its pc counts as an offset in its code */
     __u64 frame_info; /* of its function */
     __u64 is_found, has_failed;
-    __u64 search_left; /* words */
-    __u64 scan;        /* the next address that may start a code */
+    __u64 steps_left; /* for all loops within the frames' loop, whatever the process holds */
+    __u64 scan;       /* the next address that may start a code */
     V8Frame frame;
     V8Function function;
     V8Script script;
@@ -77,6 +77,10 @@ typedef struct V8State {
 
 static __always_inline const V8Layout *v8_layout(const Reader *r) {
     return (const V8Layout *)r->process->layout;
+}
+
+static __always_inline bool v8_take_step(V8State *s) {
+    return s->steps_left && s->steps_left--;
 }
 
 static __always_inline __u64 v8_field(__u64 pointer, __u64 offset) {
@@ -165,7 +169,8 @@ static long v8_scan_step(__u32 index, Reader *r) {
     V8State *s = r->state;
     const V8Layout *l = v8_layout(r);
     __u64 map;
-    if (s->scan % V8_PAGE_BYTES == 0 || !read_user(&map, sizeof map, s->scan - l->stream_header)) {
+    if (!v8_take_step(s) || s->scan % V8_PAGE_BYTES == 0 ||
+        !read_user(&map, sizeof map, s->scan - l->stream_header)) {
         s->scan = 0;
         return 1;
     }
@@ -194,7 +199,7 @@ static __always_inline bool v8_find_code(Reader *r, __u64 pc) {
     }
     s->scan = pc - pc % V8_CODE_ALIGNMENT;
     READER_LOOP(V8_PAGE_BYTES / V8_CODE_ALIGNMENT, v8_scan_step, r);
-    if (!s->scan)
+    if (!s->scan && s->steps_left)
         *foreign = tag | V8_FOREIGN_PAGE_USES;
     *start = s->scan;
     return s->scan && v8_load_code(s, l, s->scan, pc);

@@ -4,7 +4,7 @@
 #include "runtime/v8/describe.h"
 
 #define V8_FRAMES_MAX 2048
-#define V8_SEARCH_WORDS_MAX 8192
+#define V8_STEPS_MAX 20000
 #define V8_STACK_BYTES_MAX (64ULL << 20)
 #define V8_HIDDEN_WORDS 48 /* that code without a frame may have put above its return address */
 
@@ -40,8 +40,8 @@ static __noinline void v8_add_frame(Reader *r, __u64 fp) {
             return;
         note_described(r, id);
     }
-    v8_add(r, V8_ITEM_FRAME, v8_integer(s->frame.bytecode_offset) + 1 - v8_layout(r)->bytecode_data,
-           fp);
+    v8_add(r, V8_ITEM_FRAME,
+           (__u32)v8_integer(s->frame.bytecode_offset) + 1 - v8_layout(r)->bytecode_data, fp);
     v8_add(r, V8_ITEM_RUNS, fp ? s->origin : s->running.start, id);
 }
 
@@ -84,6 +84,8 @@ static long v8_candidate_step(__u32 index, Reader *r) {
     const V8Layout *l = v8_layout(r);
     __u64 pc = s->pc, slot = s->floor + (index - 1) * sizeof(__u64);
     __u64 number = index - 1ULL - V8_HIDDEN_WORDS;
+    if (!v8_take_step(s))
+        return 1;
     OPAQUE(number);
     if (number < V8_GENERAL_REGISTERS)
         pc = s->floor == r->thread->sp ? r->thread->registers[number] : 0;
@@ -148,10 +150,9 @@ static __always_inline bool v8_find_leaf(Reader *r) {
 static long v8_search_step(__u32 index, Reader *r) {
     V8State *s = r->state;
     __u64 number = index % V8_SEARCH_WORDS;
-    if (!s->search_left || s->floor >= s->top ||
+    if (!v8_take_step(s) || s->floor >= s->top ||
         (!number && !read_user(s->stack_words, sizeof s->stack_words, s->floor)))
         return 1;
-    s->search_left--;
     OPAQUE(number);
     __u64 word = s->stack_words[number % V8_SEARCH_WORDS];
     if (v8_is_in_stack(s, word, s->floor + 2 * sizeof word) &&
@@ -174,7 +175,7 @@ static long v8_frame_step(__u32 index, Reader *r) {
     V8State *s = r->state;
     if (!v8_read_frame(s) && index) {
         s->fp = 0;
-        READER_LOOP(V8_SEARCH_WORDS_MAX, v8_search_step, r);
+        READER_LOOP(V8_STEPS_MAX, v8_search_step, r);
         return !s->fp;
     }
     if (index ? v8_find_frames_code(r) : v8_find_leaf(r))
@@ -184,7 +185,7 @@ static long v8_frame_step(__u32 index, Reader *r) {
         s->fp = s->frame.fp;
         s->pc = s->frame.pc;
     }
-    return 0;
+    return !s->steps_left;
 }
 
 static __always_inline void v8_read_frames(Reader *r) {
@@ -195,7 +196,7 @@ static __always_inline void v8_read_frames(Reader *r) {
                                                            : thread->sp + V8_STACK_BYTES_MAX;
     s->fp = thread->registers[V8_RBP];
     s->pc = thread->registers[V8_RIP];
-    s->search_left = V8_SEARCH_WORDS_MAX;
+    s->steps_left = V8_STEPS_MAX;
     s->script.pointer = s->frame_info = -1ULL;
     READER_LOOP(V8_FRAMES_MAX, v8_frame_step, r);
     v8_add(r, ITEM_END, 0, 0);

@@ -5,6 +5,8 @@ import os
 import platform
 import re
 import shutil
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -66,6 +68,7 @@ def is_named(stack):
 
 
 def check_share_of_whole(stacks, least):
+    stacks = [stack for stack in stacks if stack["end"] != "no-user-stack"]  # in exit
     others = [stack for stack in stacks if stack["end"] != "complete" or not is_named(stack)]
     largest = [(s["samples"], s["end"], [frame["function"][:30] for frame in s["frames"][-8:]])
                for s in sorted(others, key=lambda s: -s["samples"])[:8]]
@@ -102,19 +105,20 @@ def count_chain(stacks, chain):
 
 @pytest.fixture
 def profile(start_perfd, cgroup):
-    """profile(node, ARGUMENT...) gives that run's stacks, from a daemon that knows the binary."""
+    """profile(node, ARGUMENT...) gives that run's stacks, from when perfd knows of the process."""
     perfd = start_perfd(frequency=999)
-    known = set()
 
     def run_node(node, *arguments, env=None):
-        if node not in known:
-            cgroup.run(node, "-e", "0")
-            perfd.report()
-            known.add(node)
-        process = cgroup.start(node, *arguments, env=env)
+        process = cgroup.start(node, "--require", PROGRAMS / "wait.cjs", *arguments, env=env,
+                               stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        with process.stdout, process.stdin:
+            assert process.stdout.readline() == b"ready\n"
+            perfd.call("io.perfd.Flush")
+            since = time.time()
         assert process.wait(timeout=120) == 0
         Path(f"/tmp/perf-{process.pid}.map").unlink(missing_ok=True)
-        report = perfd.ctl("report", "--pid", process.pid, "--format", "json")
+        report = perfd.ctl("report", "--pid", process.pid, "--since", f"@{since:.3f}",
+                           "--format", "json")
         return json.loads(report.stdout)["stacks"]
     run_node.perfd = perfd
     return run_node
