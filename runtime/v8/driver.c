@@ -104,14 +104,16 @@ static const Seen *find_seen(RuntimeStep *step, uint64_t fp) {
 typedef struct Code {
     const RuntimeAnswer *answer;
     const V8Code *head; /* NULL if there is no answer */
-    size_t place_count;
+    const V8Place *places;
+size_t place_count;
 } Code;
 
 static Code ask_for_code(RuntimeStep *step, const Seen *seen) {
     const RuntimeAnswer *a = step_ask(step, (RuntimeQuery){QUERY_CODE, {seen->id}}, ASK_OPTIONAL);
     if (!a || !a->frame_count || a->data.size < sizeof(V8Code))
         return (Code){0};
-    return (Code){a, (const V8Code *)a->data.data,
+    const V8Code *head = (const V8Code *)a->data.data;
+    return (Code){a, head, (const V8Place *)(head + 1),
                   (a->data.size - sizeof(V8Code)) / sizeof(V8Place)};
 }
 
@@ -119,12 +121,12 @@ static const V8Place *find_place(const Code *code, uint32_t offset) {
     size_t low = code->head->call_count;
     for (size_t high = code->place_count; low < high;) {
         size_t middle = (low + high) / 2;
-        if (code->head->places[middle].end <= offset)
+        if (code->places[middle].end <= offset)
             low = middle + 1;
         else
             high = middle;
     }
-    return low < code->place_count ? &code->head->places[low] : NULL;
+    return low < code->place_count ? &code->places[low] : NULL;
 }
 
 /* Stands for whatever was inlined at a place that cannot be told. */
@@ -144,7 +146,7 @@ static void add_frames(RuntimeStep *step, const Code *code, const V8Place *place
         } else {
             add_unknown_inlined(step);
         }
-        place = place->caller <= code->place_count ? &code->head->places[place->caller - 1] : NULL;
+        place = place->caller <= code->place_count ? &code->places[place->caller - 1] : NULL;
     }
     RuntimeFrame own = a->frames[0];
     own.line = place && !place->caller ? place->line : 0;

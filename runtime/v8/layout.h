@@ -91,12 +91,11 @@ typedef struct V8Place {
     __u16 caller;   /* 1 + the number of the place where it was inlined, or 0 */
 } V8Place;
 
-/* The data of a code's answer. */
+/* The data of a code's answer. Its places follow. */
 typedef struct V8Code {
     __u32 tier, size;
     __u32 frameless_end; /* no instruction before this offset has a frame */
     __u32 call_count;    /* the first places are those of inlined calls, and have no `end` */
-    V8Place places[];
 } V8Code;
 
 typedef struct V8String {

@@ -45,7 +45,7 @@ void v8_maglev_done(V8Maglev *m) {
 }
 
 static Cursor cursor_at(const Buffer *b, uint64_t position) {
-    Cursor c = cursor_make(b->data, b->size);
+    Cursor c = cursor_make(b->data, b->data ? b->size : 0);
     cursor_seek(&c, position);
     return c;
 }
@@ -95,12 +95,12 @@ static uint64_t find_or_add_call(Tables *t, V8Inlining call) {
 static uint64_t position_of_exit(Tables *t, uint64_t exit) {
     Cursor entry = cursor_at(&t->maglev->exits, exit * V8_EXIT_BYTES + V8_EXIT_TRANSLATION);
     uint32_t start = v8_integer(cursor_u64(&entry));
-    Translation translation = {.own = cursor_at(&t->maglev->translations, start)};
-    Operation o = read_operation(&translation.own);
-    translation.earlier = cursor_at(&t->maglev->translations, start - o.operands[0]);
-    read_operation(&translation.earlier);
-    if (entry.failed || translation.own.failed)
+    Cursor own = cursor_at(&t->maglev->translations, start);
+    Operation o = read_operation(&own);
+    if (entry.failed || own.failed)
         return UNKNOWN_POSITION;
+    Translation translation = {own, cursor_at(&t->maglev->translations, start - o.operands[0])};
+    read_operation(&translation.earlier);
 
     uint64_t position = 0;
     bool is_outermost = true;

@@ -164,6 +164,13 @@ static long v8_search_step(__u32 index, Reader *r) {
     return 0;
 }
 
+static __always_inline bool v8_search(Reader *r) {
+    V8State *s = r->state;
+    s->fp = 0;
+    READER_LOOP(V8_STEPS_MAX, v8_search_step, r);
+    return s->fp;
+}
+
 static __always_inline bool v8_read_frame(V8State *s) {
     return v8_is_in_stack(s, s->fp, s->floor) &&
            read_user(&s->frame, sizeof s->frame, s->fp - __builtin_offsetof(V8Frame, fp)) &&
@@ -174,9 +181,7 @@ static __always_inline bool v8_read_frame(V8State *s) {
 static long v8_frame_step(__u32 index, Reader *r) {
     V8State *s = r->state;
     if (!v8_read_frame(s) && index) {
-        s->fp = 0;
-        READER_LOOP(V8_STEPS_MAX, v8_search_step, r);
-        return !s->fp;
+        return !v8_search(r);
     }
     if (index ? v8_find_frames_code(r) : v8_find_leaf(r))
         v8_add_frame(r, index ? s->fp : 0);

@@ -3,6 +3,7 @@
 BENCH_NODE names another node. Cost and whole stacks are measured at 99 Hz. Agreement is measured in
 a second run, in which both profilers take about 1,000 samples a second. It is the overlap of the
 functions' shares of the main thread's samples in JavaScript, without those in the collector.
+node's profiler goes by the wall clock, so the two agree only on a machine with a CPU to spare.
 """
 
 import collections
@@ -78,7 +79,8 @@ def percent_whole(stacks):
         names = [frame["function"] for frame in stack["frames"]]
         return (stack["end"] == "complete" and "[unknown]" not in names
                 and "Builtins_InterpreterEntryTrampoline" not in names[:-1])
-    return 100 * sum(s["samples"] for s in stacks if is_whole(s)) / sum(s["samples"] for s in stacks)
+    whole = sum(stack["samples"] for stack in stacks if is_whole(stack))
+    return 100 * whole / sum(stack["samples"] for stack in stacks)
 
 
 def work(cgroup, seconds):
@@ -134,12 +136,12 @@ def shares(chains, functions_of):
 
 def agreement(name, source):
     with (Cgroup() as cgroup, Perfd(cgroup, "Limits.CPU=100%", frequency=997) as perfd,
-          running(cgroup, source, "--cpu-prof", "--cpu-prof-name=own.json") as (process, directory)):
+          running(cgroup, source, "--cpu-prof", "--cpu-prof-name=own.json") as (process, place)):
         work(cgroup, 40 * SCALE)
         process.terminate()
         process.wait()
         ours = list(our_chains(stacks_of(perfd)))
-        theirs = list(their_chains(json.loads((directory / "own.json").read_text())))
+        theirs = list(their_chains(json.loads((place / "own.json").read_text())))
     for title, functions_of in ("total", set), ("own", lambda chain: chain[-1:]):
         a, b = shares(ours, functions_of), shares(theirs, functions_of)
         yield Row(f"{name}: agreement by function, {title} time",

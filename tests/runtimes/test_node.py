@@ -1,7 +1,6 @@
 """JavaScript frames, against calls that are known from the program's source."""
 
 import json
-import os
 import platform
 import re
 import shutil
@@ -12,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import conda
-from harness import has_chain, run, share
+from harness import has_chain, run, share, wait_for
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="V8 is read on x86-64")
 
@@ -38,7 +37,7 @@ OUTERMOST = ("main", "afterAwait", "<anonymous>")
 
 def node_of(version):
     if version == "debian":
-        return Path(os.environ.get("PERFD_NODE", "/usr/bin/node"))
+        return Path("/usr/bin/node")
     return conda.fetch(f"nodejs={version}") / "bin/node"
 
 
@@ -113,6 +112,7 @@ def profile(start_perfd, cgroup):
                                stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         with process.stdout, process.stdin:
             assert process.stdout.readline() == b"ready\n"
+            wait_for(lambda: perfd.status().get("interpreters"), "node's index")
             perfd.call("io.perfd.Flush")
             since = time.time()
         assert process.wait(timeout=120) == 0
@@ -146,11 +146,10 @@ def test_calls_and_lines_are_the_programs(profile, build_program, version):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_the_interpreter_and_baseline_code(profile, version, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # for V8's log
-    for flags in (["--max-opt=0"], ["--max-opt=1", "--always-sparkplug"],
-                  ["--max-opt=0", "--perf-basic-prof", "--interpreted-frames-native-stack"]):
-        if "--max-opt" not in run(node_of(version), "--v8-options").stdout:
-            flags = ["--no-opt", "--no-sparkplug" if "0" in flags[0] else "--sparkplug", *flags[1:]]
-        stacks = profile(node_of(version), *flags, PROGRAM, 0.5, "plain", "objects")
+    for flags in (["--no-sparkplug"], ["--always-sparkplug"],
+                  ["--no-sparkplug", "--perf-basic-prof", "--interpreted-frames-native-stack"]):
+        stacks = profile(node_of(version), "--no-opt", "--no-maglev", *flags, PROGRAM, 0.4, "plain",
+                         "objects")
         check_against_source(stacks)
         assert count_chain(stacks, CHAINS["plain"]) > 20, flags
         assert count_chain(stacks, CHAINS["objects"]) > 20, flags
