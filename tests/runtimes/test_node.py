@@ -74,7 +74,7 @@ def check_share_of_whole(stacks, least):
     assert 1 - weight(others) / weight(stacks) > least, "\n".join(map(str, largest))
 
 
-def check_against_source(stacks):
+def check_against_source(stacks, version):
     """Every frame is at a line of its function, and every call is one that its caller makes."""
     extents, calls = read_source()
     pairs = exact = 0
@@ -88,6 +88,8 @@ def check_against_source(stacks):
         for caller, callee in zip(frames, frames[1:]):
             name = callee["function"]
             assert any(name in calls[line] for line in extents[caller["function"]]), frames
+            if version == "26" and callee["kind"] == "inlined":
+                continue  # its Maglev may record the line of the loop around the call
             pairs += stack["samples"]
             exact += stack["samples"] * (name in calls[caller.get("line", 0)])
     assert exact > 0.8 * pairs
@@ -130,7 +132,7 @@ def test_calls_and_lines_are_the_programs(profile, build_program, version):
     addon = build_program("addon.node", PROGRAMS / "addon.c", "-shared", "-fPIC",
                           "-fomit-frame-pointer")
     stacks = profile(node, PROGRAM, 1.5, *CHAINS, env={"ADDON": str(addon)})
-    check_against_source(stacks)
+    check_against_source(stacks, version)
     for chain in [*CHAINS.values(), "main native spin small"]:
         assert count_chain(stacks, chain) > 5, chain
     assert any(frame.get("kind") == "inlined" for stack in stacks for frame in own_frames(stack))
@@ -139,18 +141,19 @@ def test_calls_and_lines_are_the_programs(profile, build_program, version):
                  has_chain(s, "Builtins_ArrayPrototypeSort", "Builtins_ArrayTimSort")) > 0.99
 
     stacks = profile(node, PROGRAM, 0.4, "thread")
-    check_against_source(stacks)
+    check_against_source(stacks, version)
     assert count_chain(stacks, "inThread plain small leaf") > 5
 
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_the_interpreter_and_baseline_code(profile, version, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # for V8's log
+    node = node_of(version)
+    no_maglev = ["--no-maglev"] * ("--maglev " in run(node, "--v8-options").stdout)
     for flags in (["--no-sparkplug"], ["--always-sparkplug"],
                   ["--no-sparkplug", "--perf-basic-prof", "--interpreted-frames-native-stack"]):
-        stacks = profile(node_of(version), "--no-opt", "--no-maglev", *flags, PROGRAM, 0.4, "plain",
-                         "objects")
-        check_against_source(stacks)
+        stacks = profile(node, "--no-opt", *no_maglev, *flags, PROGRAM, 0.4, "plain", "objects")
+        check_against_source(stacks, version)
         assert count_chain(stacks, CHAINS["plain"]) > 20, flags
         assert count_chain(stacks, CHAINS["objects"]) > 20, flags
 
