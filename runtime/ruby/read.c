@@ -137,8 +137,7 @@ static __noinline __u64 ruby_array_item(RubyState *s, __u64 array, __u64 index) 
     return read_user_word(items + index * sizeof(__u64));
 }
 
-/* Leaves out the last `cut` bytes. */
-static __noinline bool ruby_set_text(const Reader *r, Text *text, __u64 string, __u64 cut) {
+static __noinline bool ruby_set_text(const Reader *r, Text *text, __u64 string) {
     RubyState *s = r->state;
     if (!ruby_read_object(s, string, RUBY_TYPE_MASK, RUBY_TYPE_STRING))
         return false;
@@ -150,7 +149,7 @@ static __noinline bool ruby_set_text(const Reader *r, Text *text, __u64 string, 
             size = s->object.flags >> RUBY_OLD_LENGTH_SHIFT & 0x1f;
         }
     }
-    return size >= cut && set_text(&s->named, text, address, size - cut);
+    return set_text(&s->named, text, address, size);
 }
 
 static __always_inline bool ruby_read_environment(RubyState *s, __u64 address) {
@@ -182,7 +181,7 @@ static __noinline bool ruby_name_owner(const Reader *r, __u64 owner) {
         !(read_user_word(owner + RUBY_CLASS_IS_NAMED) & 1))
         return true;
     s->named.name[1].suffix = separator;
-    return ruby_set_text(r, &s->named.name[1], read_user_word(owner + RUBY_CLASS_PATH), 0);
+    return ruby_set_text(r, &s->named.name[1], read_user_word(owner + RUBY_CLASS_PATH));
 }
 
 static __always_inline bool ruby_name_c_method(const Reader *r) {
@@ -198,7 +197,7 @@ static __always_inline bool ruby_name_c_method(const Reader *r) {
     s->named.file = (Text){0};
     s->is_lasting = true;
     return ruby_set_text(r, &s->named.name[2],
-                         ruby_array_item(s, pairs, serial % RUBY_IDS_PER_ARRAY * 2), 0);
+                         ruby_array_item(s, pairs, serial % RUBY_IDS_PER_ARRAY * 2));
 }
 
 static __noinline __u64 ruby_rank(RubyState *s, __u64 table, __u64 position) {
@@ -241,10 +240,24 @@ static __always_inline bool ruby_name_file(const Reader *r, __u64 path) {
     s->path = path;
     __u64 given = ruby_array_item(s, path, 0);
     s->is_lasting = !given || ruby_array_item(s, path, 1) > RUBY_NIL_MAX;
-    return ruby_set_text(r, &s->named.file, given ?: path, 0);
+    return ruby_set_text(r, &s->named.file, given ?: path);
 }
 
-/* The class goes between "block in " and the rest of a label, which is the base label. */
+/* What a label has before its method's name, such as "block in ". Code that is evaluated in a
+ * binding may have a label without that name, and then has no prefix. */
+static __always_inline bool ruby_name_prefix(const Reader *r, __u64 label) {
+    NamedFrame *f = &((RubyState *)r->state)->named;
+    Text *prefix = &f->name[0];
+    if (!ruby_set_text(r, prefix, label))
+        return false;
+    __u64 start = prefix->address, size = (__u64)prefix->size - f->name[2].size;
+    bool ends_with_name = size < TEXT_BYTES_MAX &&
+                          set_text(f, prefix, start + size, f->name[2].size) &&
+                          prefix->hash == f->name[2].hash;
+    return set_text(f, prefix, start, ends_with_name ? size : 0);
+}
+
+/* The class goes before the method's name, which is the base label. */
 static __always_inline bool ruby_name_code(const Reader *r) {
     const RubyOffsets *l = &layout_of(r)->offsets;
     RubyState *s = r->state;
@@ -257,8 +270,7 @@ static __always_inline bool ruby_name_code(const Reader *r) {
         base = label;
     else if (!ruby_name_owner(r, s->owner))
         return false;
-    return ruby_set_text(r, &f->name[2], base, 0) &&
-           (label == base || ruby_set_text(r, &f->name[0], label, f->name[2].size)) &&
+    return ruby_set_text(r, &f->name[2], base) && (label == base || ruby_name_prefix(r, label)) &&
            ruby_name_file(r, member(s->body, RUBY_BODY_PATH));
 }
 

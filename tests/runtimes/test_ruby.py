@@ -13,7 +13,8 @@ from backtraces import json_stacks, language_frames, names, others, share_with_f
 from harness import ROOT, run, share, total
 
 PROGRAM = backtraces.PROGRAMS / "known_calls.rb"
-WORKS = ["plain", "through_c", "objects", "exceptions", "long", "fibers", "threads"]
+WORKS = ["plain", "through_c", "objects", "exceptions", "long", "fibers", "threads",
+         "evaluated_in_a_binding"]
 
 CHURN = """
 def even(name) = send(name)

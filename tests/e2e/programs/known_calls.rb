@@ -6,7 +6,7 @@ def note
   end
   puts frames.join("\t")
 end
-BUILT_IN = /(\A|[#.])(each|times|sort_by|new|catch|loop|require)\z/
+BUILT_IN = /(\A|[#.])(each|times|sort_by|new|catch|eval|loop|require)\z/
 
 def leaf(count = 60)
   note if $is_noting
@@ -52,6 +52,12 @@ end
 
 # Its last call is far into its table of lines.
 eval("def long(x = 0)\n#{"x += 1 if x > 5\n" * 150}leaf(900)\nend", nil, __FILE__, 1000)
+
+def evaluated_in_a_binding
+  context = binding
+  context.local_variable_set(:count, 9000)
+  eval("leaf(count)", context, __FILE__, __LINE__)
+end
 
 def fibers
   $fiber ||= Fiber.new do
