@@ -131,7 +131,7 @@ def test_calls_and_lines_are_the_programs(profile, build_program, version):
     node = node_of(version)
     addon = build_program("addon.node", PROGRAMS / "addon.c", "-shared", "-fPIC",
                           "-fomit-frame-pointer")
-    stacks = profile(node, PROGRAM, 1.5, *CHAINS, env={"ADDON": str(addon)})
+    stacks = profile(node, PROGRAM, 1.3, *CHAINS, env={"ADDON": str(addon)})
     check_against_source(stacks, version)
     for chain in [*CHAINS.values(), "main native spin small"]:
         assert count_chain(stacks, chain) > 5, chain
@@ -140,7 +140,7 @@ def test_calls_and_lines_are_the_programs(profile, build_program, version):
     assert share(sorting, lambda s: s.frames[0] == "_start" and
                  has_chain(s, "Builtins_ArrayPrototypeSort", "Builtins_ArrayTimSort")) > 0.99
 
-    stacks = profile(node, PROGRAM, 0.4, "thread")
+    stacks = profile(node, PROGRAM, 0.3, "thread")
     check_against_source(stacks, version)
     assert count_chain(stacks, "inThread plain small leaf") > 5
 

@@ -108,7 +108,7 @@ async function afterAwait() {
 }
 
 function inThread(seconds) {
-    for (const end = Date.now() + 1000 * seconds; Date.now() < end;) {
+    for (const start = process.cpuUsage(); process.cpuUsage(start).user < seconds * 1e6;) {
         plain(); // calls plain
     }
 }
@@ -118,7 +118,7 @@ const works = { plain, throughBuiltin, generators, objects, exceptions, recursio
 
 async function main(seconds, names) {
     await null;
-    while (process.cpuUsage().user < seconds * 1e6) {
+    for (const start = process.cpuUsage(); process.cpuUsage(start).user < seconds * 1e6;) {
         for (const name of names) {
             for (const end = performance.now() + 5; performance.now() < end;) {
                 await works[name](); // calls *
