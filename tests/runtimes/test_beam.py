@@ -92,13 +92,7 @@ def check_against_source(stacks):
 def test_calls_and_lines_are_the_programs(start_perfd, cgroup, tmp_path, version):
     perfd = start_perfd(frequency=999)
     own = check_against_source(run_known_calls(perfd, cgroup, tmp_path, version))
-    missing = {"work repeat " + chain for chain in CHAINS}
-    for _ in range(20):  # a busy machine gives a run few samples
-        missing -= {own_chain(stack) for stack in own}
-        if not missing:
-            break
-        own = check_against_source(run_known_calls(perfd, cgroup, tmp_path, version))
-    assert not missing
+    assert {"work repeat " + chain for chain in CHAINS} <= {own_chain(stack) for stack in own}
     assert count(own, lambda s: "known_calls:bif/1" in names(s) and "phash2_1" in names(s))
     [build] = perfd.status()["interpreters"]
     assert "problem" not in build and version in ("debian", build["version"])

@@ -72,7 +72,7 @@ def check_against_source(stacks):
 @pytest.mark.parametrize("version", RUNTIMES)
 def test_calls_are_the_programs(start_perfd, cgroup, assembly, version):
     perfd = start_perfd(frequency=999)
-    stacks = run_and_report(perfd, cgroup, home(version) / "dotnet", "exec", assembly, 700,
+    stacks = run_and_report(perfd, cgroup, home(version) / "dotnet", "exec", assembly, 300,
                             env=ENV)
     check_against_source(stacks)
     seen = {name for stack in stacks for name in names(stack)}
@@ -92,7 +92,7 @@ def test_calls_are_the_programs(start_perfd, cgroup, assembly, version):
 def test_other_settings(start_perfd, cgroup, assembly, setting):
     perfd = start_perfd(frequency=999)
     name, value = setting.split("=")
-    check_against_source(run_and_report(perfd, cgroup, home("10") / "dotnet", assembly, 700,
+    check_against_source(run_and_report(perfd, cgroup, home("10") / "dotnet", assembly, 300,
                                         env={**ENV, f"DOTNET_{name}": value}))
     for pid in cgroup.pids():
         for leftover in (f"perf-{pid}.map", f"perfinfo-{pid}.map", f"jit-{pid}.dump"):

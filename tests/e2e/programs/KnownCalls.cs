@@ -1,4 +1,4 @@
-// Spends the given milliseconds on each kind of work. Each method lists what it calls.
+// Spends the given milliseconds of CPU time on each kind of work. Each method lists what it calls.
 using System;
 using System.Collections.Generic;
 using System.Linq.Expressions;
@@ -77,10 +77,14 @@ static unsafe class Calls
         return (compiled ??= source.Compile())() + 1;
     }
 
+    [DllImport("libc")]
+    static extern long clock();
+
     [MethodImpl(NoInlining)]
-    static void Repeat(Func<int> work, int milliseconds) // calls Plain Generics ThroughC Exceptions Dynamic
+    static void Repeat(Func<int> work, int milliseconds) // calls Plain Generics ThroughC Exceptions Dynamic clock
     {
-        for (long end = Environment.TickCount64 + milliseconds; Environment.TickCount64 < end;)
+        work(); // the first time it is compiled
+        for (long end = clock() + 1000 * milliseconds; clock() < end;)
             work();
     }
 

@@ -1,5 +1,5 @@
-%% Spends the given milliseconds on each kind of work. Each line lists what it calls, and no call
-%% but repeat's own is a tail call.
+%% Spends the given milliseconds of CPU time on all kinds of work at once. Each line lists what it
+%% calls, but for the loops' tail calls.
 -module(known_calls).
 -export([main/1]).
 
@@ -39,13 +39,13 @@ garbage(N) -> [maps:from_list(lists:zip(lists:seq(1, 50 * N), lists:seq(1, 50 * 
 
 repeat(Work, End) ->
     Work(20), % calls plain through_library short_c_call bif exceptions garbage
-    case erlang:monotonic_time(millisecond) < End of
+    case element(1, statistics(runtime)) < End of
         true -> repeat(Work, End);
         false -> ok
     end.
 
 work(Work, Milliseconds) ->
-    [repeat(Work, erlang:monotonic_time(millisecond) + Milliseconds)]. % calls repeat
+    [repeat(Work, element(1, statistics(runtime)) + Milliseconds)]. % calls repeat
 
 main([Text]) ->
     Works = [fun plain/1, fun through_library/1, fun short_c_call/1, fun bif/1, fun exceptions/1,
