@@ -3,7 +3,6 @@
 /** @import { Palette } from './palette.js' */
 /** @import { Track } from './track.js' */
 import { prepareCanvas } from './dom.js';
-import { stripes } from './palette.js';
 import { localTime } from './units.js';
 
 const AXIS_WIDTH = 64;
@@ -68,13 +67,12 @@ export class Chart {
 
   /** @param {HTMLCanvasElement} canvas */
   draw(canvas) {
-    const { track, palette, hasTicks, marks } = this.plot;
+    const { track, hasTicks, marks } = this.plot;
     const context = prepareCanvas(canvas, this.width, this.height);
     context.font = '11px system-ui, sans-serif';
     this.drawScale(context);
     if (hasTicks) this.drawTicks(context);
-    const gap = stripes(context, ['transparent', palette.line]);
-    track.series.steps.forEach((_, step) => this.drawStep(context, step, gap));
+    track.series.steps.forEach((_, step) => this.drawStep(context, step));
     this.drawSelection(context);
     for (const mark of marks.toReversed()) this.drawMark(context, mark);
   }
@@ -109,15 +107,15 @@ export class Chart {
     }
   }
 
-  /** @param {CanvasRenderingContext2D} context @param {number} step @param {CanvasPattern | string} gap */
-  drawStep(context, step, gap) {
+  /** @param {CanvasRenderingContext2D} context @param {number} step */
+  drawStep(context, step) {
     const { bands, matched, palette, track: { series: { steps, stepMs } } } = this.plot;
     const [sampledMs, lost] = steps[step];
     const x = Math.round(this.xOf(step * stepMs));
     const width = Math.round(this.xOf((step + 1) * stepMs)) - x;
     const bar = width - (width > 5 ? 1 : 0);
     const scale = (this.bottom - this.top) / this.most;
-    context.fillStyle = gap;
+    context.fillStyle = palette.gapStripes;
     if (!sampledMs) context.fillRect(x, this.top, width, this.bottom - this.top);
     context.globalAlpha = matched ? 0.4 : 1;
     let y = this.bottom;

@@ -5,7 +5,6 @@
 import { Kind } from './data.js';
 import { describeFrame } from './describe.js';
 import { byId, element, hideTip, prepareCanvas, showTip } from './dom.js';
-import { stripes } from './palette.js';
 
 const ROW = 18;
 const BOX_WIDTH_MIN = 0.5;
@@ -162,18 +161,14 @@ export class Flame {
    * @param {number} top
    */
   drawRows(context, scene, rows, top) {
-    const striped = stripes(context, scene.palette.markColors);
-    for (const box of rows.flat()) this.drawBox(context, scene, box, box.row * ROW - top, striped);
+    for (const box of rows.flat()) this.drawBox(context, scene, box, box.row * ROW - top);
   }
 
-  /**
-   * @param {CanvasRenderingContext2D} context @param {Scene} scene @param {Box} box
-   * @param {number} y @param {CanvasPattern | string} striped
-   */
-  drawBox(context, { zoom, callers, palette, matches },  { frame, x, width }, y, striped) {
+  /** @param {CanvasRenderingContext2D} context @param {Scene} scene @param {Box} box @param {number} y */
+  drawBox(context, { zoom, callers, palette, matches }, { frame, x, width }, y) {
     const { tally, symbol } = frame;
     const isMatch = matches?.[symbol] || (callers && frame === zoom);
-    if (tally.profile.kinds[symbol] === Kind.MARK && !isMatch) context.fillStyle = striped;
+    if (tally.profile.kinds[symbol] === Kind.MARK && !isMatch) context.fillStyle = palette.markStripes;
     else if (tally.isDiff) context.fillStyle = palette.ofChange(tally.change(frame.amount));
     else context.fillStyle = isMatch ? palette.match : palette.ofSymbol(symbol);
     const isDimmed = !isMatch && (matches || frame.depth < zoom.depth);

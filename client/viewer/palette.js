@@ -3,6 +3,7 @@
 /** @import { Profile } from './data.js' */
 /** @import { Change } from './tally.js' */
 import { Kind } from './data.js';
+import { element } from './dom.js';
 
 const OBJECT_HUES = [30, 16, 47, 4, 39, 23, 53, 352];
 const PROCESS_HUES = [222, 172, 268, 196, 318, 96];
@@ -33,6 +34,8 @@ export class Palette {
     this.match = isDark ? 'hsl(292 55% 46%)' : 'hsl(292 85% 78%)';
     this.strongMatch = isDark ? 'hsl(292 70% 64%)' : 'hsl(292 62% 48%)';
     this.markColors = isDark ? ['#3a2f45', '#6b4d80'] : ['#f6ecfa', '#d5aee4'];
+    this.markStripes = stripes(this.markColors);
+    this.gapStripes = stripes(['transparent', this.line]);
   }
 
   /** @param {number} hue @param {number} lift  towards the background */
@@ -73,14 +76,14 @@ export class Palette {
   }
 }
 
-/** @param {CanvasRenderingContext2D} context @param {string[]} colors  the ground and the lines */
-export function stripes(context, [ground, lines]) {
-  const tile = new OffscreenCanvas(8, 8);
-  const pen = /** @type {OffscreenCanvasRenderingContext2D} */ (tile.getContext('2d'));
+/** @param {string[]} colors  the ground and the lines */
+function stripes([ground, lines]) {
+  const tile = Object.assign(element('canvas', ''), { width: 8, height: 8 });
+  const pen = /** @type {CanvasRenderingContext2D} */ (tile.getContext('2d'));
   pen.fillStyle = ground;
   pen.fillRect(0, 0, 8, 8);
   pen.strokeStyle = lines;
   pen.lineWidth = 2;
   pen.stroke(new Path2D('M-2 2L2-2M-2 10L10-2M6 10L10 6'));
-  return context.createPattern(tile, 'repeat') ?? ground;
+  return pen.createPattern(tile, 'repeat') ?? ground;
 }

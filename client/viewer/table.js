@@ -58,7 +58,7 @@ function figureCell(tally, amount) {
     const change = tally.change(amount);
     const text = tally.formatChange(change, true);
     cell.append(change.isNoise ? `(${text})` : text);
-    cell.classList.toggle('rate', !rateUnit(tally.measure));
+    cell.classList.add(rateUnit(tally.measure) ? 'change' : 'rate');
     cell.classList.add(change.isNoise ? 'faint' : change.after > change.before ? 'grew' : 'shrank');
   } else if (tally.measure.isWait) {
     cell.append(formatValue(amount[valueAt(AFTER)], tally.measure.unit));
@@ -92,11 +92,13 @@ function rankFunctions({ tally, functions, found, culprits, order: chosen }, ord
   const listed = [];
   for (const [symbol, kind] of tally.profile.kinds.entries()) {
     if (kind < Kind.PROCESS && hasSamples(functions.total, symbol) && (found?.[symbol] ?? true)) {
-      const lead = leading.indexOf(symbol);
-      listed.push({ symbol, lead, rank: importance(tally, rowOf(functions[order], symbol)) });
+      const [rank, total] = [functions[order], functions.total].map((amounts) =>
+        importance(tally, rowOf(amounts, symbol)));
+      listed.push({ symbol, lead: leading.indexOf(symbol), rank, total });
     }
   }
-  return listed.sort((a, b) => b.lead - a.lead || b.rank - a.rank || a.symbol - b.symbol);
+  return listed.sort((a, b) => b.lead - a.lead
+    || b.rank - a.rank || b.total - a.total || a.symbol - b.symbol);
 }
 
 /** @param {Listing} listing */

@@ -241,6 +241,6 @@ export class Viewer {
     const first = Number(byId('rows').querySelector('tr')?.dataset.symbol);
     const symbol = [flame.cursor?.frame.symbol ?? -1, state.pinned, first]
       .find((each) => profile.kinds[each] < Kind.PROCESS) ?? -1;
-    this.choose(state.center < 0 ? { center: symbol, pinned: -1 } : { center: -1 });
+    this.choose(state.center < 0 ? { center: symbol, pinned: -1, search: '' } : { center: -1 });
   }
 }
