@@ -77,9 +77,15 @@ static int add_finding(json_object *list, Report *report, const Finding *f) {
     return 0;
 }
 
-static int add_changes(json_object *list, Report *report) {
+static void free_list(void *list) {
+    json_object_put(list);
+}
+
+int page_keep_changes(Report *report, const View *v) {
     AUTO(table_done) Table findings = TABLE_OF(Finding);
-    int r = report->course.result ? changes_find(report, &report->course, &findings) : 0;
+    json_object *list = report->state = json_object_new_array();
+    report->free_state = free_list;
+    int r = list ? changes_find(report, v, &findings) : -ENOMEM;
     changes_rank(&findings);
     for (uint32_t i = 0; r >= 0 && i < findings.count && json_length(list) < FINDINGS_MAX; i++) {
         const Finding *f = table_row(&findings, i);
@@ -89,8 +95,9 @@ static int add_changes(json_object *list, Report *report) {
 }
 
 int page_add_findings(json_object *data, Report *report) {
-    int r = add_changes(json_set(data, "findings", json_object_new_array()), report);
-    if (r >= 0)
-        r = add_culprits(json_set(data, "culprits", json_object_new_array()), report);
+    bool has_changes = report->state && view_has_cores(&report->views[SIDE_AFTER]);
+    json_set(data, "findings",
+             has_changes ? json_object_get(report->state) : json_object_new_array());
+    int r = add_culprits(json_set(data, "culprits", json_object_new_array()), report);
     return r < 0 ? r : add_nearness(json_set(data, "nearness", json_object_new_array()), report);
 }

@@ -28,9 +28,7 @@ typedef struct Report {
     bool is_diff;
     const char *why_empty; /* a sentence, if there are no samples; else NULL */
 
-    /* For FORMAT_SURVEYS, where the input and the options allow them; else zero. */
-    View course; /* the same CPU time, as changes_find needs it */
-    const struct Levels *levels;
+    const struct Levels *levels; /* for FORMAT_SURVEYS, where the options allow them; else NULL */
 
     /* For FORMAT_IN_PIECES. Each piece has a profile of its own, and may have no samples. */
     bool is_last;

@@ -2,6 +2,7 @@
 
 #include "client/changes/changes.h"
 #include "client/cli/sort_keys.h"
+#include "client/formats/page_findings.h"
 #include "client/report/abridge.h"
 #include "client/report/call_sites.h"
 #include "client/report/caveats.h"
@@ -79,8 +80,7 @@ typedef struct Pass {
     Result losses;  /* the coverage and the counters of all pieces */
     Buffer why_gaps;
     bool may_abridge;
-    bool surveys; /* for FORMAT_SURVEYS, which needs the next two */
-    Result course;
+    bool surveys; /* for FORMAT_SURVEYS */
     Levels levels;
     bool has_samples;
 } Pass;
@@ -89,7 +89,6 @@ static void pass_done(Pass *pass) {
     aggregator_free(pass->aggregator);
     result_done(&pass->result);
     result_done(&pass->losses);
-    result_done(&pass->course);
     levels_done(&pass->levels);
     buffer_done(&pass->why_gaps);
     *pass = (Pass){0};
@@ -155,7 +154,6 @@ static int open_view(Report *report, size_t side, Pass *pass) {
 static void close_views(Report *report) {
     for (size_t side = 0; side < SIDE_COUNT; side++)
         free(TAKE(report->views[side].symbols));
-    free(TAKE(report->course.symbols));
     symbols_done(&report->symbols);
 }
 
@@ -286,7 +284,44 @@ static size_t affordable_slices(Pass *pass, Window window) {
     return format->slice_limit / MIN(bytes / SLICED_BYTES + 1, SLICES_DIVISOR_MAX);
 }
 
-static int summarise(Pass *pass) {
+/* In the slices of `perfctl changes`, so that both find the same. */
+static int survey_changes(const Pass *outer, Report *report, Window window) {
+    AUTO(pass_done) Pass pass = {outer->pipeline, outer->input, .pieces = NULL};
+    size_t slices = MIN(window_length_ns(window) / CHANGES_SLICE_NS_MIN + 1, CHANGES_SLICES_MAX);
+    unsigned detail =
+        CHANGES_DETAIL | DETAIL_PID | DETAIL_CGROUP | transforms_detail(report->options);
+    int r = run_pass(&pass, (Query){.window = window, .detail = detail, .slice_limit = slices});
+    if (r < 0 || !pass.has_samples || (r = transforms_apply(report->options, &pass.result)) < 0)
+        return r;
+    View v = {&pass.result, pass.input->selector, .event = choose_event(&pass.result, NULL)};
+    r = symbols_of_profile(&report->symbols, pass.result.profile, &v.symbols);
+    if (r >= 0 && view_has_cores(&v))
+        r = page_keep_changes(report, &v);
+    free(v.symbols);
+    return r < 0 ? cannot_report(r) : 0;
+}
+
+/* Levels are those of whole processes, under their real names. */
+static int survey_memory(Pass *pass, Report *report, Window window) {
+    Input *input = pass->input;
+    if (report->options->anonymize || report->options->event || input->is_selected ||
+        selector_has(input->selector, SELECT_CPU) || selector_has(input->selector, SELECT_BUILD_ID))
+        return 0;
+    report->levels = &pass->levels;
+    int r = levels_read(&input->history, window, input->selector, &pass->levels);
+    return r < 0 ? cannot_report(r) : 0;
+}
+
+/* Comes before the main pass, so that their memory does not add up, and has that read the waits. */
+static int survey(Pass *pass, Report *report, Window window) {
+    int r = survey_changes(pass, report, window);
+    if (r >= 0)
+        r = survey_memory(pass, report, window);
+    pass->input->history.extras = pass->pipeline->event ? 0 : EXTRA_WAITS;
+    return r;
+}
+
+static int summarise(Pass *pass, Report *report) {
     Pipeline *p = pass->pipeline;
     Query query = {
         .window = input_closed_window(pass->input),
@@ -295,7 +330,8 @@ static int summarise(Pass *pass) {
     };
     int r = narrow_to_peak(p, pass->input, &query.window);
     query.slice_limit = affordable_slices(pass, query.window);
-    pass->input->history.extras |= pass->surveys && !p->event ? EXTRA_WAITS : 0;
+    if (r >= 0 && pass->surveys)
+        r = survey(pass, report, query.window);
     if (r >= 0)
         r = run_pass(pass, query);
 
@@ -307,43 +343,6 @@ static int summarise(Pass *pass) {
     query.detail |= DETAIL_ADDRESSES;
     result_done(&pass->result);
     return run_pass(pass, query);
-}
-
-/* Reads the window again, in the slices of `perfctl changes`, so that both find the same. */
-static int survey_course(Pass *pass, Report *report) {
-    const View *shown = &report->views[SIDE_AFTER];
-    if (!view_has_cores(shown) || !view_total(shown).count)
-        return 0;
-    Window window = pass->result.window;
-    AUTO(pass_done) Pass again = {pass->pipeline, pass->input, .pieces = NULL};
-    pass->input->history.extras = 0;
-    int r = run_pass(&again,
-                     (Query){.window = window,
-                             .detail = CHANGES_DETAIL | DETAIL_PID | DETAIL_CGROUP |
-                                       transforms_detail(report->options),
-                             .slice_limit = MIN(window_length_ns(window) / CHANGES_SLICE_NS_MIN + 1,
-                                                CHANGES_SLICES_MAX)});
-    if (r >= 0)
-        r = transforms_apply(report->options, &again.result);
-    if (r < 0)
-        return r;
-    pass->course = again.result;
-    again.result = (Result){0};
-    report->course = (View){&pass->course, shown->selector,
-                            .event = choose_event(&pass->course, view_event_name(shown))};
-    r = symbols_of_profile(&report->symbols, pass->course.profile, &report->course.symbols);
-    return r < 0 ? cannot_report(r) : 0;
-}
-
-/* Levels are those of whole processes, under their real names. */
-static int survey_memory(Pass *pass, Report *report) {
-    Input *input = pass->input;
-    if (report->options->anonymize || report->options->event || input->is_selected ||
-        selector_has(input->selector, SELECT_CPU) || selector_has(input->selector, SELECT_BUILD_ID))
-        return 0;
-    report->levels = &pass->levels;
-    int r = levels_read(&input->history, pass->result.window, input->selector, &pass->levels);
-    return r < 0 ? cannot_report(r) : 0;
 }
 
 /* Reads the window again, to learn what could have been selected. */
@@ -399,11 +398,9 @@ static void warn(const Pass *pass, const Report *report, const View *v) {
 static int run(Pipeline *p, Pass *passes, size_t count, Report *report) {
     AUTO(buffer_done) Buffer why_empty = {0};
     for (size_t side = 0; side < count; side++) {
-        int r = summarise(&passes[side]);
+        int r = summarise(&passes[side], report);
         if (r >= 0)
             r = open_view(report, side, &passes[side]);
-        if (r >= 0 && passes[side].surveys && (r = survey_course(&passes[side], report)) >= 0)
-            r = survey_memory(&passes[side], report);
         if (r < 0)
             return r;
         if (!passes[side].has_samples && !why_empty.size) {
