@@ -9,6 +9,7 @@
 #include "client/report/caveats.h"
 #include "common/base/text.h"
 #include "common/export/gzip.h"
+#include "common/profile/waits.h"
 #include "common/protocol/json.h"
 #include "common/query/levels.h"
 
@@ -28,6 +29,12 @@ typedef struct Cell {
     uint32_t step, node;
     Amount amount;
 } Cell;
+
+/* Most waiting is that of idle threads, which would hide the rest. So it is a measure of its own. */
+typedef struct Measure {
+    View view;
+    bool is_of_idle;
+} Measure;
 
 typedef struct Page {
     Report *report;
@@ -128,7 +135,26 @@ static unsigned least_slices(const View *v) {
     return MAX(MIN(slices, v->result->slice_count / STEPS_MIN), 1);
 }
 
-static int add_series(Page *p, json_object *series, const View *v, size_t side) {
+static bool measure_has(const Measure *m, const Sum *sum) {
+    const Profile *profile = m->view.result->profile;
+    WaitLabel label = {0};
+    if (sum->event != m->view.event)
+        return false;
+    if (event_has_waits(profile, sum->event))
+        profile_stack_label(profile, sum->stack, &label);
+    return label.is_idle == m->is_of_idle;
+}
+
+static bool measure_has_value(const Measure *m) {
+    const Result *result = m->view.result;
+    for (uint32_t i = 0; i < result->sums.count; i++)
+        if (result_sum(result, i)->values[m->view.column] && measure_has(m, result_sum(result, i)))
+            return true;
+    return false;
+}
+
+static int add_series(Page *p, json_object *series, const Measure *m, size_t side) {
+    const View *v = &m->view;
     const Result *result = v->result;
     AUTO_FREE Cell *cells = calloc(view_total(v).count ? result->sums.count : 1, sizeof *cells);
     if (!cells)
@@ -137,7 +163,7 @@ static int add_series(Page *p, json_object *series, const View *v, size_t side) 
     uint64_t usual = UINT64_MAX;
     for (uint32_t i = 0; view_total(v).count && i < result->sums.count; i++) {
         const Sum *sum = result_sum(result, i);
-        if (sum->event != v->event)
+        if (!measure_has(m, sum))
             continue;
         usual = MIN(usual, sum->values[v->column] / MAX(sum->count, 1));
         cells[count++] = (Cell){(sum->wall_ns - result->slices_since) / result->slice_ns,
@@ -169,13 +195,19 @@ static const struct {
     {"running", "Running time", "Time that threads spent on a CPU."},
 };
 
-static void name_measure(Page *p, json_object *measure, const View *v) {
+static void name_measure(Page *p, json_object *measure, const Measure *m) {
+    const View *v = &m->view;
     bool is_wait = event_has_waits(v->result->profile, v->event);
     json_set(measure, "isWait", json_object_new_boolean(is_wait));
     for (size_t i = 0; is_wait && i < ARRAY_SIZE(wait_words); i++) {
         if (text_equal(wait_words[i].column, view_column_name(v))) {
-            json_set_name(measure, "name", wait_words[i].name);
-            json_set_name(measure, "about", wait_words[i].about);
+            buffer_printf(&p->text, "%s%s", wait_words[i].name, m->is_of_idle ? " of idle threads" : "");
+            set_text(p, measure, "name");
+            buffer_puts(&p->text, wait_words[i].about);
+            if (measure_has_value(&(Measure){*v, true}))
+                buffer_printf(&p->text, " Idle threads, which have hardly ever run, %s.",
+                              m->is_of_idle ? "are all that is shown" : "are left out");
+            set_text(p, measure, "about");
             return;
         }
     }
@@ -183,17 +215,18 @@ static void name_measure(Page *p, json_object *measure, const View *v) {
     set_text(p, measure, "name");
 }
 
-static int add_measure(Page *p, json_object *measures, const View *v) {
+static int add_measure(Page *p, json_object *measures, const Measure *m) {
+    const View *v = &m->view;
     json_object *measure = json_append(measures, json_object_new_object());
-    name_measure(p, measure, v);
+    name_measure(p, measure, m);
     json_set_uint(measure, "event", v->event);
     json_set_name(measure, "unit", value_unit_names[view_unit(v)]);
     json_set(measure, "isCpu", json_object_new_boolean(view_has_cores(v)));
     json_object *series = json_set(measure, "series", json_object_new_array());
-    int r = add_series(p, json_append(series, json_object_new_object()), v, SIDE_AFTER);
+    int r = add_series(p, json_append(series, json_object_new_object()), m, SIDE_AFTER);
     if (r >= 0 && p->report->is_diff)
         r = add_series(p, json_append(series, json_object_new_object()),
-                       &p->report->views[SIDE_BEFORE], SIDE_BEFORE);
+                       &(Measure){p->report->views[SIDE_BEFORE], m->is_of_idle}, SIDE_BEFORE);
     return r;
 }
 
@@ -201,13 +234,16 @@ static int add_measure(Page *p, json_object *measures, const View *v) {
 static int add_measures(Page *p, json_object *data) {
     json_object *measures = json_set(data, "measures", json_object_new_array());
     const View *chosen = &p->report->views[SIDE_AFTER];
-    int r = add_measure(p, measures, chosen);
-    View v = *chosen;
-    for (v.event = 0; !p->report->is_diff && v.event < v.result->totals.count; v.event++) {
-        unsigned columns = profile_event(v.result->profile, v.event)->column_count;
-        for (v.column = 0; r >= 0 && v.column < columns; v.column++)
-            if (view_total(&v).value && (v.event != chosen->event || v.column != chosen->column))
-                r = add_measure(p, measures, &v);
+    int r = add_measure(p, measures, &(Measure){*chosen, false});
+    for (EventId event = 0; !p->report->is_diff && event < chosen->result->totals.count; event++) {
+        Measure m = {*chosen, false}, idle = {*chosen, true};
+        m.view.event = idle.view.event = event;
+        unsigned columns = profile_event(chosen->result->profile, event)->column_count;
+        for (m.view.column = idle.view.column = 0; r >= 0 && m.view.column < columns; m.view.column++)
+            if ((event != chosen->event || m.view.column != chosen->column) && measure_has_value(&m))
+                r = add_measure(p, measures, &m);
+        if (r >= 0 && measure_has_value(&idle))
+            r = add_measure(p, measures, &idle);
     }
     return r;
 }

@@ -86,6 +86,7 @@ def minute_of_the_hour(since):
         cpu("main;serve;reply;write;vfs_write_[k]", 0.08),
         cpu("main;scan", 0.1 if since < 3000 else 0.2, "db", 200),
         waits("main;flush;fsync;[disk]", since, until, "db", 200),
+        waits("main;spare;poll;[idle poll]", since, until, "db", 200, threads=40),
         resident(since, "api", 100, 100 if since < 1800 else 300), resident(since, "db", 200, 500)]
     if is_bad:
         contents += [waits("main;serve;take_lock;futex;[lock]", since, until, "api", 100, 4),

@@ -258,6 +258,8 @@ def test_cpu_waits_and_memory_share_one_window(show, hour):
     assert not re.search(r"off_cpu|runnable|s/s", page("innerText", "body"))
     page("selectOption", "#measure", {"label": "Time waiting for a CPU"})
     assert figures(page)["threads on average"] == "1.00" and "quota" in page.texts("#meaning")[0]
+    page("selectOption", "#measure", {"label": "Waiting time of idle threads"})
+    assert figures(page)["threads on average"] == "40.00" and list(table(page))[0] == "spare"
 
 
 def test_an_anonymized_page_has_changes_but_no_process_names(show, hour):
@@ -272,7 +274,7 @@ def test_the_timeline_draws_matches_and_rescales_to_a_process(show, hour):
     assert [tip_at(page, x)[-1] for x in (0.1, 0.51)] == ["matches: 0.020 cores",
                                                           "matches: 0.220 cores"]
     labels = drawn_texts(page, lambda: page("click", "#process-key >> text=db"))
-    assert {"0.2 cores", "500 MiB"} <= set(labels) and "0.6 cores" not in labels
+    assert {"0.2 cores", "1 thread", "500 MiB"} <= set(labels) and "0.6 cores" not in labels
 
 
 def test_a_selection_is_compared_with_the_rest(show):
