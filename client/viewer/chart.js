@@ -29,9 +29,9 @@ const TICKS_MS = [1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 10e3, 15e3,
  * @property {boolean} hasTicks
  */
 
-/** A round number that is no less. @param {Plot} plot */
+/** A round number that holds the peak, to within less than a pixel. @param {Plot} plot */
 function topOf({ peak, track }) {
-  const value = peak || (track.unit === 'nanoseconds' ? 1e9 : 1);
+  const value = peak * 0.999 || (track.unit === 'nanoseconds' ? 1e9 : 1);
   const unit = track.unit === 'bytes' ? 1024 ** Math.floor(Math.log2(value) / 10) : 1;
   const power = unit * 10 ** Math.floor(Math.log10(value / unit));
   return power * ([1, 1.2, 1.6, 2, 3, 4, 5, 6, 8].find((step) => step * power >= value) ?? 10);

@@ -48,7 +48,8 @@ export function formatRate(perSecond, measure, isBare = false) {
   const unit = rateUnit(measure);
   if (!unit) return `${formatValue(perSecond, measure.unit)}/s`;
   const value = perSecond / 1e9;
-  const number = value > 0 && value < 0.001 ? '<0.001' : value.toFixed(value < 1 ? 3 : value < 100 ? 2 : 0);
+  const digits = value < 0.9995 ? 3 : value < 100 ? 2 : 0;
+  const number = value > 0 && value < 0.001 ? '<0.001' : value.toFixed(digits);
   return isBare ? number : `${number} ${unit}`;
 }
 
