@@ -322,6 +322,8 @@ static int add_wait(Aggregator *a, const Chunk *chunk, const Sample *wait, Windo
     uint64_t period_ns = a->query.makes_wall ? WALL_PERIOD_NS : NS_PER_SEC, added_ns = 0, count = 0;
     Window span = {.since = wait->time_ns + batch->wall_offset_ns};
     uint64_t left_ns = window_length_ns((Window){span.since, batch_window(batch).until});
+    if (is_estimate && wait->count <= 1) /* its length is known, and its batch may end early */
+        left_ns = WAIT_SPAN_MAX_NS;
     span.until = span.since + MAX(MIN(wait->values[WAIT_TOTAL], left_ns), 1);
     uint64_t step_ns = result->slice_ns * (1 + result->slice_count / (SPREAD_SLICES_MAX + 1));
     Place place = {.since = result->slices_since};
