@@ -19,8 +19,9 @@
  * stored `lag_ns` earlier, where it really began. */
 typedef struct Span {
     uint32_t tid;
-    uint32_t look;   /* the last that saw it */
-    uint32_t one_in; /* the threads that it stands for, up to the next look */
+    uint32_t look;     /* the last that saw it */
+    uint32_t one_in;   /* the threads that it stands for */
+    uint64_t alone_ns; /* the next look, from which it stands for itself alone; or 0 */
     ThreadState state;
     uint64_t since_ns, lag_ns;
     uint64_t stored_ns; /* up to here */
@@ -105,6 +106,14 @@ static void store_span(Waits *w, Span *s, uint64_t until_ns) {
         store_add(w->uses.store, &sample);
 }
 
+/* The threads that were passed over with it have had their own chance at the next look. */
+static void end_scaling(Waits *w, Span *s) {
+    if (s->one_in == 1 || !s->alone_ns || !s->has_stack)
+        return;
+    store_span(w, s, s->alone_ns - s->lag_ns);
+    s->one_in = 1;
+}
+
 static void end_span(Waits *w, Span *s, uint64_t time_ns) {
     s->ended_ns = time_ns;
     if (s->serial)
@@ -142,6 +151,7 @@ static void on_unwound(void *userdata, const Sample *sample, uint64_t lineage) {
     s->kind = find_kind(w, sample->stack, s->state);
     if (s->stack == s->tried_stack)
         s->since_ns = MIN(s->since_ns, s->tried_since_ns);
+    end_scaling(w, s);
     if (s->ended_ns)
         end_span(w, s, s->ended_ns);
 }
@@ -156,8 +166,9 @@ static Span *span_new(Waits *w, const LookResult *look, const LookRecord *record
         free(s);
         return NULL;
     }
-    uint64_t began_ns = MIN(MAX(record->since_ns, w->looked_ns), look->time_ns);
-    uint64_t lag_ns = look->time_ns - began_ns;
+    /* One that began before the last look has been counted there, if only by another's weight. */
+    bool is_new = record->since_ns > w->looked_ns && record->since_ns < look->time_ns;
+    uint64_t lag_ns = is_new ? look->time_ns - record->since_ns : 0;
     lag_ns -= lag_ns % (w->uses.config->look_interval_ns / LAG_STEPS);
     *s = (Span){
         .tid = record->header.tid,
@@ -214,15 +225,13 @@ static void take_wait(Waits *w, const LookResult *look, const LookRecord *record
     }
 }
 
-/* The threads that were passed over with it have had their own chance at this look. */
 static void continue_wait(Waits *w, uint32_t tid, uint64_t time_ns) {
     Span *s = map_get(&w->open, tid);
     if (!s)
         return;
     s->look = w->plan.number;
-    if (s->one_in > 1)
-        store_span(w, s, time_ns - s->lag_ns);
-    s->one_in = 1;
+    s->alone_ns = s->alone_ns ?: time_ns;
+    end_scaling(w, s);
 }
 
 static bool end_if_unseen(void *value, void *userdata) {
