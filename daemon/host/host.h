@@ -88,6 +88,9 @@ struct Host {
     /* As in StillThread; 0 if the thread is gone. Never blocks either. */
     uint64_t (*read_progress)(Host *h, uint32_t pid, uint32_t tid);
 
+    /* Whether a process is known to have ended. Never blocks either, and costs next to nothing. */
+    bool (*has_ended)(Host *h, uint32_t pid);
+
     int (*list_processes)(Host *h, HostTaskFound *found, void *userdata);
     int (*read_facts)(Host *h, uint32_t pid, ProcessFacts *ret);
     int (*read_threads)(Host *h, uint32_t pid, HostTaskFound *found, void *userdata);

@@ -167,6 +167,7 @@ Host *host_live(const char *cgroup_directory) {
                  .open_memory = open_memory,
                  .find_user = find_user,
                  .read_progress = read_progress,
+                 .has_ended = live_has_ended,
                  .list_processes = list_processes,
                  .read_facts = live_read_facts,
                  .read_threads = read_threads,

@@ -8,6 +8,7 @@
 Host *host_live(const char *cgroup_directory);
 
 /* Its parts, each in a file of its own. */
+bool live_has_ended(Host *h, uint32_t pid);
 int live_open_file(Host *h, const MappedFile *file, const FileStamp *known, OpenedFile *ret);
 int live_open_jit_map(Host *h, uint32_t pid);
 int live_read_facts(Host *h, uint32_t pid, ProcessFacts *ret);

@@ -142,17 +142,22 @@ static int open_vdso(const MappedFile *file, const FileStamp *known, OpenedFile 
     return 0;
 }
 
-int live_open_file(Host *h, const MappedFile *file, const FileStamp *known, OpenedFile *ret) {
+bool live_has_ended(Host *h, uint32_t pid) {
     (void)h;
+    return getpgid((pid_t)pid) < 0 && errno == ESRCH;
+}
+
+int live_open_file(Host *h, const MappedFile *file, const FileStamp *known, OpenedFile *ret) {
     *ret = (OpenedFile){.fd = -1, .root_fd = -1};
     if (text_equal(file->mmap.path, "[vdso]"))
         return open_vdso(file, known, ret);
     if (!file->mmap.inode)
         return -ENOENT;
 
-    int r = open_through_process(file, known, ret);
+    bool has_ended = live_has_ended(h, file->pid);
+    int r = has_ended ? -ESRCH : open_through_process(file, known, ret);
     const uint32_t roots[] = {file->pid, file->parent_pid, getpid()};
-    for (size_t i = 0; r < 0 && i < ARRAY_SIZE(roots); i++)
+    for (size_t i = has_ended; r < 0 && i < ARRAY_SIZE(roots); i++)
         r = open_by_path(roots[i], &file->mmap, known, ret);
     return r;
 }

@@ -1,6 +1,7 @@
 #include "daemon/index/indexer.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "common/base/clock.h"
 #include "common/base/jobs.h"
@@ -17,6 +18,9 @@
 #define PATIENCE_NS (250 * NS_PER_MS)
 #define DEBUG_FILES_MAX 3
 #define IN_MEMORY_BYTES_MAX (32 * MIB)
+/* An open file pins its mount, so few are held, and briefly. */
+#define HELD_MAX 256
+#define HELD_NS (2 * NS_PER_SEC)
 
 struct Indexer {
     JobPool *pool;
@@ -25,6 +29,9 @@ struct Indexer {
     WorkerLimits limits;
     char *debug_root;
     IndexerStats stats;
+    TAILQ_HEAD(, IndexRequest) held; /* the oldest first */
+    size_t held_count;
+    sd_event_source *timer;
 };
 
 struct IndexRequest {
@@ -38,6 +45,11 @@ struct IndexRequest {
     WorkerLimits limits;
     int fd, root_fd;
     char *path, *debug_root;
+
+    TAILQ_ENTRY(IndexRequest) link;
+    uint64_t held_until_ns;    /* 0 once it has gone to the pool */
+    uint64_t modified_wall_ns; /* if it was held: a write since then has made it another file */
+    bool is_unwanted;
 
     Index *index;
     bool was_built;
@@ -117,7 +129,11 @@ static void add_debug_file(IndexRequest *q) {
 
 static void request_run(Job *job) {
     IndexRequest *q = (IndexRequest *)job;
-    if (load_or_build(q, -1, &q->index) >= 0) {
+    struct stat st;
+    if (q->modified_wall_ns &&
+        (fstat(q->fd, &st) < 0 || timespec_ns(st.st_mtim) != q->modified_wall_ns))
+        problem_format(&q->problem, "it was rewritten before it was read");
+    else if (!q->is_unwanted && load_or_build(q, -1, &q->index) >= 0) {
         add_debug_file(q);
         index_spare_fd(q->index);
     }
@@ -131,6 +147,10 @@ static void request_done(Job *job, int result) {
     stats->pending--;
     if (result == -ECANCELED)
         return;
+    if (q->is_unwanted) {
+        q->done(q->userdata, NULL, NULL);
+        return;
+    }
     if (result < 0 || !q->index) {
         stats->failed++;
         q->done(q->userdata, NULL, result < 0 ? "reading it takes too long" : q->problem.text);
@@ -155,8 +175,44 @@ static void request_release(Job *job) {
     free(q);
 }
 
+/* Also one that is not wanted goes to the pool, since closing a file can block. */
+static bool let_go(Indexer *x, IndexRequest *q, bool is_unwanted) {
+    q->is_unwanted = is_unwanted;
+    if (job_pool_submit(x->pool, &q->job) < 0)
+        return false;
+    q->held_until_ns = 0;
+    TAILQ_REMOVE(&x->held, q, link);
+    x->held_count--;
+    x->stats.pending++;
+    return true;
+}
+
+static void arm_timer(Indexer *x) {
+    sd_event_source_set_time(x->timer, (clock_now_ns() + HELD_NS) / NS_PER_US);
+    sd_event_source_set_enabled(x->timer, x->held_count ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
+}
+
+static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
+    (void)source, (void)usec;
+    Indexer *x = userdata;
+    for (IndexRequest *q = TAILQ_FIRST(&x->held), *next; q && q->held_until_ns <= clock_now_ns();
+         q = next) {
+        next = TAILQ_NEXT(q, link);
+        let_go(x, q, true);
+    }
+    arm_timer(x);
+    return 0;
+}
+
+static void hold(Indexer *x, IndexRequest *q) {
+    q->held_until_ns = clock_now_ns() + HELD_NS;
+    TAILQ_INSERT_TAIL(&x->held, q, link);
+    if (x->held_count++ == 0)
+        arm_timer(x);
+}
+
 int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t owner,
-                   IndexerDone *done, void *userdata, IndexRequest **ret) {
+                   uint64_t hold_wall_ns, IndexerDone *done, void *userdata, IndexRequest **ret) {
     IndexRequest *q = malloc(sizeof *q);
     if (!q) {
         close_at(&fd);
@@ -179,6 +235,11 @@ int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t o
         .path = strdup(path),
         .debug_root = strdup(x->debug_root),
     };
+    if (q->path && q->debug_root && hold_wall_ns && x->held_count < HELD_MAX) {
+        q->modified_wall_ns = hold_wall_ns;
+        hold(x, *ret = q);
+        return 0;
+    }
     int r = q->path && q->debug_root ? job_pool_submit(x->pool, &q->job) : -ENOMEM;
     if (r < 0) {
         request_release(&q->job);
@@ -234,7 +295,8 @@ int indexer_look_for_debug_files(Indexer *x, const Index *index, const char *pat
 }
 
 void indexer_hurry(Indexer *x, IndexRequest *request) {
-    job_pool_hurry(x->pool, &request->job);
+    if (!request->held_until_ns || let_go(x, request, false))
+        job_pool_hurry(x->pool, &request->job);
 }
 
 Quota *indexer_quota(const Indexer *x) {
@@ -251,6 +313,7 @@ int indexer_new(sd_event *loop, const IndexerSettings *settings, Indexer **ret) 
     Indexer *x = calloc(1, sizeof *x);
     if (!x)
         return -ENOMEM;
+    TAILQ_INIT(&x->held);
     x->limits = (WorkerLimits){settings->worker_memory_bytes, settings->worker_time_ns};
     x->debug_root = strdup(settings->debug_root ?: "/");
     /* A worker that makes progress renews the deadline, and one that hangs is stopped before it. */
@@ -260,6 +323,8 @@ int indexer_new(sd_event *loop, const IndexerSettings *settings, Indexer **ret) 
                             .deadline_ns = worker_hang_ns(&x->limits) + 5 * NS_PER_SEC,
                             .queue_max = REQUESTS_MAX};
     int r = x->debug_root ? job_pool_new(loop, &pool, &x->pool) : -ENOMEM;
+    if (r >= 0)
+        r = sd_event_add_time(loop, &x->timer, CLOCK_MONOTONIC, UINT64_MAX, 0, on_timer, x);
     if (r >= 0 && settings->has_quota)
         r = quota_new(2 * settings->worker_time_ns, ROOM, &x->quota);
     if (r < 0) {
@@ -274,6 +339,11 @@ int indexer_new(sd_event *loop, const IndexerSettings *settings, Indexer **ret) 
 void indexer_free(Indexer *x) {
     if (!x)
         return;
+    for (IndexRequest *q = TAILQ_FIRST(&x->held), *next; q; q = next) {
+        next = TAILQ_NEXT(q, link);
+        request_release(&q->job);
+    }
+    sd_event_source_disable_unref(x->timer);
     job_pool_free(x->pool);
     index_cache_unref(x->cache);
     quota_unref(x->quota);

@@ -27,14 +27,15 @@ void indexer_free(Indexer *x);
 Quota *indexer_quota(const Indexer *x);
 
 /* On the event loop, once, and never from within indexer_submit. The callee owns a reference to
- * `index`, which is NULL on failure; `problem` then says why. */
+ * `index`, which is NULL on failure; `problem` then says why, or is NULL if it was held in vain. */
 typedef void IndexerDone(void *userdata, Index *index, const char *problem);
 
 /* Takes both descriptors, even on failure, and closes them as soon as it can. `root_fd` is the root
  * directory in which `path` names the binary, for its debug files, or -1. `owner` is from
- * owner_of. `*ret` lasts until `done` is called. -ENOBUFS if too many requests are open. */
+ * owner_of. `*ret` lasts until `done` is called.  -ENOBUFS if too many requests are open. With
+ * `hold_wall_ns`, the time of its last write, the file is only held open, until indexer_hurry. */
 int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t owner,
-                   IndexerDone *done, void *userdata, IndexRequest **ret);
+                   uint64_t hold_wall_ns, IndexerDone *done, void *userdata, IndexRequest **ret);
 
 /* On the event loop, once, also when the indexer is freed. `changed_wall_ns` is 0 if there is none.
  */

@@ -12,6 +12,11 @@
 #define LOOK_PAUSE_MAX_NS (30 * NS_PER_SEC)
 #define FILE_TIME_STEP_NS (20 * NS_PER_MS) /* files' times come from a coarse clock */
 
+/* Most small programs that have just been made, as by configure, end before any sample. They are
+ * indexed only at one. */
+#define FRESH_NS NS_PER_MIN
+#define FRESH_BYTES_MAX (4 * MIB)
+
 static void unlink_module(Module *m) {
     if (!m->modules)
         return;
@@ -50,7 +55,8 @@ static void on_indexed(void *userdata, Index *index, const char *problem) {
     }
     m->index = index;
     m->room = index ? index_room(index) : 0;
-    if (!index) {
+    m->was_unwanted = !index && !problem;
+    if (!index && problem) {
         m->problem = strdup(problem);
         m->is_no_binary = text_equal(problem, INDEX_PROBLEM_NOT_ELF);
         uint64_t pause_ns = RETRY_AFTER_NS << 2 * MIN(m->file->retries, RETRY_STEPS_MAX);
@@ -75,8 +81,11 @@ void modules_add(Modules *all, BinaryFile *file) {
     file->module = m;
     file->free_module = module_free;
 
+    bool is_fresh = indexer_quota(all->indexer) && file->stamp.size <= FRESH_BYTES_MAX &&
+                    file->stamp.changed_wall_ns + FRESH_NS > clock_wall_ns();
     int r = indexer_submit(all->indexer, take_fd(&file->fd), take_fd(&file->root_fd), file->path,
-                           m->owner, on_indexed, m, &m->request);
+                           m->owner, is_fresh ? file->stamp.modified_wall_ns : 0, on_indexed, m,
+                           &m->request);
     if (r >= 0)
         binary_file_ref(file);
     else
@@ -101,6 +110,17 @@ void module_note_nameless(Module *m, uint32_t pid, uint64_t time_ns) {
     if (indexer_look_for_debug_files(m->modules->indexer, m->index, m->file->path, pid, m->owner,
                                      on_debug_files, m) >= 0)
         binary_file_ref(m->file);
+}
+
+int mapping_find_file(Mapping *m, Tracker *tracker, const SampleContext *context) {
+    while (mapping_recall_file(m) && mapping_module(m) && mapping_module(m)->was_unwanted)
+        mapping_forget_file(m);
+    return tracker_find_file(tracker, context, m);
+}
+
+void module_hurry(const Module *m) {
+    if (m && m->request)
+        indexer_hurry(m->modules->indexer, m->request);
 }
 
 void modules_done(Modules *all) {

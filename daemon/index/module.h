@@ -4,7 +4,7 @@
 #include <sys/queue.h>
 
 #include "daemon/index/indexer.h"
-#include "daemon/track/binaries.h"
+#include "daemon/track/tracker.h"
 
 typedef struct Modules Modules;
 
@@ -12,9 +12,10 @@ typedef struct Module {
     Index *index;
     IndexRequest *request; /* while it is being indexed */
     char *problem;
-    bool is_no_binary;                    /* the file is not in ELF, so code in it was generated */
-    uint64_t owner, room;                 /* in the indexer's quota */
-    uint64_t indexed_wall_ns;             /* a debug file from after this was not tried */
+    bool is_no_binary;        /* the file is not in ELF, so code in it was generated */
+    bool was_unwanted;        /* no sample came while it was held, so the next must open it again */
+    uint64_t owner, room;     /* in the indexer's quota */
+    uint64_t indexed_wall_ns; /* a debug file from after this was not tried */
     uint64_t next_look_ns, look_pause_ns; /* for one */
     BinaryFile *file;
     Modules *modules; /* NULL once it has left their list */
@@ -35,6 +36,9 @@ void modules_add(Modules *all, BinaryFile *file);
  * file will soon be indexed afresh. */
 void module_note_nameless(Module *m, uint32_t pid, uint64_t time_ns);
 
+/* Something waits for its index. */
+void module_hurry(const Module *m);
+
 /* Lets go of the files that are still being indexed. The indexer must not call back after this. */
 void modules_done(Modules *all);
 
@@ -44,6 +48,9 @@ void modules_release_pages(const Modules *all);
 static inline const Module *mapping_module(const Mapping *m) {
     return m->file ? m->file->module : NULL;
 }
+
+/* tracker_find_file, which also opens a file again that was let go. */
+int mapping_find_file(Mapping *m, Tracker *tracker, const SampleContext *context);
 
 static inline Index *mapping_index(const Mapping *m) {
     return mapping_module(m) ? mapping_module(m)->index : NULL;

@@ -97,6 +97,11 @@ int loader_start(Loader *l, Process *p, LoadKind kind, uint64_t time_ns) {
         return 0;
     if (p->load && (p->load->base || kind == LOAD_FACTS))
         return kind == LOAD_ALL ? -EBUSY : 0;
+    /* Most short processes are gone by now, and a job costs two switches of thread. */
+    if (kind == LOAD_FACTS && host->has_ended && host->has_ended(host, p->pid)) {
+        p->facts_ns = time_ns;
+        return -ESRCH;
+    }
 
     AUTO(load_free_at) ProcessLoad *load = calloc(1, sizeof *load);
     if (!load)

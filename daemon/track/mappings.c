@@ -1,7 +1,5 @@
 #include "daemon/track/mappings.h"
 
-#include <assert.h>
-
 #include "common/base/sorted.h"
 
 #define MAPPINGS_MAX 65536 /* the kernel's own default limit, for all of a process's mappings */
@@ -26,7 +24,7 @@ void mappings_unref(Mappings *set) {
         Mappings *below = set->below;
         for (size_t i = 0; i < set->count; i++)
             mapping_done(&set->items[i]);
-        free(set->items);
+        free(set->storage);
         free(set);
         set = below;
     }
@@ -53,13 +51,38 @@ bool mappings_are_pending(const Mappings *set) {
     return false;
 }
 
+/* Moves the items to the middle of a storage that has room for as many again. */
+static int make_room(Mappings *set) {
+    size_t capacity = 2 * set->count + 8;
+    Mapping *storage = malloc(capacity * sizeof *storage);
+    if (!storage)
+        return -ENOMEM;
+    Mapping *items = storage + (capacity - set->count) / 2;
+    if (set->count)
+        memcpy(items, set->items, set->count * sizeof *items);
+    free(set->storage);
+    set->storage = storage;
+    set->items = items;
+    set->capacity = capacity;
+    return 0;
+}
+
 static int insert_at(Mappings *set, size_t i, const Mapping *mapping) {
     if (set->count >= MAPPINGS_MAX)
         return -E2BIG;
-    if (ARRAY_RESERVE(set->items, set->capacity, set->count + 1) < 0)
+    bool moves_front = i < set->count / 2;
+    if ((!set->storage ||
+         (moves_front ? set->items == set->storage
+                      : set->items + set->count == set->storage + set->capacity)) &&
+        make_room(set) < 0)
         return -ENOMEM;
-    assert(set->items);
-    memmove(&set->items[i + 1], &set->items[i], (set->count++ - i) * sizeof *mapping);
+    if (moves_front) {
+        set->items--;
+        memmove(set->items, set->items + 1, i * sizeof *mapping);
+    } else {
+        memmove(&set->items[i + 1], &set->items[i], (set->count - i) * sizeof *mapping);
+    }
+    set->count++;
     set->items[i] = mapping_copy(mapping);
     return 0;
 }

@@ -12,7 +12,9 @@ struct Mappings {
     Mappings *below;
     bool is_pending; /* /proc has not answered yet */
     Mapping *items;  /* sorted and apart */
-    size_t count, capacity;
+    size_t count;
+    Mapping *storage; /* with room at both ends: the kernel hands out addresses downwards */
+    size_t capacity;
 };
 
 /* A new set that lies over `below`, whose reference it takes even on failure. */

@@ -241,9 +241,10 @@ static bool is_hinted(const char *path) {
 static bool examine(Runtimes *all, const SampleContext *context, Mapping *m) {
     if (!m || !m->binary)
         return true;
-    if (!m->file && tracker_find_file(all->tracker, context, m) == -EAGAIN)
+    if (mapping_find_file(m, all->tracker, context) == -EAGAIN)
         return false;
     runtimes_find_in_mapping(all, context->process, m);
+    module_hurry(mapping_module(m));
     return !mapping_module(m) || !mapping_module(m)->request;
 }
 

@@ -180,7 +180,7 @@ static void on_libunwind_step(void *userdata, StepResult result, const Registers
 static bool await(Unwinder *u, Waiting *w, const Walk *walk) {
     w->awaited = walk->awaited;
     if (walk->awaited)
-        indexer_hurry(u->modules.indexer, walk->awaited->request);
+        module_hurry(walk->awaited);
     if (walk->status != WALK_NEEDS_LIBUNWIND)
         return walk->status == WALK_WAITS && (walk->awaited || w->walks++ < WALKS_MAX);
 

@@ -136,7 +136,8 @@ static bool add_frame(Trail *t, uint64_t address, uint64_t sp) {
 
     if (m->file && is_due_for_retry(t, m->file))
         mapping_forget_file(m);
-    if (m->binary && !m->file && tracker_find_file(t->walker->tracker, t->context, m) == -EAGAIN)
+    if (m->binary && !mapping_index(m) &&
+        mapping_find_file(m, t->walker->tracker, t->context) == -EAGAIN)
         return wait_for(t, NULL);
     const Module *module = mapping_module(m);
     if (module && module->request)

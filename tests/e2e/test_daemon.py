@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import stat
+import time
 from pathlib import Path
 
 import pytest
@@ -245,3 +246,20 @@ def test_children_are_waited_for_though_the_caller_ignores_theirs(cgroup, tmp_pa
     (tmp_path / "perf.data").write_text("something else")
     command = [BUILD / "perfctl", "import", tmp_path / "perf.data", "-o", tmp_path / "x.perfd.zst"]
     assert run(*ignoring, *command, check=False).stderr == run(*command, check=False).stderr
+
+
+def test_a_new_program_is_indexed_only_once_it_is_sampled(cgroup, spinner, public_directory):
+    def indexes():
+        return len(list((perfd.state / "indexes").iterdir()))
+    with Perfd(cgroup, frequency=10) as perfd:
+        cgroup.run(spinner, 0.3)
+        before = indexes()
+        for number in range(30):
+            fresh = public_directory / f"fresh{number}"
+            fresh.write_bytes(spinner.read_bytes() + str(number).encode())
+            fresh.chmod(0o755)
+            cgroup.run(fresh, 0.0001)
+        time.sleep(4.5)  # past the time for which they are held
+        assert indexes() - before < 15
+        cgroup.run(fresh, 1)
+        assert any(map(is_spinning, perfd.report("--comm", fresh.name)))

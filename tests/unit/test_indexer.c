@@ -44,7 +44,7 @@ static Index *index_in_root(int fd, const char *root, const char *path) {
     index_cache_limit(settings.cache, cache_bytes);
     assert_ok(indexer_new(loop, &settings, &x));
     index_cache_unref(settings.cache);
-    assert_ok(indexer_submit(x, fd, root ? open(root, O_PATH | O_CLOEXEC) : -1, path, 1, on_done,
+    assert_ok(indexer_submit(x, fd, root ? open(root, O_PATH | O_CLOEXEC) : -1, path, 1, 0, on_done,
                              &index, &request));
     while ((stats = indexer_stats(x)).pending)
         assert_ok(sd_event_run(loop, UINT64_MAX));
