@@ -83,7 +83,8 @@ static int blame(const Search *s, Span before, Span after, Finding *f) {
  */
 static int follow(const Search *s, Span usual, size_t edge, size_t end) {
     const Courses *c = &s->courses;
-    Finding f = {.view = s->service->view,
+    Finding f = {.measure = view_has_cores(s->service->view) ? MEASURE_CORES : MEASURE_THREADS,
+                 .view = s->service->view,
                  .task = service_sum(s->service, 0)->task,
                  .usual = window_of(s, usual)};
     Span first = stretch(s, edge, edge + 1);
@@ -99,6 +100,10 @@ static int follow(const Search *s, Span usual, size_t edge, size_t end) {
     f.after = course_rate(c, course, stretch(s, edge, back));
     f.window = window_of(s, stretch(s, edge, back));
     f.lasts = back == s->edges.count - 1;
+
+    /* Waiting less is only the other side of running more. */
+    if (f.measure == MEASURE_THREADS && f.after <= f.before)
+        return (int)back;
 
     /* While a service restarts it has no samples, so what follows has to tell. */
     bool is_gone = course_rate(c, COURSE_ALL, first) < course_rate(c, COURSE_ALL, usual) / 2;

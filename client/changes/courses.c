@@ -104,6 +104,8 @@ int courses_build(Courses *c, const Service *s, size_t symbol_count) {
     const EventTotal *total = result_total(s->view->result, s->view->event);
     *c = (Courses){.slice_count = s->view->result->slice_count,
                    .sample_ns = (double)total->values[0] / (double)MAX(total->count, 1)};
+    if (!view_has_cores(s->view))
+        c->sample_ns = NS_PER_SEC; /* a look */
     double least_ns = MAX(LEAST_NS, LEAST_SAMPLES * c->sample_ns), weight = 0;
     for (uint32_t i = 0; i < s->sum_count; i++)
         weight += (double)service_sum(s, i)->values[0];

@@ -6,11 +6,15 @@
 #include "client/formats/formats.h"
 #include "client/formats/text.h"
 #include "common/base/text.h"
+#include "common/profile/memory.h"
 #include "common/protocol/interface.h"
 #include "common/protocol/json.h"
 
 #define FINDINGS_SHOWN 10
 #define SIDES_SHOWN 3
+
+static const char *const units[] = {
+    [MEASURE_CORES] = "cores", [MEASURE_THREADS] = "threads", [MEASURE_BYTES] = "bytes"};
 
 static const char *task_text(const Finding *f, TaskText which) {
     return profile_task_text(f->view->result->profile, f->task, which);
@@ -46,9 +50,12 @@ static void append_time(Buffer *out, const char *name, uint64_t wall_ns) {
         buffer_printf(out, ".%03u", (unsigned)(wall_ns % NS_PER_SEC / NS_PER_MS));
 }
 
-/* The diff that shows the finding, from the same input. */
+/* What shows the finding, from the same input. */
 static void describe_command(const Options *o, const Finding *f, Buffer *out) {
-    buffer_puts(out, "perfctl diff");
+    static const char *const verbs[] = {[MEASURE_CORES] = "diff",
+                                        [MEASURE_THREADS] = "diff --off-cpu",
+                                        [MEASURE_BYTES] = "report --memory"};
+    buffer_printf(out, "perfctl %s", verbs[f->measure]);
     for (size_t i = 0; i < options_arguments(o)->count; i++)
         append_word(out, options_arguments(o)->items[i]);
     append_flag(out, "socket", text_equal(o->socket, PERFD_DEFAULT_SOCKET) ? NULL : o->socket);
@@ -67,10 +74,12 @@ static void describe_command(const Options *o, const Finding *f, Buffer *out) {
          term++)
         append_flag(out, selector_key_names[term->key], selector_term_text(term));
     append_time(out, "since", f->usual.since);
-    append_time(out, "until", f->usual.until);
-    buffer_puts(out, " --vs");
-    append_time(out, "since", f->window.since);
-    append_time(out, "until", f->window.until);
+    if (f->measure != MEASURE_BYTES) {
+        append_time(out, "until", f->usual.until);
+        buffer_puts(out, " --vs");
+        append_time(out, "since", f->window.since);
+    }
+    append_time(out, "until", f->window.until + (f->is_oom_kill ? NS_PER_SEC : 0));
 }
 
 static void describe_service(const Finding *f, Buffer *out) {
@@ -90,7 +99,13 @@ static void describe_change(const Report *report, const Finding *f, Buffer *out)
         culprit_describe(report, &f->culprit, out);
         buffer_puts(out, "  ");
     }
-    buffer_printf(out, "%.2f -> %.2f cores", f->before, f->after);
+    if (f->measure == MEASURE_BYTES)
+        buffer_printf(out, "%s -> %s resident%s", format_size(llround(f->before)).text,
+                      format_size(llround(f->after)).text,
+                      f->is_oom_kill ? ", killed for lack of memory" : "");
+    else
+        buffer_printf(out, "%.2f -> %.2f %s%s", f->before, f->after, units[f->measure],
+                      f->measure == MEASURE_THREADS ? " waiting" : "");
 }
 
 /* To the nearest second, and with the day where the window has several. */
@@ -142,18 +157,42 @@ static void print_finding(const Look *look, const Report *report, const Table *f
     print_line(look, look->dim, &line);
 }
 
-static int find_all(const Report *report, Table *findings) {
-    const View *v = &report->views[SIDE_AFTER];
-    int r = report->why_empty || !view_has_cores(v) ? 0 : changes_find(report, v, findings);
-    changes_rank(findings);
+/* The findings, and the views that they point to. */
+typedef struct Findings {
+    Table rows;
+    View cpu, waits, memory;
+} Findings;
+
+static void findings_done(Findings *all) {
+    table_done(&all->rows);
+}
+
+static int find_all(const Report *report, Findings *all) {
+    *all = (Findings){TABLE_OF(Finding), .cpu = {0}};
+    int r = 0;
+    View v = report->views[SIDE_AFTER];
+    for (v.event = 0; r >= 0 && v.event < v.result->totals.count; v.event++) {
+        View *kind = view_has_cores(&v)                            ? &all->cpu
+                     : event_has_waits(v.result->profile, v.event) ? &all->waits
+                                                                   : NULL;
+        if (kind && !kind->result && view_total(&v).count) {
+            *kind = v;
+            r = changes_find(report, kind, &all->rows);
+        }
+    }
+    if (r >= 0 && report->levels) {
+        all->memory.result = &report->levels->result;
+        r = changes_find_growth(report->levels, &all->memory, &all->rows);
+    }
+    changes_rank(&all->rows);
     return r;
 }
 
 int format_changes_text(FILE *out, Report *report) {
-    AUTO(table_done) Table findings = TABLE_OF(Finding);
-    int r = find_all(report, &findings);
-    if (r < 0)
-        return r;
+    AUTO(findings_done) Findings all = {0};
+    if (find_all(report, &all) < 0)
+        return -ENOMEM;
+    const Table findings = all.rows;
     Look look = look_of(out);
     const View *v = &report->views[SIDE_AFTER];
     text_scope(&look, report, v, "Window");
@@ -199,20 +238,22 @@ static json_object *finding_to_json(const Report *report, const Finding *f) {
     json_object *json = json_object_new_object();
     json_set_uint(json, "since_ns", f->window.since);
     json_set_uint(json, "until_ns", f->window.until);
-    json_set_name(json, "event", view_event_name(f->view));
+    json_set_name(json, "event",
+                  f->measure == MEASURE_BYTES ? RESIDENT_EVENT : view_event_name(f->view));
     json_set_name(json, "process", task_process_name(f->view->result->profile, f->task));
     json_set_name(json, "function", "");
     if (f->has_culprit)
         set_culprit(json, report, &f->culprit);
     set_rate(json, "before", f->before);
     set_rate(json, "after", f->after);
-    json_set_name(json, "unit", "cores");
+    json_set_name(json, "unit", units[f->measure]);
     set_task_text(json, "script", f, TASK_SCRIPT);
     set_task_text(json, "systemd_unit", f, TASK_UNIT);
     set_task_text(json, "container", f, TASK_CONTAINER);
     set_task_text(json, "pod", f, TASK_POD);
     json_set(json, "lasts", json_object_new_boolean(f->lasts));
     json_set(json, "restarted", json_object_new_boolean(f->is_restart));
+    json_set(json, "oom_killed", json_object_new_boolean(f->is_oom_kill));
     json_set_name(json, "new_build", f->new_build ? new_build_text(f, true) : NULL);
     json_set_name(json, "new_build_id", f->new_build ? new_build_text(f, false) : NULL);
     AUTO(buffer_done) Buffer command = {0};
@@ -222,10 +263,11 @@ static json_object *finding_to_json(const Report *report, const Finding *f) {
 }
 
 int format_changes_json(FILE *out, Report *report) {
-    AUTO(table_done) Table findings = TABLE_OF(Finding);
+    AUTO(findings_done) Findings all = {0};
     AUTO_JSON json_object *document = json_object_new_object();
-    if (!document || find_all(report, &findings) < 0)
+    if (!document || find_all(report, &all) < 0)
         return -ENOMEM;
+    const Table findings = all.rows;
     Window window = report->views[SIDE_AFTER].result->window;
     json_set_uint(document, "since_ns", window.since);
     json_set_uint(document, "until_ns", window.until);

@@ -29,8 +29,8 @@ static const Format sample_formats[] = {
 
 #define DETAIL_FINDINGS (CHANGES_DETAIL | DETAIL_LINES | DETAIL_PID | DETAIL_CGROUP)
 static const Format changes_formats[] = {
-    {"text", format_changes_text, {0}, DETAIL_FINDINGS, FORMAT_ACROSS_BUILDS | FORMAT_FOR_PEOPLE, CHANGES_SLICES_MAX},
-    {"json", format_changes_json, {0}, DETAIL_FINDINGS, FORMAT_ACROSS_BUILDS, CHANGES_SLICES_MAX},
+    {"text", format_changes_text, {0}, DETAIL_FINDINGS, FORMAT_SURVEYS | FORMAT_ACROSS_BUILDS | FORMAT_FOR_PEOPLE, CHANGES_SLICES_MAX},
+    {"json", format_changes_json, {0}, DETAIL_FINDINGS, FORMAT_SURVEYS | FORMAT_ACROSS_BUILDS,  CHANGES_SLICES_MAX},
 };
 /* clang-format on */
 

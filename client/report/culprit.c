@@ -112,9 +112,13 @@ int culprit_find(const Case *c, int direction, Culprit *ret) {
             s->nearness = frame_nearness(c->report, s->last_clue->view, s->frame);
         nearest = MAX(nearest, s->nearness);
     }
-    *ret =
-        (Culprit){.symbol = choose_deepest(c, direction, suspects, nearest),
-                  .below = choose_deepest(c, direction, suspects, MIN(nearest, NEARNESS_LIBRARY))};
+    /* Every wait ends in the scheduler, and below that in a label that tells its kind. */
+    const Clue *any = table_row(&c->clues, 0);
+    Nearness least = event_has_waits(any->view->result->profile, any->view->event)
+                         ? NEARNESS_NAMELESS
+                         : NEARNESS_LIBRARY;
+    *ret = (Culprit){.symbol = choose_deepest(c, direction, suspects, nearest),
+                     .below = choose_deepest(c, direction, suspects, MIN(nearest, least))};
     gather(c, direction, ret);
     return 1;
 }

@@ -314,7 +314,8 @@ static int survey_memory(Pass *pass, Report *report, Window window) {
 
 /* Comes before the main pass, so that their memory does not add up, and has that read the waits. */
 static int survey(Pass *pass, Report *report, Window window) {
-    int r = options_want_waits(report->options) ? 0 : survey_changes(pass, report, window);
+    bool is_needless = options_want_waits(report->options) || (pass->pipeline->detail & DETAIL_TICKS);
+    int r = is_needless ? 0 : survey_changes(pass, report, window);
     if (r >= 0)
         r = survey_memory(pass, report, window);
     pass->input->history.extras = pass->pipeline->event ? 0 : EXTRA_WAITS;

@@ -10,7 +10,7 @@
 
 #define DROPPED UINT32_MAX
 #define PENDING_PAIRS (1U << 17)
-#define SPREAD_SLICES_MAX 2000          /* finer ones are for finding a peak, not for showing */
+#define SPREAD_SLICES_MAX 4000          /* finer ones are for finding a peak, not for showing */
 #define WALL_PERIOD_NS (10 * NS_PER_MS) /* about that of the CPU samples beside the waits */
 #define BLOCK_SAMPLES 64
 #define PREFETCH_DISTANCE 32

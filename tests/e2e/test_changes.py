@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 from history import at, chunk, folded, frame, ns, report, report_json, samples, write
+from scenes import resident, waits
 
 LIBC = {"object": "/usr/lib/x86_64-linux-gnu/libc.so.6"}
 EVAL = frame("_PyEval_EvalFrameDefault", object="/usr/bin/python3.11")
@@ -132,6 +133,39 @@ def test_a_restart_on_a_new_build_is_noted(tmp_path):
     assert [found[key] for key in ("function", "restarted", "new_build_id")] == [
         "audit", True, "bb22"]
     assert "A new build of /usr/bin/app" in report(path, verb="changes").stdout
+
+
+def test_a_lock_is_the_cause_of_the_hole_in_cpu_time(tmp_path):
+    rng = random.Random(11)
+    path = history(
+        tmp_path, 120, draw(rng, (0, 120), lambda t: [(0.8 * (not 60 <= t < 80), "main;query")],
+                            process="db"),
+        [waits("main;read_request;[network]", *span, "db", pid)
+         for span in ((0, 60), (80, 120)) for pid in range(8)],
+        [waits("main;query;lock_table;[lock]", 60, 80, "db", pid) for pid in range(8)],
+        [waits("main;pool;[idle condition]", 0, 120, "db", pid) for pid in range(8, 300)])
+    [found] = changes(path)
+    assert [found[key] for key in ("event", "function", "mostly_in", "unit")] == [
+        "off-cpu", "lock_table", "[lock]", "threads"]
+    assert [*seconds(found), found["after"]] == pytest.approx([60, 80, 8], abs=1)
+    assert [each["unit"] for each in found["with_it"]] == ["cores"]
+    _, verb, *args = shlex.split(found["command"])
+    assert "lock_table" in report(*args, verb=verb).stdout
+
+
+def test_a_leak_and_a_kill_are_found_and_a_heaps_sawtooth_is_not(tmp_path):
+    path = history(
+        tmp_path, 600, [samples("f", [1])],
+        [resident(t, "leak", 1, 100 + max(t - 300, 0)) for t in range(0, 600, 5)],
+        [resident(t, "heap", 2, 100 + 5 * (t % 60)) for t in range(0, 600, 5)],
+        [resident(0, "hog", 3, 900), resident(90, "hog", 3, 900, "oom-kill"),
+         resident(90.5, "hog", 3, 0)])
+    kill, leak = changes(path)
+    assert (kill["process"], kill["oom_killed"], seconds(kill)[0]) == ("hog", True, 90)
+    assert (leak["process"], leak["unit"], leak["before"]) == ("leak", "bytes", 100 << 20)
+    assert seconds(leak) == pytest.approx([300, 600], abs=10)
+    _, verb, *args = shlex.split(leak["command"])
+    assert "leak" in report(*args, verb=verb).stdout
 
 
 def test_a_gap_in_history_is_no_change(tmp_path):
