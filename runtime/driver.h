@@ -45,6 +45,10 @@ typedef struct RuntimeServices {
     /* Gives the thread its whole name, if the kernel has cut it. The query's words are `key` and
      * the kernel's name. The answer's one frame has the whole. */
     void (*name_thread)(RuntimeStep *step, uint64_t query_kind, uint64_t key);
+
+    /* The step's `items` or, for a thread that waits, what the worker reads of it. Until that has
+     * come there are none, and the sample is walked again. */
+    Cursor (*find_items)(RuntimeStep *step);
 } RuntimeServices;
 
 #define RUNTIME_SCRATCH_BYTES 128

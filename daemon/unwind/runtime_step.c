@@ -31,7 +31,7 @@ static const RuntimeAnswer *ask(RuntimeStep *step, RuntimeQuery query, unsigned 
         runtimes_ask(o->walk->runtimes, o->runtime, &query, step->time_ns, flags, &a);
     if (state != ANSWER_AWAITED) {
         /* The description may have come with a sample that was passed over. */
-        if (query.kind == QUERY_CODE && state == ANSWER_NONE)
+        if (query.kind == QUERY_CODE && state == ANSWER_NONE && !o->walk->sample->still)
             runtimes_restart_reader(o->walk->runtimes, o->runtime, step->time_ns, true);
         walk_note_answer(walk, a);
         return state == ANSWER_HOLDS ? &a->answer : NULL;
@@ -94,8 +94,16 @@ static void name_thread(RuntimeStep *step, uint64_t query_kind, uint64_t key) {
         thread_set_whole_name(t, a->frames[0].name);
 }
 
-static const RuntimeServices services = {ask,     add_frame,   hide_frame,
-                                         is_code, has_mapping, name_thread};
+static Cursor find_items(RuntimeStep *step) {
+    Offer *o = (Offer *)step;
+    Cursor items;
+    if (!runtimes_find_items(o->walk->runtimes, o->runtime, o->walk->sample, &items))
+        o->walk->walk->status = WALK_WAITS;
+    return items;
+}
+
+static const RuntimeServices services = {ask,         add_frame,   hide_frame, is_code,
+                                         has_mapping, name_thread, find_items};
 
 bool runtime_is_ready(RuntimeWalk *w, FoundRuntime *f) {
     w->walk->build = f->build ?: w->walk->build;
@@ -121,7 +129,7 @@ static RuntimeResult offer_to(Offer *o, FoundRuntime *f, CodePlace place) {
         return RUNTIME_NOT_MINE;
     if (!(w->scratch_in_use >> id & 1)) {
         memset(w->scratch[id], 0, sizeof w->scratch[id]);
-        if (runtime_drivers[id]->reader.size && !w->sample->items_size &&
+        if (runtime_drivers[id]->reader.size && !w->sample->items_size && !w->sample->still &&
             !w->context->thread->exited_ns)
             runtimes_restart_reader(w->runtimes, f, w->sample->time_ns, false);
     }

@@ -9,84 +9,34 @@
 #include "runtime/v8/layout.h"
 #include "runtime/v8/lines.h"
 
-#define DEOPT_INDEXES(literals)                                                                    \
-    .deopt_literals = (literals), .deopt_id = (literals) + 3, .deopt_info = (literals) + 4,        \
-    .deopt_inlinings = (literals) + 5
+/* Those of node 18, 20, 22, 24 and 26. */
+static const unsigned minor_versions[] = {[10] = 2, [11] = 3, [12] = 4, [13] = 6, [14] = 6};
 
-static const struct Version {
-    unsigned major, minor;
-    V8Layout layout;
-} versions[] = {
-    /* node 18 */
-    {10,
-     2,
-     {.info_name = 16,
-      .info_script = 32,
-      .bytecode_positions = 32,
-      .stream_header = 128,
-      .code_data = 16,
-      .code_positions = 24,
-      .code_flags = 48,
-      .code_size = 40,
-      .regexp_kind = 3,
-      DEOPT_INDEXES(2)}},
-    /* node 20 */
-    {11,
-     3,
-     {.info_name = 16,
-      .info_script = 32,
-      .bytecode_positions = 32,
-      .stream_header = 16,
-      .code_data = 16,
-      .code_positions = 24,
-      .code_flags = 48,
-      .code_size = 56,
-      .regexp_kind = 3,
-      DEOPT_INDEXES(2)}},
-    /* node 22 */
-    {12,
-     4,
-     {.info_name = 16,
-      .info_script = 32,
-      .bytecode_positions = 24,
-      .stream_header = 32,
-      .code_data = 8,
-      .code_positions = 16,
-      .code_flags = 48,
-      .code_size = 52,
-      .regexp_kind = 3,
-      DEOPT_INDEXES(2)}},
-    /* node 24 */
-    {13,
-     6,
-     {.info_name = 24,
-      .info_script = 40,
-      .bytecode_positions = 24,
-      .stream_header = 32,
-      .code_data = 8,
-      .code_positions = 16,
-      .code_flags = 52,
-      .code_size = 56,
-      .regexp_kind = 3,
-      DEOPT_INDEXES(3),
-      .has_maglev = true,
-      .maglev_lacks_positions = true}},
-    /* node 26 */
-    {14,
-     6,
-     {.info_name = 24,
-      .info_script = 40,
-      .bytecode_positions = 24,
-      .stream_header = 32,
-      .code_data = 8,
-      .code_positions = 16,
-      .code_flags = 52,
-      .code_size = 56,
-      .regexp_kind = 4,
-      DEOPT_INDEXES(3),
-      .has_maglev = true,
-      .has_position_flags = true}},
-};
+static V8Layout layout_of_version(unsigned major) {
+    unsigned literals = major < 13 ? 2 : 3;
+    return (V8Layout){
+        .info_name = major < 13 ? 16 : 24,
+        .info_script = major < 13 ? 32 : 40,
+        .bytecode_positions = major < 12 ? 32 : 24,
+        .stream_header = major == 10   ? 128
+                         : major == 11 ? 16
+                                       : 32,
+        .code_data = major < 12 ? 16 : 8,
+        .code_positions = major < 12 ? 24 : 16,
+        .code_flags = major < 13 ? 48 : 52,
+        .code_size = major == 10   ? 40
+                     : major == 12 ? 52
+                                   : 56,
+        .regexp_kind = major < 14 ? 3 : 4,
+        .deopt_literals = literals,
+        .deopt_id = literals + 3,
+        .deopt_info = literals + 4,
+        .deopt_inlinings = literals + 5,
+        .has_position_flags = major >= 14,
+        .has_maglev = major >= 13,
+        .maglev_lacks_positions = major == 13,
+    };
+}
 
 /* 0 if the binary does not export it. */
 static uint32_t exported_number(const Detection *d, const char *name) {
@@ -135,15 +85,11 @@ static bool detect(const Detection *d) {
     snprintf(d->claim->version_text, sizeof d->claim->version_text, "%u.%u", major, minor);
     if (d->files[0]->arch != ARCH_X86_64)
         return detection_refuse(d, "perfd reads V8 only on x86-64");
-    const struct Version *version = NULL;
-    for (size_t i = 0; i < ARRAY_SIZE(versions); i++)
-        if (versions[i].major == major && versions[i].minor == minor)
-            version = &versions[i];
-    if (!version)
+    if (major >= ARRAY_SIZE(minor_versions) || !minor || minor != minor_versions[major])
         return detection_refuse(d, "perfd knows only the V8 of node 18, 20, 22, 24 and 26");
 
     V8Layout *l = d->layout;
-    *l = version->layout;
+    *l = layout_of_version(major);
     if (exported_number(d, "v8dbg_TaggedSize") != sizeof(uint64_t) || !read_exported_layout(d, l))
         return detection_refuse(d, "it has compressed pointers, or lacks the v8dbg_ symbols");
     uint64_t builtins = v8_add_builtins(d, major);

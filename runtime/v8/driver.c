@@ -92,7 +92,7 @@ static const Seen *find_seen(RuntimeStep *step, uint64_t fp) {
     Scratch *s = step->scratch;
     if (!s->has_started) {
         s->has_started = true;
-        s->items = step->items;
+        s->items = step->services->find_items(step);
         take_next_frame(s);
     }
     while (!s->has_ended && s->seen.fp < fp)
@@ -105,7 +105,7 @@ typedef struct Code {
     const RuntimeAnswer *answer;
     const V8Code *head; /* NULL if there is no answer */
     const V8Place *places;
-size_t place_count;
+    size_t place_count;
 } Code;
 
 static Code ask_for_code(RuntimeStep *step, const Seen *seen) {
@@ -227,7 +227,7 @@ static RuntimeResult step_frame(RuntimeStep *step) {
     bool is_leaf = !s->is_past_leaf;
     s->is_past_leaf = true;
     unsigned fp = arch_info(ARCH_X86_64)->fp;
-    if (!step->stack || !step->items.size || !registers_know(step->registers, fp))
+    if (!step->stack || !registers_know(step->registers, fp))
         return RUNTIME_NOT_MINE;
     if (step->place == PLACE_GENERATED)
         return step_generated(step, step->registers->value[fp], is_leaf);

@@ -185,7 +185,7 @@ static long v8_scan_step(__u32 index, Reader *r) {
 static __always_inline bool v8_find_code(Reader *r, __u64 pc) {
     V8State *s = r->state;
     const V8Layout *l = v8_layout(r);
-    if (pc - r->process->bias - l->text < l->text_size)
+    if (!pc || pc - r->process->bias - l->text < l->text_size)
         return false;
     __u64 *start = &s->starts[mix(r->process->secret, pc / V8_CODE_ALIGNMENT) % V8_KNOWN_STARTS];
     if (v8_load_code(s, l, *start, pc))

@@ -10,7 +10,9 @@
 
 /* In the order of ptrace. */
 #define V8_RBP 4
+#define V8_RCX 11
 #define V8_RDI 14
+#define V8_SYSTEM_CALL 15
 #define V8_RIP 16
 #define V8_GENERAL_REGISTERS 15
 
@@ -200,7 +202,10 @@ static __always_inline void v8_read_frames(Reader *r) {
     s->top = thread->tls - thread->sp < V8_STACK_BYTES_MAX ? thread->tls
                                                            : thread->sp + V8_STACK_BYTES_MAX;
     s->fp = thread->registers[V8_RBP];
+    /* Generated code makes no system calls, so there is none to seek at the pc of one. */
     s->pc = thread->registers[V8_RIP];
+    if ((__s64)thread->registers[V8_SYSTEM_CALL] >= 0 && thread->registers[V8_RCX] == s->pc)
+        s->pc = 0;
     s->steps_left = V8_STEPS_MAX;
     s->script.pointer = s->frame_info = -1ULL;
     READER_LOOP(V8_FRAMES_MAX, v8_frame_step, r);

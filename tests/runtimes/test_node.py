@@ -199,3 +199,15 @@ def test_an_unknown_build_keeps_native_frames_and_doctor_says_so(start_perfd, cg
     assert not any("leaf_[j]" in stack.frames for stack in stacks)
     assert any(s.frames[0] == "_start" and "[unknown]_[j]" in s.frames for s in stacks)
     assert "compressed pointers" in perfd.ctl("doctor", check=False).stdout
+
+
+def test_a_blocked_thread_has_its_functions(start_perfd, cgroup):
+    perfd = start_perfd()
+    process = cgroup.start(node_of("debian"), "-e", """
+        function inner() { require("fs").readFileSync(0); }
+        (function outer() { inner(); })();""", stdin=subprocess.PIPE)
+
+    def has_functions():
+        return re.search(r"\n +inner\b.*\n +outer\b", perfd.ctl("stacks").stdout)
+    with process.stdin:
+        wait_for(has_functions, "the blocked thread's functions")
