@@ -2,7 +2,7 @@
 
 BENCH_JAVA_SOURCES names a JDK's src.zip, and BENCH_JAVA_HOME that JDK. BENCH_ASYNC_PROFILER names
 libasyncProfiler.so, which then runs in a second run of each program. Tomcat needs Debian's
-libtomcat10-embed-java and wrk. What is missing is left out.
+libtomcat10-embed-java, libtomcat10-java and wrk. What is missing is left out.
 """
 
 import contextlib
@@ -45,8 +45,9 @@ def tomcat(cgroup, directory, flags):
     run(HOME / "bin/javac", "-cp", path, "-d", directory, PROGRAMS / "Shop.java")
     server = cgroup.start(HOME / "bin/java", *flags, "-cp", path, "Shop", cwd=directory,
                           stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    port = next(int(line) for line in server.stdout if line.strip().isdigit())
     with Cgroup() as clients:
-        url = f"http://127.0.0.1:{int(server.stdout.readline())}/items?count=20"
+        url = f"http://127.0.0.1:{port}/items?count=20"
         clients.start("wrk", "--threads", 1, "--connections", 8, "--duration", "1h", url)
         yield server
 
@@ -125,7 +126,7 @@ def observe(name, program):
 
 def measure():
     for name, program, is_there in [("javac", javac, SOURCES.exists()),
-                                    ("Tomcat", tomcat, TOMCAT and shutil.which("wrk"))]:
+                                    ("Tomcat", tomcat, len(TOMCAT) == 2 and shutil.which("wrk"))]:
         if is_there:
             yield from observe(name, program)
         if is_there and PEER:
