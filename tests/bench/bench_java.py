@@ -8,6 +8,7 @@ libtomcat10-embed-java, libtomcat10-java and wrk. What is missing is left out.
 import contextlib
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -72,13 +73,21 @@ def shares(samples):
     return {name: count / counts.total() for name, count in counts.items()}
 
 
-def agreement(stacks, peer_text):
-    ours = shares(([frame["function"] for frame in stack["frames"]
-                    if frame.get("file", "").endswith(".java") or "$$Lambda" in frame["function"]],
-                   stack["samples"]) for stack in stacks)
-    theirs = shares(([frame[:-4] for frame in stack.frames if re.search(r"_\[[01ij]\]$", frame)],
-                     stack.count) for stack in parse_folded(peer_text))
-    return 100 * sum(min(share, theirs.get(name, 0)) for name, share in ours.items())
+def own_samples(stacks):
+    for stack in stacks:
+        methods = [frame["function"] for frame in stack["frames"]
+                   if frame.get("file", "").endswith(".java") or "$$Lambda" in frame["function"]]
+        yield from [(methods, 1)] * stack["samples"]
+
+
+def peer_samples(path):
+    for stack in parse_folded("".join(f"java;{line}" for line in path.open())):
+        yield [name[:-4] for name in stack.frames if re.search(r"_\[[01ij]\]$", name)], stack.count
+
+
+def agreement(samples, others):
+    theirs = shares(others)
+    return 100 * sum(min(share, theirs.get(name, 0)) for name, share in shares(samples).items())
 
 
 def compare(name, program):
@@ -93,9 +102,12 @@ def compare(name, program):
             stacks = stacks_between(perfd, since, time.time())
             process.terminate()
             process.wait()
+        ours = list(own_samples(stacks))
         yield Row(f"{name}: agreement with async-profiler, by innermost method",
-                  agreement(stacks, "".join(f"java;{line}" for line in output.open())), unit="%",
-                  at_least=90)
+                  agreement(ours, peer_samples(output)), unit="%", at_least=90)
+    random.Random(0).shuffle(ours)
+    yield Row(f"{name}: agreement of two random halves of perfd's samples",
+              agreement(ours[::2], ours[1::2]), unit="%")
 
 
 def anonymous_bytes(perfd):

@@ -173,7 +173,8 @@ CHURNS = {
 def test_freed_code_never_gets_another_name(profile, built, version, how):
     stacks = profile(version, *CHURNS[how].split(), "Churn", 2.5, built / "Job100000.class", how)
     for stack in stacks:
-        text = " ".join(names(stack))
+        # The outermost frame of a cut stack has no name.
+        text = " ".join(names(stack)[not is_whole(stack):])
         for caller, number in re.findall(r"(\S+) Job(\d+)\.run", text):
             assert caller in ("Churn.odd" if int(number) % 2 else "Churn.even", "Interpreter"), text
         for caller in re.findall(r"(\S+) Churn\.shared", text):
