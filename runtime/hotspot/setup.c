@@ -4,6 +4,7 @@
 #include "runtime/hotspot/vm.h"
 
 #define ENTRIES_MAX 8192
+#define STRIDE_MAX 256
 #define NAME_BYTES 80
 #define REFUSAL_LASTS_NS NS_PER_MIN
 #define SEGMENT_BITS_MAX 16
@@ -99,6 +100,9 @@ static void read_tables(const Vm *vm, HotspotLayout *layout) {
     uint64_t of[TABLE_SYMBOLS];
     for (TableSymbol s = 0; s < TABLE_SYMBOLS; s++)
         of[s] = vm_uint(vm, vm->target->bias + layout->symbols[s], WORD);
+
+    if (of[STRUCT_STRIDE] - 1 >= STRIDE_MAX || of[TYPE_STRIDE] - 1 >= STRIDE_MAX)
+        return;
 
     char type[NAME_BYTES], field[NAME_BYTES], name[2 * NAME_BYTES + 4];
     uint64_t entry = of[STRUCTS];

@@ -1,6 +1,8 @@
 /* A thread's whole name. The tables do not say where Java objects have their fields. But the kernel
  * has the name's start, so it is the first string of the Thread that starts so. That also proves
  * that the collector has not moved it meanwhile. */
+#include <ctype.h>
+
 #include "common/base/clock.h"
 #include "runtime/hotspot/vm.h"
 
@@ -29,6 +31,8 @@ static uint64_t read_reference(const Vm *vm, uint64_t field) {
 }
 
 static bool decode(Cursor text, int32_t width, const char *start, Buffer *name) {
+    if (!text.size || (isascii(*start) && *text.data != (uint8_t)*start))
+        return false;
     buffer_clear(name);
     append_text(name, text, width);
     return strncmp(buffer_string(name), start, strlen(start)) == 0;
