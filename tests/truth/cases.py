@@ -434,14 +434,18 @@ def node_with_map(shop):
 
 
 JAVA_MAIN = f"{THREAD} > ... > JavaCalls::call_helper*|libjvm.so+*"
+JVM_OWN_CODE = "Interpreter*|libjvm.so+*|I2C/C2I*|*Runtime*|resolve_*|wrong_method*|*Blob*"
 JVM_HOUSEKEEPING = f"{THREAD} > thread_native_entry*|libjvm.so+* > ..."
 
 
 def java(shop, *flags, when_ready=None):
     run(shop.tool("javac"), "-d", shop.directory, PROGRAMS / "Chain.java")
-    methods = " > ".join(f"Chain.{name}_*" for name in ("main", "outer", "middle", "inner"))
+    methods = [f"Chain.{name}_*" for name in ("main", "outer", "middle", "inner")]
+    # Until all is compiled, each method may call the JVM, or be on its way to the next.
+    chains = [" > ".join([JAVA_MAIN, *methods[:depth], JVM_OWN_CODE, "..."])
+              for depth in range(1, len(methods) + 1)]
     return Run([shop.tool("java"), *flags, "-cp", shop.directory, "Chain"],
-               [f"{JAVA_MAIN} > {methods}", JVM_HOUSEKEEPING], when_ready=when_ready,
+               [*chains, JVM_HOUSEKEEPING], when_ready=when_ready,
                must_see=["Chain.outer_*"])
 
 
