@@ -357,7 +357,7 @@ unless they name a zone, such as *UTC*, *PST* or *Europe/Berlin*. Durations are 
 :  events, and stacks with their tasks and ends
 |  *html*
 :  .html
-:  one page with a timeline and a flame graph
+:  one page: changes, timelines of CPU, waits and memory, and a flame graph
 |  *svg*
 :  .svg
 :  a plain flame graph

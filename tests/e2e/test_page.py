@@ -219,8 +219,9 @@ def test_the_page_opens_on_the_largest_change(show, hour):
     assert page.texts("#findings button") == [
         "1 03:30:00 to 03:32:00 check_address in api 0.020 → 0.220 cores",
         "2 03:50:00 to 04:00:00 scan in db 0.100 → 0.200 cores"]
-    assert [change["function"] for change in report_json(hour, verb="changes")["changes"]
-            if change["unit"] == "cores"] == ["check_address", "scan"]
+    assert {"check_address", "scan"} <= {
+        each["function"] for change in report_json(hour, verb="changes")["changes"]
+        for each in [change, *change["with_it"]]}
     assert page.texts("h1") == ["Change in CPU time of api on alpha"]
     assert "03:30:00 to 03:32:00 UTC (2 min), compared with the rest" in page.texts("#windows")[0]
     assert pointed(page) == ("check_address", "0.020 → 0.220 cores")
