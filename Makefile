@@ -5,7 +5,9 @@ BUILD ?= build
 PREFIX ?= /usr/local
 
 CFLAGS ?= -O2 -g
-PERFD_CPPFLAGS = -I. -I$(BUILD)/gen -D_GNU_SOURCE -DPERFD_VERSION='"$(VERSION)"' $(CPPFLAGS)
+# Debian keeps libiberty's headers in a folder of their own, and Fedora does not.
+PERFD_CPPFLAGS = -I. -I$(BUILD)/gen -idirafter /usr/include/libiberty -D_GNU_SOURCE \
+	-DPERFD_VERSION='"$(VERSION)"' $(CPPFLAGS)
 # Another compiler's new warning must not stop a user's build.
 WERROR ?= $(if $(filter true,$(CI)),-Werror)
 WARNINGS := -Wall -Wextra $(WERROR) -Wno-missing-field-initializers -Wshadow -Wformat=2 -Wno-format-nonliteral \

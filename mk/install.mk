@@ -46,7 +46,7 @@ install: all man
 	@set -e; for entry in $(INSTALLED); do \
 		IFS=:; set -- $$entry; echo "INSTALL $(DESTDIR)$$3"; \
 		case $$2 in \
-		*.in) $(SUBSTITUTE) $$2 | install -D -m $$1 /dev/stdin "$(DESTDIR)$$3" ;; \
+		*.in) install -D -m $$1 $$2 "$(DESTDIR)$$3"; $(SUBSTITUTE) $$2 > "$(DESTDIR)$$3" ;; \
 		*) install -D -m $$1 $$2 "$(DESTDIR)$$3" ;; \
 		esac; \
 	done
