@@ -4,6 +4,7 @@
 
 #define LABEL_OBJECT "[wait]"
 #define IDLE_WORD "idle "
+#define PLACED_MAX 500000 /* samples in a batch */
 
 const EventType event_type_off_cpu = {
     OFF_CPU_EVENT,
@@ -30,13 +31,31 @@ bool event_is_stored_waits(const Profile *p, EventId event) {
     return text_equal(profile_string(p, profile_event(p, event)->name), STORED_WAITS_EVENT);
 }
 
+/* A reader takes a wait's weight for its length, so one that stands for many threads becomes many.
+ * Past the limit it stays one, and is spread up to the end of its batch. */
+static void place_wait(Batch *b, size_t index) {
+    Sample one = b->samples[index];
+    uint32_t threads = MAX(one.count, 1);
+    b->samples[index].time_ns = one.time_ns -= one.values[WAIT_TOTAL] / threads;
+    size_t needed = b->sample_count + threads;
+    if (threads == 1 || needed > PLACED_MAX ||
+        ARRAY_RESERVE(b->samples, b->sample_capacity, needed) < 0)
+        return;
+    one.count = 1;
+    for (size_t i = WAIT_TOTAL; i <= WAIT_RUNNABLE; i++)
+        one.values[i] /= threads;
+    b->samples[index] = one;
+    while (--threads > 0)
+        b->samples[b->sample_count++] = one;
+}
+
 void batch_place_waits(Batch *b, const Profile *p) {
     for (EventId event = 0; event < p->events.count; event++) {
         if (!text_equal(profile_string(p, profile_event(p, event)->name), OFF_CPU_EVENT))
             continue;
-        for (Sample *s = b->samples; s < b->samples + b->sample_count; s++)
-            if (s->event == event)
-                s->time_ns -= s->values[WAIT_TOTAL] / MAX(s->count, 1);
+        for (size_t i = b->sample_count; i-- > 0;)
+            if (b->samples[i].event == event)
+                place_wait(b, i);
     }
 }
 

@@ -16,8 +16,7 @@ typedef struct Rule {
 } Rule;
 
 static const Rule uninterruptible_rules[] = {
-    {{"jbd2", "folio_wait", "_on_page", "submit_bio", "blk_", "xlog_", "fsync", "_dirty_pages",
-      "freeze"},
+    {{"jbd2", "folio_wait", "_on_page", "submit_bio", "blk_", "xlog_", "fsync", "_dirty_pages"},
      WAIT_FOR_DISK},
     {{"rpc_"}, WAIT_FOR_NETWORK},
     {{"kernel_clone", "vfork"}, WAIT_FOR_CHILD},

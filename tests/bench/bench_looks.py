@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from blocking import SOURCE, compile_java, known_waits, start_ready, wait_for_looks, waited
-from harness import ROOT, Cgroup, Perfd, compile_program
+from harness import ROOT, Cgroup, Perfd, compile_program, wait_for
 from meter import MB, SCALE
 from table import Row
 
@@ -82,13 +82,18 @@ def many_threads(program):
         start, used = time.time(), perfd.home.cpu_seconds()
         time.sleep(seconds)
         used = perfd.home.cpu_seconds() - used
-        found = waited(waits(perfd, "--since", f"@{start:.3f}", "--until",
-                             f"@{start + seconds:.3f}"), "pool_member")
+        wait_for(lambda: perfd.status()["waits"]["threads"] > count, "every thread", 300)
+        time.sleep(5 + seconds)
+        errors = []
+        for since in (start, time.time() - seconds):
+            stacks = waits(perfd, "--since", f"@{since:.3f}", "--until", f"@{since + seconds:.3f}")
+            errors.append(100 * abs(waited(stacks, "pool_member") / count / seconds - 1))
         interval_ns = perfd.status()["waits"]["interval_ns"]
     yield Row(f"{count:,} threads: of a core", 100 * used / seconds, unit="%",
               at_most=10 + os.cpu_count())
     yield Row("their looks come every", interval_ns / 1e9, unit="s")
-    yield Row("their weight: error", 100 * abs(found / count / seconds - 1), unit="%", at_most=3)
+    yield Row("their weight while looks take a part: error", errors[0], unit="%", at_most=3)
+    yield Row("and once all are known", errors[1], unit="%", at_most=3)
 
 
 def measure():
