@@ -198,11 +198,11 @@ static int start_stages(Manager *m) {
     stages.indexer.has_quota = true;
     int r = stages_init(&m->stages, m->loop, &stages);
     if (r >= 0)
-        r = looker_new(m->loop, m->live, m->config.cgroup, &m->looker);
+        r = looker_new(m->loop, m->live, m->config.cgroup, &m->excluded_cpus, &m->looker);
     if (r < 0)
         return r;
     apply_config(m);
-    WaitsSettings waits = {&m->config, &m->excluded_cpus, m->looker, m->stages.unwinder, m->store};
+    WaitsSettings waits = {&m->config, m->looker, m->stages.unwinder, m->store};
     r = waits_new(m->loop, &waits, &m->waits);
     if (r < 0)
         return r;

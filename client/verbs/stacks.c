@@ -98,7 +98,7 @@ static StackId running_stack(const Dump *d, TaskId task) {
 }
 
 static int list_threads(Dump *d, const Filter *filter) {
-    Query query = {.filter = filter->stacks, .detail = DETAIL_STACKS | DETAIL_ADDRESSES};
+    Query query = {.filter = filter->stacks, .detail = DETAIL_STACKS | DETAIL_LINES};
     AUTO(projector_done) Projector projector = {0};
     d->threads = calloc(d->samples.sample_count + 1, sizeof *d->threads);
     int r = d->threads ? projector_bind(&projector, &query, d->profile, d->shown) : -ENOMEM;
@@ -282,6 +282,8 @@ int verb_stacks(Options *o) {
         return r;
     if (list_threads(&d, &filter) < 0 || make_groups(&d) < 0)
         return log_errno(-ENOMEM, "Cannot group the stacks");
+    if (d.lost && !d.thread_count)
+        return log_error(-EIO, "perfd could not look at the threads. perfctl status may say why");
     (as_json ? print_json : print_text)(&d);
     if (d.lost)
         log_warning("At least %" PRIu64 " threads are missing. Select fewer", d.lost);

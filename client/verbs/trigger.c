@@ -1,6 +1,7 @@
 #include "client/cli/grid.h"
 #include "client/cli/output.h"
 #include "client/verbs/verbs.h"
+#include "common/base/text.h"
 #include "common/protocol/interface.h"
 #include "common/protocol/varlink.h"
 
@@ -23,11 +24,14 @@ static void add_state(Grid *grid, json_object *trigger) {
         grid_cell(grid, "ready");
 }
 
+/* A thread that is blocked all the time is 100%. */
 static void add_percent(Grid *grid, json_object *trigger, const char *key) {
-    if (json_get(trigger, key))
-        grid_cellf(grid, "%.0f%%", json_get_double(trigger, key));
-    else
+    if (!json_get(trigger, key))
         grid_cell(grid, "");
+    else if (text_equal(json_get_string(trigger, "when"), "blocked"))
+        grid_cellf(grid, "%.1f threads", json_get_double(trigger, key) / 100);
+    else
+        grid_cellf(grid, "%.0f%%", json_get_double(trigger, key));
 }
 
 static int list_triggers(const Options *o) {

@@ -17,6 +17,10 @@ typedef struct Threads {
     uint64_t start_ns;
 } Threads;
 
+static uint64_t time_since(uint64_t since_ns, uint64_t now_ns, uint64_t most_ns) {
+    return MIN(now_ns - MIN(now_ns, since_ns), most_ns);
+}
+
 static void on_unwound(void *userdata, const Sample *unwound, uint64_t lineage) {
     Threads *t = userdata;
     Profile *profile = t->collector.profile;
@@ -24,6 +28,14 @@ static void on_unwound(void *userdata, const Sample *unwound, uint64_t lineage) 
     ThreadState state = sample.values[VALUE_STATE];
     WaitLabel label = wait_label_of(wait_kind_of(profile, sample.stack, state),
                                     sample.values[VALUE_CPU], sample.values[VALUE_AGE]);
+    if (label.kind == WAIT_FOR_LOCK) {
+        const WaitSource *waits = &t->collector.host->stages->waits;
+        uint64_t since_ns = waits->locked_since_ns(
+            waits->userdata, profile_task(profile, sample.task)->tid, sample.values[VALUE_CPU]);
+        sample.values[VALUE_IN_STATE] =
+            MAX(sample.values[VALUE_IN_STATE],
+                time_since(since_ns, sample.time_ns, sample.values[VALUE_AGE]));
+    }
     sample.time_ns = t->start_ns;
     sample.stack = STACK_NOT_SEEN;
     if (state != THREAD_RUNNING &&
@@ -35,18 +47,15 @@ static void on_unwound(void *userdata, const Sample *unwound, uint64_t lineage) 
 
 static void on_looked(void *userdata, LookResult *look) {
     Collector *p = userdata;
-    const WaitSource *waits = &p->host->stages->waits;
     p->look = NULL;
     collector_count(p, COUNTER_LOST_MEMORY, look->error < 0);
     for (const LookHeader *header; (header = look_next(look));) {
         const LookRecord *record = look_record(header);
         if (!collector_wants_process(p, record->pid))
             continue;
-        uint64_t age_ns = look->time_ns - MIN(look->time_ns, record->born_ns);
-        uint64_t since_ns = MIN(
-            record->since_ns, waits->locked_since_ns(waits->userdata, header->tid, record->cpu_ns));
+        uint64_t age_ns = time_since(record->born_ns, look->time_ns, UINT64_MAX);
         RawSample sample = look_sample(look, record, &event_type_thread);
-        sample.values[VALUE_IN_STATE] = MIN(look->time_ns - MIN(look->time_ns, since_ns), age_ns);
+        sample.values[VALUE_IN_STATE] = time_since(record->since_ns, look->time_ns, age_ns);
         sample.values[VALUE_STATE] = record->state;
         sample.values[VALUE_CPU] = record->cpu_ns;
         sample.values[VALUE_AGE] = age_ns;

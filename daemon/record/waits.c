@@ -8,9 +8,8 @@
 
 #define CHECKPOINT_NS NS_PER_MIN
 #define RETAKE_PAUSE_NS (5 * NS_PER_SEC)
-#define RETRY_CPU_NS                                                                               \
-    (500 * NS_PER_US)           /* between looks: a thread that used less has done nothing         \
-                                 */
+/* A thread that has used less than this between looks has done nothing. */
+#define RETRY_CPU_NS (500 * NS_PER_US)
 #define SHARE_OF_CPU_LIMIT 0.25 /* that looks may use */
 #define LAG_STEPS 16            /* to a look. A finer start would cost bytes, and tell nothing */
 #define BYTES_PER_THREAD 256    /* that the table may have beyond Limits.StackTable */
@@ -269,8 +268,7 @@ static void take_look(Waits *w, LookResult *look) {
         }
         wanted += record->one_in * (1 + record->stack_size / (4 * KIB));
         most_one_in = MAX(most_one_in, record->one_in);
-        if (!cpus_have(w->uses.excluded_cpus, record->cpu))
-            take_wait(w, look, record);
+        take_wait(w, look, record);
     }
     w->looked_ns = look->time_ns;
     map_drop_if(&w->open, end_if_unseen, w);
@@ -279,12 +277,13 @@ static void take_look(Waits *w, LookResult *look) {
     w->stats.partial_looks += most_one_in > 1;
 }
 
-/* Only while the unwinder has none of the stacks. Those that never came out are excluded. */
+/* Only while the unwinder has none of the stacks, so before a look: after one it always has those
+ * of interpreters. Those that never came out are excluded. */
 static void tidy(Waits *w) {
     map_drop_if(&w->pending, drop_pending, NULL);
     if (profile_bytes(w->profile) >
         w->uses.config->table_bytes + w->open.count * BYTES_PER_THREAD) {
-        end_all(w, w->looked_ns);
+        end_all(w, clock_now_ns());
         table_done(&w->kinds);
         profile_clear(w->profile);
     }
@@ -320,8 +319,6 @@ static void on_looked(void *userdata, LookResult *look) {
     } else {
         take_look(w, look);
     }
-    if (!unwinder_stream_stats(w->unwinding).waiting)
-        tidy(w);
 
     uint64_t cost_ns = look->cpu_ns + clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - before_ns;
     w->stats.cpu_ns += cost_ns;
@@ -331,6 +328,8 @@ static void on_looked(void *userdata, LookResult *look) {
 
 static void start_look(Waits *w) {
     const Config *config = w->uses.config;
+    if (!unwinder_stream_stats(w->unwinding).waiting)
+        tidy(w);
     w->plan.number = MAX(w->plan.number + 1, 1);
     w->plan.budget = config->look_stacks;
     w->plan.stack_bytes = config_look_stack_bytes(config);

@@ -9,10 +9,9 @@
 
 typedef struct Waits Waits;
 
-/* All of these outlive it. A reload may change `config` and `excluded_cpus` in place. */
+/* All of these outlive it. A reload may change `config` in place. */
 typedef struct WaitsSettings {
     const Config *config;
-    const CpuSet *excluded_cpus;
     Looker *looker;
     Unwinder *unwinder;
     Store *store;

@@ -28,6 +28,7 @@ typedef struct LookProgram {
 
 struct Looker {
     Live *live;
+    const CpuSet *excluded_cpus;
     JobPool *jobs;
     LookProgram *program;
     Problem refusal; /* of the kernel, once it has been asked */
@@ -158,6 +159,8 @@ int looker_start(Looker *l, const LookPlan *plan, LookDone *done, void *userdata
     l->spare = (Buffer){0};
     buffer_clear(&look->records);
     look->plan.stack_bytes = MIN(plan->stack_bytes, LOOK_STACK_MAX);
+    static_assert(sizeof plan->excluded_cpus == sizeof *l->excluded_cpus, "a bit for each CPU");
+    memcpy(look->plan.excluded_cpus, l->excluded_cpus, sizeof plan->excluded_cpus);
     int r = job_pool_submit(l->jobs, &look->job);
     if (r < 0) {
         look_release(&look->job);
@@ -202,7 +205,8 @@ RawSample look_sample(const LookResult *result, const LookRecord *record, const 
 
 DEFINE_AUTO(Looker, looker_free)
 
-int looker_new(sd_event *loop, Live *live, const char *cgroup_directory, Looker **ret) {
+int looker_new(sd_event *loop, Live *live, const char *cgroup_directory,
+               const CpuSet *excluded_cpus, Looker **ret) {
     static const JobPoolSettings pool = {
         .name = "perfd-look",
         .threads_max = 1,
@@ -214,6 +218,7 @@ int looker_new(sd_event *loop, Live *live, const char *cgroup_directory, Looker 
     if (!l || !(l->program = malloc(sizeof *l->program)))
         return -ENOMEM;
     l->live = live;
+    l->excluded_cpus = excluded_cpus;
     *l->program = (LookProgram){.references = 1, .link_fd = -1};
     if (cgroup_directory && !(l->program->cgroup_directory = strdup(cgroup_directory)))
         return -ENOMEM;

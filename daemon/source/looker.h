@@ -11,8 +11,9 @@
 typedef struct Looker Looker;
 typedef struct LookJob LookJob;
 
-/* `cgroup_directory` is NULL for the whole machine. */
-int looker_new(sd_event *loop, Live *live, const char *cgroup_directory, Looker **ret);
+/* `cgroup_directory` is NULL for the whole machine. `excluded_cpus` outlives it, and may change. */
+int looker_new(sd_event *loop, Live *live, const char *cgroup_directory,
+               const CpuSet *excluded_cpus, Looker **ret);
 void looker_free(Looker *l);
 
 typedef struct LookResult {

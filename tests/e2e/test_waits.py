@@ -181,6 +181,37 @@ def test_excluded_cgroups_and_the_off_switch(cgroup, blocked):
         assert {group["pid"] for group in groups(perfd)} == {seen}
 
 
+def test_threads_on_excluded_cpus_are_left_alone(start_perfd, blocked):
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) < 2:
+        pytest.skip("needs two CPUs")
+    perfd = start_perfd(OFTEN, f"Sampling.ExcludeCPUs={cpus[0]}")
+    start_ready(perfd.cgroup, "taskset", "-c", cpus[0], blocked, "pool", 3)
+    seen = start_ready(perfd.cgroup, "taskset", "-c", cpus[1], blocked, "deep", 1).pid
+    wait_for(lambda: waited(waits(perfd), "descend") > 0, "the other process")
+    assert waited(waits(perfd), "pool_member") == 0
+    assert {group["pid"] for group in groups(perfd)} == {seen}
+
+
+def test_excluded_threads_leave_nothing_behind_while_an_interpreter_keeps_waking(cgroup, blocked):
+    """The worker reads the interpreter's frames, so the unwinder is busy after every look."""
+    def resident_kb():
+        status = Path(f"/proc/{perfd.process.pid}/status").read_text()
+        return int(re.search(r"RssAnon:\s+(\d+)", status)[1])
+
+    with Perfd(cgroup, "Waits.Interval=200ms", "Limits.CPU=100%", "Waits.Stacks=10000",
+               f"Sampling.ExcludeCgroups={cgroup.name}/private") as perfd:
+        start_ready(cgroup.child("private"), blocked, "pool", 0, 3000)
+        start_ready(cgroup, PYTHON, "-uc", "import threading, time\n"
+                    "def nap():\n    while True: time.sleep(0.15)\n"
+                    "for _ in range(8): threading.Thread(target=nap).start()\nprint('ready')")
+        wait_for(lambda: waited(waits(perfd), "nap_[j]") > 0, "the interpreter's frames")
+        wait_for_looks(perfd, 3)
+        before = resident_kb()
+        wait_for_looks(perfd, 30)
+        assert resident_kb() - before < 2000
+
+
 def test_status_says_what_the_kernel_lacks_and_the_rest_works(cgroup, spinner):
     perfd = Perfd(cgroup)
     perfd.argv = ["setpriv", "--bounding-set", "-bpf,-sys_admin", *perfd.argv]
@@ -237,6 +268,7 @@ def test_a_trigger_fires_on_blocked_threads_and_keeps_their_waits(start_perfd, b
     path = wait_for(lambda: re.search(r"two fired: 2 threads .* report (\S+)", perfd.log()),
                     "the trigger")[1]
     triggers = {trigger["name"]: trigger for trigger in perfd.status()["triggers"]}
+    assert re.search(r"three +blocked .* 3\.0 threads +\d\.\d threads", perfd.ctl("trigger").stdout)
     assert triggers["three"]["fired"] == 0 and "disk, lock" in triggers["typo"]["refused"]
     end = json.loads(perfctl("list", path, "--json").stdout)[0]["until_ns"] / 1e9
     last = perfctl("report", path, "--off-cpu", "-f", "folded", "--weight", "--since",

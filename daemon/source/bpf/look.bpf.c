@@ -254,6 +254,11 @@ static __always_inline void look_at(struct task_struct *task, __u64 cgroup_id, L
     r->header.size = sizeof *r + r->chain_count * sizeof(__u64) + r->stack_size;
 }
 
+static __always_inline bool is_on_excluded_cpu(struct task_struct *task) {
+    __u32 cpu = MORE(task)->thread_info.cpu % LOOK_CPUS_MAX;
+    return memory.plan.excluded_cpus[cpu / 8] >> cpu % 8 & 1;
+}
+
 SEC("iter.s/task")
 int perfd_look(struct bpf_iter__task___look *context) {
     struct task_struct *task = context->task;
@@ -265,7 +270,8 @@ int perfd_look(struct bpf_iter__task___look *context) {
         set_clocks();
     struct cgroup *cgroup = task->cgroups->dfl_cgrp;
     bool is_parked_worker = (task->flags & PF_KTHREAD) && (task->__state & TASK_NOLOAD);
-    if (is_parked_worker || !is_in_cgroup(cgroup, memory.cgroup_id) || MORE(task)->exit_state)
+    if (is_parked_worker || !is_in_cgroup(cgroup, memory.cgroup_id) || MORE(task)->exit_state ||
+        is_on_excluded_cpu(task))
         return 0;
 
     LookRecord *r = (LookRecord *)(memory.records + used);

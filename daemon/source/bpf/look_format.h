@@ -7,6 +7,7 @@
 #define LOOK_CHAIN_MAX 127
 #define LOOK_PAUSE_BYTES (32 * 1024) /* with more records than this, perfd empties the memory */
 #define LOOK_RETAKE_SLOTS 1024
+#define LOOK_CPUS_MAX 8192
 
 typedef enum ThreadState {
     THREAD_RUNNING,
@@ -48,6 +49,8 @@ typedef struct LookPlan {
     __u32 budget, one_in;
     __u32 stack_bytes, guess_bytes; /* to copy at most, where the top is known and where not */
     __u8 retake[LOOK_RETAKE_SLOTS]; /* by thread ID: its wait counts as new */
+    /* A bit each, set by looker_start. A thread that last ran on one of them is left alone. */
+    __u8 excluded_cpus[LOOK_CPUS_MAX / 8];
 } LookPlan;
 
 /* The program's only variable, which perfd maps. */
