@@ -21,6 +21,11 @@ def need_root():
     pytest.skip("needs root")
 
 
+def pytest_itemcollected(item):
+    if "cgroup" in item.fixturenames:
+        item.add_marker("privileged")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("privileged"):
         need_root()
@@ -28,7 +33,6 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture
 def cgroup():
-    need_root()
     with Cgroup() as fresh:
         yield fresh
 

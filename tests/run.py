@@ -1,4 +1,4 @@
-"""run.py UNIT_PROGRAM...: runs those, then the end-to-end tests, and prints one total."""
+"""run.py UNIT_PROGRAM...: runs those and the end-to-end tests, and prints one total."""
 
 import collections
 import os
@@ -28,24 +28,28 @@ def run_unit(program):
     return counts
 
 
-def run_pytest():
+def run_pytest(marks):
     counts = collections.Counter()
-    with tempfile.NamedTemporaryFile() as report:
-        status = subprocess.call([sys.executable, "-B", "-m", "pytest", "--durations=10",
-                                  f"--junitxml={report.name}", "--ignore=tests/vm",
-                                  "-m", "not all_versions", "tests"])
-        for case in ElementTree.parse(report).iter("testcase"):
+    with tempfile.TemporaryDirectory() as scratch:
+        result = subprocess.run([sys.executable, "-B", "-m", "pytest", "--durations=10",
+                                 f"--junitxml={scratch}/report", "--ignore=tests/vm",
+                                 "-m", f"{marks} and not all_versions", "tests"],
+                                stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
+        print(result.stdout, end="", flush=True)
+        for case in ElementTree.parse(f"{scratch}/report").iter("testcase"):
             tags = {child.tag for child in case}
             failed = tags & {"failure", "error"}
             counts["failed" if failed else "skipped" if "skipped" in tags else "passed"] += 1
-    counts["failed"] = max(counts["failed"], int(status != 0))
+    counts["failed"] = max(counts["failed"], int(result.returncode != 0))
     return counts
 
 
 def main(programs):
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        counts = sum(pool.map(run_unit, programs), collections.Counter())
-    counts += run_pytest()
+        # The tests that sample take longest, and run one at a time, beside all the others.
+        runs = [pool.submit(run_pytest, marks) for marks in ("privileged", "not privileged")]
+        runs += [pool.submit(run_unit, program) for program in programs]
+    counts = sum((run.result() for run in runs), collections.Counter())
     if counts["skipped"]:
         print(f"{counts['skipped']} skipped, for the reasons above")
     print(f"{counts['passed']} passed, {counts['failed']} failed")
