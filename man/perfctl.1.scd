@@ -148,7 +148,7 @@ Name the binaries with the most cut stacks or nameless frames, and say what
 *--memory*
 	For *capture*: find the stacks that make processes grow. It counts the bytes that were first
 	touched during the capture and are still resident at its end. For *report*: show each
-	process's resident memory over the window, and OOM kills, as text or JSON.
+	process's resident memory over the window, and OOM kills, as text, JSON or HTML.
 
 *-c*, *--period* _N_
 	Sample every Nth event, and not at a rate.

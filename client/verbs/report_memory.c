@@ -1,7 +1,6 @@
 #include "client/verbs/report_memory.h"
 
 #include "client/cli/output.h"
-#include "client/formats/formats.h"
 #include "client/formats/memory.h"
 #include "client/report/caveats.h"
 #include "common/base/text.h"
@@ -32,7 +31,7 @@ static const char *find_unfit_option(const Options *o) {
     return NULL;
 }
 
-static int choose_format(const Options *o, bool *ret_is_json) {
+int report_memory_format(const Options *o, const Format **ret) {
     const char *unfit = find_unfit_option(o);
     if (unfit)
         return usage_error("--memory reads whole processes' sizes from snapshots: omit %s", unfit);
@@ -40,10 +39,11 @@ static int choose_format(const Options *o, bool *ret_is_json) {
     int r = format_choose(o, &format);
     if (r < 0)
         return r;
-    *ret_is_json = text_equal(format->name, "json");
-    if (!*ret_is_json && !text_equal(format->name, "text"))
-        return usage_error("History has no stacks of memory, so --memory prints text or json. For "
-                           "stacks, use perfctl capture --memory");
+    if (!text_equal(format->name, "text") && !text_equal(format->name, "json") &&
+        !text_equal(format->name, "html"))
+        return usage_error("History has no stacks of memory, so --memory gives text, json or html. "
+                           "For stacks, use perfctl capture --memory");
+    *ret = format;
     return 0;
 }
 
@@ -64,15 +64,13 @@ static void explain_no_levels(const Input *input, const Levels *levels, Buffer *
     }
 }
 
-int report_memory(Options *o) {
+int report_memory(Options *o, const Format *format) {
     AUTO(output_done) Output output = {0};
     AUTO(input_done) Input input = {0};
     AUTO(levels_done) Levels levels = {0};
     AUTO(buffer_done) Buffer why_gaps = {0}, why_empty = {0};
-    bool is_json = false;
-    int r = choose_format(o, &is_json);
-    if (r >= 0)
-        r = output_open(&output, o->output);
+    bool is_json = text_equal(format->name, "json");
+    int r = output_open(&output, o->output);
     if (r >= 0)
         r = input_open(&input, o, &o->sides[0]);
     if (r < 0)

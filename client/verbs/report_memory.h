@@ -2,5 +2,10 @@
 #pragma once
 
 #include "client/cli/options.h"
+#include "client/formats/formats.h"
 
-int report_memory(Options *o);
+/* Refuses the options and formats that need stacks. */
+int report_memory_format(const Options *o, const Format **ret);
+
+/* As text or JSON. */
+int report_memory(Options *o, const Format *format);

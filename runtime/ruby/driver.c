@@ -43,9 +43,9 @@ static RuntimeResult step_out_of_yjit(RuntimeStep *step) {
 }
 
 /* The frame right below the values has no caller, or has it beyond them. */
-static bool is_first_frame(const RuntimeStep *step) {
+static bool is_first_frame(RuntimeStep *step) {
     Item item;
-    Cursor items = step->items, bytes;
+    Cursor items = step->services->find_items(step), bytes;
     Registers registers;
     if (!items_next(&items, &item, &bytes) || item.kind != RUBY_ITEM_VALUES ||
         item.value - step->registers->value[arch_info(ARCH_X86_64)->sp] > FIRST_FRAME_BYTES_MAX)

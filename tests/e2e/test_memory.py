@@ -51,6 +51,7 @@ def test_history_shows_who_grew_in_a_window(perfd, leak):
     text = perfd.ctl("report", "--memory", *since).stdout
     assert re.search(rf"grew most\n.*\n +\+\d\d\.?\d*M .* {leaker.pid}  leak +leaky.service", text)
     assert re.search(rf"█.* leak {leaker.pid}\n", text)
+    assert perfd.ctl("report", "--memory", "-f", "html", *since).stdout.startswith("<!")
 
 
 def test_other_outputs_leave_memory_out(perfd, leak, spinner):

@@ -241,6 +241,21 @@ def test_stacks_has_python_frames_and_the_time_before_perfd(cgroup):
         assert waited(perfd.capture("--wall", "--weight", "--secs", 0.1), "stuck_[j]") == 0.1
 
 
+@pytest.mark.parametrize("command", [(PYTHON, "waiters.py"), ("/usr/bin/ruby", "waiters.rb")])
+def test_an_interpreters_lock_is_told_from_its_idle_threads(perfd, tool, command):
+    tool(command[0])
+    perfd.cgroup.start(command[0], SOURCE.parent / command[1])
+    expected = {"stuck": "lock", "consumer": "condition", "notified": "condition",
+                "joiner": "child"}
+    if command[0] == PYTHON:
+        expected |= {"limited": "lock", "simple_consumer": "condition"}
+    wait_for(lambda: expected.items() <= states(perfd).items(), "the threads", 20)
+    found = groups(perfd)
+    assert {group["end"] for group in found} == {"complete"}
+    pool = [(g["state"], len(g["threads"])) for g in found if "_worker" in functions(g)]
+    assert pool == ([("lock", 1), ("condition", 3)] if command[0] == PYTHON else [])
+
+
 def test_a_capture_has_the_python_frames_of_a_long_wait(perfd, blocked):
     command, frame = known_waits(blocked, None)["Python"]
     wait_for(lambda: waited(perfd.capture("--off-cpu", "--weight", "--", *command, 0.6), frame)
@@ -250,8 +265,9 @@ def test_a_capture_has_the_python_frames_of_a_long_wait(perfd, blocked):
 def test_a_java_deadlock(start_perfd, java):
     perfd = start_perfd(OFTEN)
     perfd.cgroup.start(*java)
-    wait_for(lambda: {("Blocked.pay", "lock"), ("Blocked.refund", "lock")} <= states(perfd).items(),
-             "the deadlock")
+    expected = {"Blocked.pay": "lock", "Blocked.refund": "lock", "Blocked.main": "child",
+                "Blocked.awaitShutdown": "condition"}
+    wait_for(lambda: expected.items() <= states(perfd).items(), "the deadlock")
     wait_for(lambda: re.search(r"lock +java +Blocked.transfer\n(.|\n)*Idle threads",
                                perfd.ctl("report", "--off-cpu").stdout), "it in history")
     # The JVM wakes such a thread at least once a second, to try again.

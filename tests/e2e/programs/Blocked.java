@@ -21,7 +21,20 @@ public class Blocked {
     }
 
     static void pay() {
+        payOnCondition();
+    }
+
+    /** Its name must not make the wait one for a condition. */
+    static void payOnCondition() {
         transfer(first, second);
+    }
+
+    static void awaitShutdown() {
+        try {
+            new CountDownLatch(1).await();
+        } catch (InterruptedException e) {
+            throw new IllegalStateException(e);
+        }
     }
 
     static void refund() {
@@ -33,7 +46,10 @@ public class Blocked {
             knownWait(Double.parseDouble(arguments[0]));
             return;
         }
-        new Thread(Blocked::pay).start();
+        Thread paying = new Thread(Blocked::pay);
+        paying.start();
         new Thread(Blocked::refund).start();
+        new Thread(Blocked::awaitShutdown).start();
+        paying.join();
     }
 }
