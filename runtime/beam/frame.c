@@ -3,7 +3,7 @@
  * returns. */
 #include "runtime/beam/frame.h"
 
-#include "runtime/generic/x86.h"
+#include "runtime/x86.h"
 
 #define WORD 8
 #define X86_RBX 3

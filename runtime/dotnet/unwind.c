@@ -1,7 +1,7 @@
 /* Turns UNWIND_INFO into a rule. It describes only the prologue, so an epilogue is told by its
  * instructions. */
 #include "runtime/dotnet/code.h"
-#include "runtime/generic/x86.h"
+#include "runtime/x86.h"
 
 #define WORD 8
 #define X86_RBX 3

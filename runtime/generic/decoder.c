@@ -4,10 +4,10 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "runtime/decoder.h"
-#include "runtime/generic/follow_code.h"
+#include "runtime/follow_code.h"
 #include "runtime/generic/perf_map.h"
 #include "runtime/generic/queries.h"
-#include "runtime/generic/x86.h"
+#include "runtime/x86.h"
 
 #define MAP_BYTES_MAX (8 * MIB)
 #define MAP_BYTES_MIN (256 * KIB) /* what a process still gets when its user's maps are full */

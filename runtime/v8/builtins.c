@@ -2,8 +2,8 @@
 
 #include "common/base/text.h"
 #include "common/elf/symbols.h"
-#include "runtime/generic/follow_code.h"
-#include "runtime/generic/x86.h"
+#include "runtime/follow_code.h"
+#include "runtime/x86.h"
 
 #define PREFIX "Builtins_"
 #define WORD 8

@@ -1,9 +1,9 @@
 #include "runtime/v8/code.h"
 
-#include "runtime/generic/x86.h"
 #include "runtime/v8/layout.h"
 #include "runtime/v8/lines.h"
 #include "runtime/v8/maglev.h"
+#include "runtime/x86.h"
 
 #define BYTECODE_EXTRA_WIDE 1 /* the later of the two prefixes that widen operands */
 

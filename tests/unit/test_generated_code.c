@@ -4,9 +4,9 @@
 
 #include "common/base/clock.h"
 #include "common/base/file.h"
-#include "runtime/generic/follow_code.h"
+#include "runtime/follow_code.h"
 #include "runtime/generic/perf_map.h"
-#include "runtime/generic/x86.h"
+#include "runtime/x86.h"
 
 #define CODE_START 0x1000
 #define CODE(text) cursor_make(text, sizeof(text) - 1)

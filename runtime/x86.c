@@ -1,4 +1,4 @@
-#include "runtime/generic/x86.h"
+#include "runtime/x86.h"
 
 #include <Zydis/Zydis.h>
 

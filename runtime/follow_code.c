@@ -1,7 +1,7 @@
-#include "runtime/generic/follow_code.h"
+#include "runtime/follow_code.h"
 
 #include "runtime/driver.h"
-#include "runtime/generic/x86.h"
+#include "runtime/x86.h"
 
 #define INSTRUCTIONS_MAX 1500
 #define TARGETS_MAX 128
