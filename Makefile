@@ -6,19 +6,19 @@ PREFIX ?= /usr/local
 
 CFLAGS ?= -O2 -g
 # Debian keeps libiberty's headers in a folder of their own, and Fedora does not.
-PERFD_CPPFLAGS = -I. -I$(BUILD)/gen -idirafter /usr/include/libiberty -D_GNU_SOURCE \
-	-DPERFD_VERSION='"$(VERSION)"' $(CPPFLAGS)
+PERFD_CPPFLAGS = -I. -I$(BUILD)/gen -isystem $(LIBRARIES)/include -idirafter /usr/include/libiberty \
+	-D_GNU_SOURCE -DPERFD_VERSION='"$(VERSION)"' $(CPPFLAGS)
 # Another compiler's new warning must not stop a user's build.
 WERROR ?= $(if $(filter true,$(CI)),-Werror)
 WARNINGS := -Wall -Wextra $(WERROR) -Wno-missing-field-initializers -Wshadow -Wformat=2 -Wno-format-nonliteral \
 	-Wstrict-prototypes -Wmissing-prototypes -Wvla
 PERFD_CFLAGS = -std=gnu11 -pthread -fstack-protector-strong -ffunction-sections $(WARNINGS) $(CFLAGS)
-PERFD_LDFLAGS = -pthread -Wl,--as-needed,--gc-sections,-z,relro,-z,now $(LDFLAGS)
+PERFD_LDFLAGS = -pthread -Wl,--as-needed,--gc-sections,-z,relro,-z,now -L$(LIBRARIES)/lib $(LDFLAGS)
 
 # The libraries that each program may use. It links only those that it calls.
 COMMON_LIBS := -lzstd -lxxhash -ljson-c -lsystemd -lm
 EXPORT_LIBS := -liberty -lmd -lprotobuf-c -lz
-DAEMON_LIBS := -linih -lbpf -ltraceevent
+DAEMON_LIBS := -linih -lbpf -lelf -lz -ltraceevent
 WORKER_LIBS := -ldw -lelf -lunwind-generic -lunwind -lseccomp -llzma -lz -lZydis
 CLIENT_LIBS := -lncursesw -ltinfo $(EXPORT_LIBS)
 FLEET_LIBS := -lcurl -ldebuginfod $(EXPORT_LIBS)
@@ -37,7 +37,7 @@ link = $(CC) $(CFLAGS) $(PERFD_LDFLAGS) -o $@ $^
 .SECONDARY:
 all: $(PROGRAMS)
 
-include $(patsubst %,mk/%.mk,generate packages install test fuzz lint)
+include $(patsubst %,mk/%.mk,libraries generate packages install dist test fuzz lint)
 
 $(foreach part,$(PARTS),$(eval $(call archives,$(part)): $(call objects,$(call sources,$(part)))))
 

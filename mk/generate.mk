@@ -5,6 +5,7 @@ BPF_CC ?= clang
 BPF_SOURCES := $(shell find $(wildcard daemon runtime) -name '*.bpf.c')
 BPF_MACHINE = $(shell $(CC) -dumpmachine)
 BPF_CFLAGS = -target bpf -mcpu=v3 -O2 -g -Wall -Werror -I. -fdebug-prefix-map=$(CURDIR)=. \
+	-isystem $(LIBRARIES)/include \
 	-D__TARGET_ARCH_$(if $(filter aarch64%,$(BPF_MACHINE)),arm64,x86) \
 	-idirafter /usr/include/$(shell $(BPF_CC) -print-multiarch 2>/dev/null || gcc -print-multiarch)
 
@@ -19,10 +20,10 @@ define compile-bpf
 @$(BPF_CC) $(BPF_CFLAGS) -MMD -MP -c -o $@ $<
 endef
 
-$(BUILD)/obj/%.bpf.o: %.bpf.c
+$(BUILD)/obj/%.bpf.o: %.bpf.c | $(REQUIREMENTS)
 	$(compile-bpf)
 
-$(BUILD)/obj/runtime/%/read.bpf.o: runtime/%/read.c
+$(BUILD)/obj/runtime/%/read.bpf.o: runtime/%/read.c | $(REQUIREMENTS)
 	$(compile-bpf)
 
 $(BUILD)/gen/%.bpf.h: $(BUILD)/obj/%.bpf.o

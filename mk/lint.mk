@@ -3,7 +3,7 @@
 LINT_C = $(shell find $(wildcard $(PARTS)) tests -name node_modules -prune -o -name '*.[ch]' -print)
 LINT_TIDY = $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter-out %.bpf.c,$(filter %.c,$(LINT_C))))
 LINT_SHELL = $(wildcard completions/*.bash debian/*.post*) \
-	$(shell grep -rlE '^\#!/(usr/)?bin/(env )?(ba)?sh' .ci client tests)
+	$(shell grep -rlE '^\#!/(usr/)?bin/(env )?(ba)?sh' .ci client mk tests)
 LINTS := lint-includes lint-viewer lint-format lint-python lint-shell lint-tidy
 
 .PHONY: lint $(LINTS)

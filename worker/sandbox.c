@@ -53,8 +53,7 @@ static int close_descriptors(void) {
     int null = open("/dev/null", O_WRONLY);
     if (null < 0 || dup2(null, STDOUT_FILENO) < 0 || dup2(null, STDERR_FILENO) < 0)
         return -errno;
-    closefrom(STDERR_FILENO + 1);
-    return 0;
+    return syscall(__NR_close_range, STDERR_FILENO + 1, ~0U, 0) < 0 ? -errno : 0;
 }
 
 static int set_limits(const WorkerLimits *limits) {

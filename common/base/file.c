@@ -24,7 +24,7 @@ int file_open_regular(int directory_fd, const char *path) {
 int file_find_in_root(int root_fd, const char *path, int flags) {
     struct open_how how = {.flags = flags | O_PATH | O_CLOEXEC,
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-    int fd = syscall(SYS_openat2, root_fd, path, &how, sizeof how);
+    int fd = syscall(__NR_openat2, root_fd, path, &how, sizeof how);
     return fd < 0 ? -errno : fd;
 }
 

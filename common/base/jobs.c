@@ -129,15 +129,16 @@ static void *run_thread(void *userdata) {
 static void start_thread(JobPool *p) {
     pthread_attr_t attributes;
     pthread_t thread;
-    sigset_t all;
+    sigset_t all, before;
     sigfillset(&all);
     pthread_attr_init(&attributes);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
-    pthread_attr_setsigmask_np(&attributes, &all);
+    pthread_sigmask(SIG_SETMASK, &all, &before); /* the thread inherits it */
     /* After a failure the timer tries again. */
     if (pthread_create(&thread, &attributes, run_thread, p) == 0)
         p->threads++;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
 }
 

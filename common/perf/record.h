@@ -2,9 +2,8 @@
  * own bytes, which must be 8-byte aligned. */
 #pragma once
 
-#include <linux/perf_event.h>
-
 #include "common/base/buffer.h"
+#include "common/base/uapi.h"
 
 #define PERF_BUILD_ID_MAX 20
 

@@ -2,8 +2,8 @@
 #include "daemon/capture/capture.h"
 
 #include <inttypes.h>
-#include <sys/pidfd.h>
 #include <sys/queue.h>
+#include <sys/syscall.h>
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
@@ -220,7 +220,7 @@ static int on_process_exit(sd_event_source *source, int fd, uint32_t events, voi
 }
 
 static int watch_process(Capture *c, uint32_t pid, Problem *problem) {
-    AUTO_CLOSE int fd = pidfd_open(pid, 0);
+    AUTO_CLOSE int fd = syscall(SYS_pidfd_open, pid, 0);
     sd_event_source **source = &c->exits[c->exit_count];
     int r =
         fd < 0 ? -errno : sd_event_add_io(c->all->loop, source, fd, EPOLLIN, on_process_exit, c);

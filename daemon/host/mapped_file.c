@@ -1,7 +1,6 @@
 /* Finds the very file that a process mapped, whatever has happened to its path since. */
 #include "daemon/host/host_live.h"
 
-#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -11,6 +10,7 @@
 #include "common/base/file.h"
 #include "common/base/hash.h"
 #include "common/base/text.h"
+#include "common/base/uapi.h"
 #include "daemon/host/procfs.h"
 
 #define VDSO_BYTES_MAX (64 * KIB)

@@ -1,7 +1,6 @@
 #include "daemon/index/index_cache.h"
 
 #include <dirent.h>
-#include <linux/magic.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/file.h>
@@ -14,6 +13,7 @@
 #include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/base/uapi.h"
 #include "common/index/index_format.h"
 
 #define SECRET_NAME "key"

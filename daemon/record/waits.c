@@ -1,5 +1,6 @@
 #include "daemon/record/waits.h"
 
+#include <linux/random.h>
 #include <sys/random.h>
 
 #include "common/base/map.h"

@@ -1,7 +1,8 @@
 #include "daemon/source/tracefs.h"
 
 #include <linux/magic.h>
-#include <sys/mount.h>
+#include <linux/mount.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
 
 #include "common/base/file.h"
@@ -12,10 +13,10 @@ int tracefs_open(Problem *problem) {
     if (mounted >= 0 && fstatfs(mounted, &fs) == 0 && fs.f_type == TRACEFS_MAGIC)
         return take_fd(&mounted);
 
-    AUTO_CLOSE int context = fsopen("tracefs", FSOPEN_CLOEXEC);
-    int fd = context < 0 || fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0
+    AUTO_CLOSE int context = syscall(SYS_fsopen, "tracefs", FSOPEN_CLOEXEC);
+    int fd = context < 0 || syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0
                  ? -1
-                 : fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY);
+                 : (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY);
     if (fd < 0)
         return problem_set(problem, -EOPNOTSUPP,
                            "Tracepoints need tracefs, which perfd cannot mount: %m. Run mount -t "
