@@ -198,8 +198,9 @@ FoundRuntime *runtimes_find_in_mapping(Runtimes *all, Process *p, const Mapping 
     const RuntimeDriver *driver = runtime_drivers[id];
     if (layout.size != driver->layout_size)
         return NULL;
+    /* One file is two binaries if perfd has seen it both in a record and in /proc. */
     if (driver->starts_copy && driver->starts_copy(layout.data, m->offset))
-        return f && f->binary_id == m->binary->id ? f : NULL;
+        return f && memcmp(f->own_layout, layout.data, layout.size) == 0 ? f : NULL;
     if (f && !gives_way(f, m))
         return NULL;
     if (f) {
