@@ -59,7 +59,7 @@ struct RuntimeStep {
 
     const void *layout;        /* of `layout_size` bytes */
     uint64_t bias;             /* from the ELF addresses of its binary to the process's */
-    bool keeps_frame_pointers; /* the process was started with its command's flag for that */
+    bool keeps_frame_pointers; /* by its command's flag. A step may set it for this frame */
 
     uint64_t time_ns;
     const StackCopy *stack; /* NULL for a recorded call chain, whose frames only need names */

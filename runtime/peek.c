@@ -5,25 +5,28 @@
 #define BLOCKS 256
 
 typedef struct Block {
-    uint64_t batch, address;
+    uint64_t generation, address;
+    bool is_read;
     uint8_t bytes[BLOCK_BYTES];
 } Block;
 
-static uint64_t forgettings;
+static uint64_t generation = 1, last_batch;
 
 void target_forget_peeks(void) {
-    forgettings++;
+    generation++;
 }
 
 static const Block *find_block(const Target *t, uint64_t address) {
-    uint64_t batch = t->batch + forgettings; /* both only grow */
+    generation += t->batch != last_batch;
+    last_batch = t->batch;
     static Block blocks[BLOCKS];
     Block *b = &blocks[hash_u64(address) % BLOCKS];
-    if (b->batch != batch || b->address != address) {
+    if (b->generation != generation || b->address != address) {
+        b->generation = generation;
         b->address = address;
-        b->batch = target_read(t, address, b->bytes, sizeof b->bytes) ? batch : 0;
+        b->is_read = target_read(t, address, b->bytes, sizeof b->bytes);
     }
-    return b->batch ? b : NULL;
+    return b->is_read ? b : NULL;
 }
 
 bool target_peek(const Target *t, uint64_t address, void *out, size_t size) {

@@ -2,11 +2,13 @@
 #include "runtime/reader.h"
 
 #include "common/base/map.h"
+#include "runtime/decoder.h"
 
-static int memory = -1;
+/* A reader takes a few bytes at a time, which in the kernel costs next to nothing. */
+static Target target;
 
 bool read_user(void *out, __u32 size, __u64 address) {
-    bool is_read = pread(memory, out, size, (off_t)address) == size;
+    bool is_read = target_peek(&target, address, out, size);
     if (!is_read)
         memset(out, 0, size); /* as the kernel does */
     return is_read;
@@ -19,7 +21,7 @@ __u64 read_user_word(__u64 address) {
 }
 
 __u32 read_user_string(char *out, __u32 size, __u64 address) {
-    ssize_t count = pread(memory, out, size - 1, (off_t)address);
+    ssize_t count = pread(target.memory_fd, out, size - 1, (off_t)address);
     return count > 0 ? strnlen(out, count) : 0;
 }
 
@@ -45,7 +47,8 @@ void reader_run(void (*read)(Reader *r), size_t state_size, int memory_fd,
                 const ReaderProcess *process, const ReaderThread *thread, Buffer *items) {
     AUTO(map_done) Map described = {0};
     AUTO_FREE void *state = calloc(1, state_size);
-    memory = memory_fd;
+    target.memory_fd = memory_fd;
+    target_forget_peeks();
     if (state)
         read(&(Reader){process, thread, state, &described, items});
 }

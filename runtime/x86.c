@@ -14,21 +14,27 @@ static bool is_foreign(const ZydisDecodedInstruction *i) {
            i->mnemonic == ZYDIS_MNEMONIC_ENTER || is_loop;
 }
 
-static unsigned number_of(ZydisRegister r) {
-    r = ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, r);
-    return ZydisRegisterGetClass(r) == ZYDIS_REGCLASS_GPR64 ? (unsigned)ZydisRegisterGetId(r)
-                                                            : X86_NO_REGISTER;
+/* From the raw fields, since decoding the operands would take as long again. */
+static void take_address(const ZydisDecodedInstruction *i, X86Instruction *out) {
+    bool has_sib = i->attributes & ZYDIS_ATTRIB_HAS_SIB;
+    bool is_vex = i->encoding == ZYDIS_INSTRUCTION_ENCODING_VEX;
+    bool is_evex = i->encoding == ZYDIS_INSTRUCTION_ENCODING_EVEX;
+    unsigned b = is_vex ? !i->raw.vex.B : is_evex ? !i->raw.evex.B : i->raw.rex.B;
+    unsigned x = is_vex ? !i->raw.vex.X : is_evex ? !i->raw.evex.X : i->raw.rex.X;
+    unsigned base = has_sib ? i->raw.sib.base : i->raw.modrm.rm;
+    if (i->raw.modrm.mod != 0 || base != X86_RBP)
+        out->base = base | b << 3;
+    out->has_index = has_sib && (i->raw.sib.index | x << 3) != X86_RSP;
 }
 
 bool x86_decode(Cursor code, X86Instruction *ret) {
     ZydisDecoder decoder;
     ZydisDecodedInstruction i;
-    ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
     size_t size = cursor_left(&code);
     ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
     if (!size ||
         ZYAN_FAILED(
-            ZydisDecoderDecodeFull(&decoder, cursor_take(&code, size), size, &i, operands)) ||
+            ZydisDecoderDecodeInstruction(&decoder, NULL, cursor_take(&code, size), size, &i)) ||
         is_foreign(&i))
         return false;
 
@@ -47,11 +53,7 @@ bool x86_decode(Cursor code, X86Instruction *ret) {
         .displacement = i.raw.disp.value,
         .immediate = i.raw.imm[0].value.s,
     };
-    for (const ZydisDecodedOperand *o = operands; o < operands + i.operand_count_visible; o++) {
-        if (o->type == ZYDIS_OPERAND_TYPE_MEMORY) {
-            ret->base = number_of(o->mem.base);
-            ret->has_index = o->mem.index != ZYDIS_REGISTER_NONE;
-        }
-    }
+    if (has_modrm && i.raw.modrm.mod != 3)
+        take_address(&i, ret);
     return true;
 }

@@ -84,6 +84,7 @@ static RuntimeQuery take_query(Cursor *queries) {
 
 /* Drops the first `size` bytes of the queries, and goes on with the rest. */
 static void end_batch(Resolver *r, RuntimeProcess *p, size_t size) {
+    p->batch_count++;
     p->queries.size -= size;
     if (p->queries.size && !r->is_closing) {
         memmove(p->queries.data, p->queries.data + size, p->queries.size);

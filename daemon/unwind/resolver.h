@@ -17,9 +17,9 @@ typedef struct RuntimeProcess {
     const void *layout;
 
     /* The resolver's. */
-    Buffer queries; /* that have yet to be sent */
-    bool is_busy; /* it is in the list, or has a batch out. It then holds a reference to its process
-                   */
+    Buffer queries;         /* that have yet to be sent */
+    uint64_t batch_count;   /* that have ended */
+    bool is_busy;           /* it is in the list or has a batch out, and so holds its process */
     bool has_files;         /* the worker of `worker_uid` is thought to have its descriptors */
     bool has_still_threads; /* the worker has been asked to read one */
     uint32_t worker_uid;

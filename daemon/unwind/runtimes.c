@@ -277,6 +277,17 @@ void runtimes_retry(Runtimes *all) {
             all->candidates[i] = all->candidates[--all->candidate_count];
 }
 
+uint64_t runtimes_awaited_batch(const Process *p) {
+    uint64_t number = 1;
+    bool is_busy = false;
+    for (RuntimeId id = 0; p->runtimes && id < RUNTIME_COUNT; id++) {
+        const FoundRuntime *f = p->runtimes->found[id];
+        number += f ? f->process.batch_count : 0;
+        is_busy |= f && f->process.is_busy;
+    }
+    return is_busy ? number : 0;
+}
+
 static void add_candidate(Runtimes *all, Candidate candidate) {
     if (!examine_candidate(all, candidate) && all->candidate_count < CANDIDATES_MAX)
         all->candidates[all->candidate_count++] = candidate;

@@ -55,6 +55,9 @@ void runtimes_add_record(Runtimes *all, const PerfRecord *record);
 /* A file has been opened or indexed. */
 void runtimes_retry(Runtimes *all);
 
+/* A number that changes with each reply about the process; 0 if none is awaited. */
+uint64_t runtimes_awaited_batch(const Process *p);
+
 /* Lets go of the answers that have long been unused. Not during a walk. */
 void runtimes_trim(Runtimes *all);
 

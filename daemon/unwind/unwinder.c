@@ -15,6 +15,7 @@ typedef struct Waiting {
     size_t size;
     SampleContext context;
     const Module *awaited;
+    uint64_t awaited_batch; /* so that replies about other processes cost it no walk */
     LibunwindSteps *steps;
     unsigned walks;
     bool is_with_libunwind;
@@ -179,6 +180,7 @@ static void on_libunwind_step(void *userdata, StepResult result, const Registers
 /* Asks for what the walk lacks. False if it is not to be had. */
 static bool await(Unwinder *u, Waiting *w, const Walk *walk) {
     w->awaited = walk->awaited;
+    w->awaited_batch = runtimes_awaited_batch(w->context.process);
     if (walk->awaited)
         module_hurry(walk->awaited);
     if (walk->status != WALK_NEEDS_LIBUNWIND)
@@ -266,6 +268,7 @@ void unwinder_add(UnwindStream *s, const RawSample *sample) {
 
 static bool try_finish(Unwinder *u, Waiting *w) {
     if (w->is_with_libunwind || (w->awaited && w->awaited->request) ||
+        (w->awaited_batch && w->awaited_batch == runtimes_awaited_batch(w->context.process)) ||
         !tracker_context_is_ready(u->tracker, &w->context))
         return false;
     tracker_review_exec(u->tracker, &w->sample, &w->context);

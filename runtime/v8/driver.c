@@ -21,6 +21,7 @@ typedef struct Seen {
 typedef struct Scratch {
     Cursor items; /* that are left */
     bool has_started, has_ended, is_past_leaf;
+    bool is_past_builtin; /* and no C++ since, so generated code is V8's and no addon's */
     V8Tier leaf_tier;
     uint64_t leaf_bytes;
     Seen seen;
@@ -201,6 +202,8 @@ static RuntimeResult step_marked_frame(RuntimeStep *step, uint64_t fp) {
 static RuntimeResult step_generated(RuntimeStep *step, uint64_t fp, bool is_leaf) {
     bool is_caller = step->registers->pc_is_return;
     const Seen *seen = is_caller ? find_seen(step, fp) : is_leaf ? find_seen(step, 0) : NULL;
+    /* V8's code has a frame wherever it calls, so the generic driver need not read it. */
+    step->keeps_frame_pointers |= ((const Scratch *)step->scratch)->is_past_builtin;
     if (!seen)
         return step_marked_frame(step, fp);
     if (!is_caller)
@@ -231,8 +234,8 @@ static RuntimeResult step_frame(RuntimeStep *step) {
         return RUNTIME_NOT_MINE;
     if (step->place == PLACE_GENERATED)
         return step_generated(step, step->registers->value[fp], is_leaf);
-    if (step->place == PLACE_OWN_BINARY && (step->rule->flags & RULE_BUILT_IN) &&
-        step->rule->cfa_register == fp)
+    s->is_past_builtin = step->place == PLACE_OWN_BINARY && (step->rule->flags & RULE_BUILT_IN);
+    if (s->is_past_builtin && step->rule->cfa_register == fp)
         name_builtins_frame(step, step->registers->value[fp]);
     return RUNTIME_NOT_MINE;
 }

@@ -59,6 +59,32 @@ static void instructions_have_the_lengths_that_objdump_gives(void **state) {
     }
 }
 
+static void an_address_has_its_base_and_index(void **state) {
+    (void)state;
+    const struct {
+        Cursor code;
+        unsigned base;
+        bool has_index;
+    } cases[] = {
+        {CODE("\x48\x8b\x45\xf8"), X86_RBP},                     /* mov -8(%rbp),%rax */
+        {CODE("\x49\x8b\x45\xf8"), 13},                          /* mov -8(%r13),%rax */
+        {CODE("\x48\x8d\x64\x24\x08"), X86_RSP},                 /* lea 8(%rsp),%rsp */
+        {CODE("\x4a\x8d\x24\xe4"), X86_RSP, true},               /* lea (%rsp,%r12,8),%rsp */
+        {CODE("\x8b\x05\x10\0\0\0"), X86_NO_REGISTER},           /* mov 16(%rip),%eax */
+        {CODE("\xff\x24\xc5\x10\0\0\0"), X86_NO_REGISTER, true}, /* jmp *16(,%rax,8) */
+        {CODE("\x48\x89\xe5"), X86_NO_REGISTER},                 /* mov %rsp,%rbp */
+        {CODE("\xc5\xfb\x10\x45\xf8"), X86_RBP},                 /* vmovsd -8(%rbp),%xmm0 */
+        {CODE("\xc4\xc1\x7b\x10\x45\xf8"), 13},                  /* vmovsd -8(%r13),%xmm0 */
+        {CODE("\x62\xd1\x7c\x48\x10\x45\xff"), 13},              /* vmovups -64(%r13),%zmm0 */
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        X86Instruction decoded;
+        assert_true(x86_decode(cases[i].code, &decoded));
+        assert_int_equal(decoded.base, cases[i].base);
+        assert_int_equal(decoded.has_index, cases[i].has_index);
+    }
+}
+
 static void each_instruction_of_a_framed_function_has_its_own_rule(void **state) {
     (void)state;
     /* push rbp; mov rbp,rsp; push rsi; call rax; mov rsp,rbp; pop rbp; ret */
@@ -165,6 +191,7 @@ static void the_map_of_an_earlier_program_is_skipped(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(instructions_have_the_lengths_that_objdump_gives),
+        cmocka_unit_test(an_address_has_its_base_and_index),
         cmocka_unit_test(each_instruction_of_a_framed_function_has_its_own_rule),
         cmocka_unit_test(a_frameless_function_is_left_by_its_stack_pointer),
         cmocka_unit_test(a_return_address_is_followed_into_a_register),
