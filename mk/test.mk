@@ -44,12 +44,16 @@ $(BUILD)/unit/test_store: UNIT_LDFLAGS = $(foreach name,$(STORE_FAULTS),-Wl,--wr
 
 $(TOOLS): $(BUILD)/%: $(BUILD)/obj/tests/%.o $(BUILD)/libcommon.a
 	@mkdir -p $(@D)
-	@$(link) $(COMMON_LIBS)
+	@$(link) $(TOOL_LIBS) $(COMMON_LIBS)
 
-# ONLY="NAME..." picks tests/vm/test_NAME.py. Another architecture is slow, and runs only two.
-GUEST_TESTS = $(or $(ONLY),$(if $(ARCH),service truth))
+$(BUILD)/tools/load_readers: $(call archives,daemon runtime)
+$(BUILD)/tools/load_readers: TOOL_LIBS = $(call archives,common) $(DAEMON_LIBS)
+
+# ONLY="NAME..." picks tests/vm/test_NAME.py. Another architecture or Debian release runs a few.
+GUEST_TESTS = $(or $(ONLY),$(if $(ARCH),service live_stacks truth),$(if $(RELEASE),service live_stacks memory))
 test-vm: packages-vm $(if $(ARCH),packages-cross)
-	@$(AS_ROOT) env PERFD_BUILD=$(BUILD) ARCH=$(ARCH) CASES="$(CASES)" DEBIAN_MIRROR=$(DEBIAN_MIRROR) \
+	@$(AS_ROOT) env PERFD_BUILD=$(BUILD) ARCH=$(ARCH) RELEASE=$(RELEASE) CASES="$(CASES)" \
+		DEBIAN_MIRROR=$(DEBIAN_MIRROR) \
 		$(PYTHON) -B -m pytest -v --tb=short --durations=5 $(or $(GUEST_TESTS:%=tests/vm/test_%.py),tests/vm)
 
 demo: packages-demo

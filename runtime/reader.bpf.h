@@ -27,19 +27,27 @@ static __always_inline __u32 read_user_string(char *out, __u32 size, __u64 addre
     return count > 0 ? count - 1 : 0;
 }
 
-static __noinline __attribute__((unused)) bool add_item(const Reader *r, const Item *item,
-                                                        __u64 address) {
-    Output *o = r->output;
-    __u64 size = item->size;
-    Item *room = output_room(r->context, o);
+/* Global, so that the verifier checks it only once. `head` is an Item's first word. */
+__noinline int append_item(struct bpf_perf_event_data *context, __u64 head, __u64 value,
+                           __u64 address) {
+    Output *o = output_get();
+    if (!o)
+        return false;
+    __u64 *room = output_room(context, o), size = (__u16)(head >> 16);
     OPAQUE(size);
     if (!room || size > ITEM_BYTES_MAX || o->all_items_size + size > ITEMS_BYTES_MAX ||
-        (size && !read_user(room + 1, size, address)))
+        (size && !read_user(room + 2, size, address)))
         return false;
-    *room = *item;
-    o->header.items_size += sizeof *item + size;
-    o->all_items_size += sizeof *item + size;
+    room[0] = head;
+    room[1] = value;
+    o->header.items_size += sizeof(Item) + size;
+    o->all_items_size += sizeof(Item) + size;
     return true;
+}
+
+static __always_inline bool add_item(const Reader *r, const Item *item, __u64 address) {
+    __u64 head = item->kind | (__u64)item->size << 16 | (__u64)item->number << 32;
+    return append_item(r->context, head, item->value, address);
 }
 
 /* A description counts for one event, and only until one of this CPU's records is lost. */
@@ -61,11 +69,48 @@ static __always_inline void note_described(const Reader *r, __u64 id) {
         *set = (DescribedSet){{tag, set->tags[0], set->tags[1], set->tags[2]}};
 }
 
-#define READER_LOOP(count, step, reader) bpf_loop(count, step, reader, 0)
-
 /* The state is kept in a map, where the verifier does not follow its values around the loops. */
+extern struct ReaderStateMap reader_state;
+
+static __always_inline bool reader_open(void *context, Reader *ret) {
+    __u32 key = 0;
+    Output *o = bpf_map_lookup_elem(&scratch, &key);
+    if (!o)
+        return false;
+    *ret = (Reader){&o->process, &o->thread, bpf_map_lookup_elem(&reader_state, &key), context, o};
+    return ret->state;
+}
+
+/* A long loop is run as a loop of short ones, which is far less work for the verifier. */
+#define SHORT_LOOP_TURNS 64ULL
+
+/* The verifier allows 8 nested calls, with 512 bytes of stack in all. A loop takes one or two. */
+#define READER_STEP(name)                                                                          \
+    static __always_inline long name(__u32 index, Reader *r);                                      \
+    __noinline int name##_turn(struct bpf_perf_event_data *context, __u32 index) {                 \
+        Reader reader;                                                                             \
+        OPAQUE(index); /* or the caller may leave an unused one unset */                           \
+        return !reader_open(context, &reader) || name(index, &reader);                             \
+    }                                                                                              \
+    __noinline int name##_turns(struct bpf_perf_event_data *context, __u64 first, __u64 count) {   \
+        bool is_over;                                                                              \
+        BOUNDED_LOOP(SHORT_LOOP_TURNS,                                                             \
+                     is_over = first + index >= count || name##_turn(context, first + index));     \
+        return is_over;                                                                            \
+    }                                                                                              \
+    static __always_inline long name(__u32 index __attribute__((unused)), Reader *r)
+
+#define READER_LOOP(count, step, reader)                                                           \
+    do {                                                                                           \
+        if ((count) <= 4 * SHORT_LOOP_TURNS)                                                       \
+            BOUNDED_LOOP(count, step##_turn((reader)->context, index));                            \
+        else                                                                                       \
+            BOUNDED_LOOP(((count) + SHORT_LOOP_TURNS - 1) / SHORT_LOOP_TURNS,                      \
+                         step##_turns((reader)->context, index * SHORT_LOOP_TURNS, count));        \
+    } while (0)
+
 #define READER_PROGRAM(name, State, read)                                                          \
-    struct {                                                                                       \
+    struct ReaderStateMap {                                                                        \
         __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);                                                   \
         __uint(max_entries, 1);                                                                    \
         __type(key, __u32);                                                                        \
@@ -73,13 +118,9 @@ static __always_inline void note_described(const Reader *r, __u64 id) {
     } reader_state SEC(".maps");                                                                   \
                                                                                                    \
     SEC("perf_event") int name(void *context) {                                                    \
-        Output *o = bpf_map_lookup_elem(&scratch, &(__u32){0});                                    \
-        Reader reader = {.context = context, .output = o};                                         \
-        reader.state = bpf_map_lookup_elem(&reader_state, &(__u32){0});                            \
-        if (o && reader.state && (reader.process = bpf_map_lookup_elem(&processes, &o->pid))) {    \
-            reader.thread = &o->thread;                                                            \
+        Reader reader;                                                                             \
+        if (reader_open(context, &reader))                                                         \
             read(&reader);                                                                         \
-        }                                                                                          \
         bpf_tail_call(context, &programs, PROGRAM_SEND);                                           \
         return KEEP_ORDINARY_SAMPLE;                                                               \
     }

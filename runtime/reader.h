@@ -72,7 +72,10 @@ bool add_item(const Reader *r, const Item *item, __u64 address);
 bool needs_description(const Reader *r, __u64 id);
 void note_described(const Reader *r, __u64 id);
 
-/* Calls `long step(__u32 index, Reader *r)` until it returns 1, at most `count` times. */
+/* The head of a loop's step. */
+#define READER_STEP(name) static long name(__u32 index __attribute__((unused)), Reader *r)
+
+/* Calls a step until it returns 1, at most `count` times, which is a constant. */
 #define READER_LOOP(count, step, reader)                                                           \
     for (__u32 index_ = 0; index_ < (count) && !step(index_, reader); index_++)
 

@@ -7,6 +7,7 @@
 typedef struct ProgramConstants {
     __u64 page_bytes;
     __u64 pid_namespace; /* the inode of perfd's, or 0 if that is the initial one */
+    __u64 has_cookies;   /* the kernel keeps one with each attachment; else a map has them */
 } ProgramConstants;
 
 typedef enum BpfOutput {

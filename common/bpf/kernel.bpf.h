@@ -103,6 +103,41 @@ struct bpf_perf_event_data {
 
 #pragma clang attribute pop
 
+enum bpf_func_id___probed {
+    BPF_FUNC_task_pt_regs___probed
+};
+
+/* Whether the kernel gives out pointers to a task and its registers that a program may follow, as
+ * Linux 5.15 does. The verifier drops the branch that is not taken. */
+static __always_inline bool has_typed_pointers(void) {
+    return bpf_core_enum_value_exists(enum bpf_func_id___probed, BPF_FUNC_task_pt_regs___probed);
+}
+
+#define KERNEL_FIELD(pointer, field)                                                               \
+    ({                                                                                             \
+        typeof(pointer) object_ = (pointer);                                                       \
+        has_typed_pointers() ? object_->field : BPF_CORE_READ(object_, field);                     \
+    })
+
+static __always_inline struct task_struct *current_task(void) {
+    return has_typed_pointers() ? bpf_get_current_task_btf() : (void *)bpf_get_current_task();
+}
+
+/* They are at the top of its kernel stack. */
+static __always_inline struct pt_regs *user_registers(struct task_struct *task) {
+#if defined(__TARGET_ARCH_x86)
+    if (!has_typed_pointers())
+        return BPF_CORE_READ(task, stack) + 16384 - bpf_core_type_size(struct pt_regs);
+#endif
+    return (struct pt_regs *)bpf_task_pt_regs(task);
+}
+
+/* Evaluates `step` until it is not 0, at most `count` times; it may use `index`. The verifier
+ * follows every turn, so a step should be the call of a global function, which it checks only once.
+ * That can take only numbers and the context. Linux 5.10 has no other way to run a long loop. */
+#define BOUNDED_LOOP(count, step)                                                                  \
+    _Pragma("nounroll") for (__u64 index = 0; index < (count) && !(step); index++)
+
 /* What a function may use below the stack pointer. */
 #if defined(__TARGET_ARCH_x86)
 #define RED_ZONE_BYTES 128
@@ -125,10 +160,12 @@ typedef struct UserThread {
 } UserThread;
 
 static __always_inline UserThread user_thread(struct task_struct *task) {
-    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+    struct pt_regs *regs = user_registers(task);
 #if defined(__TARGET_ARCH_x86)
-    return (UserThread){
-        .sp = regs->sp, .fp = regs->bp, .tls = task->thread.fsbase, .registers = regs};
+    return (UserThread){.sp = KERNEL_FIELD(regs, sp),
+                        .fp = KERNEL_FIELD(regs, bp),
+                        .tls = KERNEL_FIELD(task, thread.fsbase),
+                        .registers = regs};
 #else
     bool is_32_bit = regs->pstate & 0x10;
     return (UserThread){.sp = is_32_bit ? 0 : regs->sp,
@@ -160,7 +197,8 @@ static __always_inline bool is_in_idle_loop(void *context, struct task_struct *t
 #else
     __u64 sp = context_word(context, 31);
 #endif
-    return task->pid == 0 && sp >= (__u64)task->stack && sp <= (__u64)bpf_task_pt_regs(task);
+    return KERNEL_FIELD(task, pid) == 0 && sp >= (__u64)KERNEL_FIELD(task, stack) &&
+           sp <= (__u64)user_registers(task);
 }
 
 /* Other CPUs see this store after the earlier ones. On x86 every store is like that. */
@@ -203,7 +241,7 @@ static __always_inline bool is_in_cgroup(struct cgroup *cgroup, __u64 id) {
 /* The number that perfd knows the thread by, or 0. */
 static __always_inline __u32 visible_tid(struct task_struct *task, __u64 namespace) {
     if (!namespace)
-        return task->pid;
+        return KERNEL_FIELD(task, pid);
     struct pid *pid = BPF_CORE_READ(task, thread_pid);
     unsigned depth = BPF_CORE_READ(pid, level);
     const char *numbers = (const char *)pid + bpf_core_field_offset(struct pid, numbers);

@@ -12,12 +12,15 @@
 typedef struct Output {
     EventCookie cookie;
     __s64 error;
-    __u32 pid, tid;       /* as perfd knows them */
-    __u64 stack_end;      /* of the copy; 0 for none */
-    __u64 stack_limit;    /* up to which a reader may move that */
-    ReaderThread thread;  /* only while a reader runs */
+    __u32 pid, tid;            /* as perfd knows them */
+    __u64 stack_end;           /* of the copy; 0 for none */
+    __u64 stack_limit;         /* up to which a reader may move that */
+    __u64 copy_next, copy_end; /* of the stack that a loop is copying */
+    __u64 absent_blocks;
     __u32 losses;         /* samples that could not be sent */
     __u32 all_items_size; /* in all pieces of this sample */
+    ReaderThread thread;  /* these two only while a reader runs */
+    ReaderProcess process;
     PieceHeader header;
     __u8 data[PIECE_FULL + APPEND_MAX];
 } Output;
@@ -54,6 +57,11 @@ enum {
     DROP_ORDINARY_SAMPLE,
     KEEP_ORDINARY_SAMPLE,
 };
+
+/* Never NULL, which the verifier does not know. */
+static __always_inline Output *output_get(void) {
+    return bpf_map_lookup_elem(&scratch, &(__u32){0});
+}
 
 static __always_inline __u64 output_used(const Output *o) {
     return (__u64)o->header.items_size + o->header.stack_size;

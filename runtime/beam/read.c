@@ -24,7 +24,7 @@ static __always_inline __u64 variable(const Reader *r, __u64 address) {
     return read_user_word(r->process->bias + address);
 }
 
-static long try_scheduler(__u32 index, Reader *r) {
+READER_STEP(try_scheduler) {
     State *s = r->state;
     __u64 address = s->first_scheduler + index * s->scheduler_size;
     if (index >= s->scheduler_count)
@@ -49,8 +49,7 @@ static __always_inline void find_scheduler(Reader *r) {
     READER_LOOP(SCHEDULERS_MAX, try_scheduler, r);
 }
 
-static long copy_part(__u32 index, Reader *r) {
-    (void)index;
+READER_STEP(copy_part) {
     State *s = r->state;
     __u64 address = s->next, size = PART_BYTES - address % PART_BYTES;
     size = size < s->end - address ? size : s->end - address;
@@ -65,7 +64,7 @@ static __always_inline void widen_copy(State *s, __u64 word) {
         s->next = word;
 }
 
-static long widen_by_pushed(__u32 index, Reader *r) {
+READER_STEP(widen_by_pushed) {
     State *s = r->state;
     __u64 i = index;
     OPAQUE(i);

@@ -22,8 +22,9 @@ static __always_inline __u64 erlang_heap_end(__u64 address, __u64 heap_top, __u6
 /* 0 if the thread runs none. */
 static __always_inline __u64 erlang_process_top(const struct pt_regs *regs, __u64 sp) {
 #if defined(__TARGET_ARCH_x86)
-    __u64 process = regs->r13, heap_top = regs->r15, array = regs->bx;
-    if (regs->r12 >= BEAM_CODE_INDEXES || sp - heap_top > BEAM_FREE_HEAP_MAX || array % 64 ||
+    __u64 process = KERNEL_FIELD(regs, r13), heap_top = KERNEL_FIELD(regs, r15);
+    __u64 array = KERNEL_FIELD(regs, bx), code_index = KERNEL_FIELD(regs, r12);
+    if (code_index >= BEAM_CODE_INDEXES || sp - heap_top > BEAM_FREE_HEAP_MAX || array % 64 ||
         array < 1ULL << 32 || process % 8 || process < 1ULL << 16 || array - sp < 1ULL << 16)
         return 0;
     return erlang_heap_end(process + PROCESS_HEAP_BEFORE_27, heap_top, sp)

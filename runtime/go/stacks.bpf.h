@@ -34,7 +34,7 @@ static __always_inline bool go_read_running(const UserThread *t, Goroutine *g) {
 #if defined(__TARGET_ARCH_x86)
     if (t->tls && go_read_goroutine(read_user_word(t->tls - 8), g))
         return true;
-    __u64 address = t->registers->r14;
+    __u64 address = KERNEL_FIELD(t->registers, r14);
 #else
     __u64 address = t->registers->regs[28];
 #endif

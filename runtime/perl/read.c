@@ -190,8 +190,7 @@ static __always_inline bool perl_read_context(const Reader *r) {
     return perl_add_frame(r) && (!ends_run || perl_end_run(r));
 }
 
-static long perl_context_step(__u32 index, Reader *r) {
-    (void)index;
+READER_STEP(perl_context_step) {
     PerlState *s = r->state;
     if (s->stack.last < 0) {
         if (!s->stack.outer)

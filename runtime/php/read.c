@@ -107,7 +107,7 @@ static __always_inline bool php_find_place(const Reader *r, bool is_running) {
     return is_known || php_set_text(s, &s->named.file, file);
 }
 
-static long php_delegate_step(__u32 index, Reader *r) {
+READER_STEP(php_delegate_step) {
     PhpState *s = r->state;
     __u64 delegate = read_user_word(s->generator + offsets_of(r)->generator_delegate);
     __u64 frame = read_user_word(s->generator + offsets_of(r)->generator_frame);
@@ -136,7 +136,7 @@ static __always_inline bool php_read_function(PhpState *s, const PhpOffsets *l) 
             (__u8)s->function[0] == PHP_INTERNAL_FUNCTION);
 }
 
-static long php_frame_step(__u32 index, Reader *r) {
+READER_STEP(php_frame_step) {
     PhpState *s = r->state;
     NamedFrame *f = &s->named;
     __u64 address = s->next, is_waiting = s->delegating_count;

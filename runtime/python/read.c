@@ -212,7 +212,7 @@ static __always_inline long python_stop(PythonState *s, ItemKind end) {
 
 /* Each run of the evaluator keeps something on the C stack: in 3.11 a C frame, which names its
  * innermost frame, and later a dummy frame below its outermost. */
-static long python_frame_step(__u32 index, Reader *r) {
+READER_STEP(python_frame_step) {
     PythonState *s = r->state;
     const PythonOffsets *l = &layout_of(r)->offsets;
     if (s->outer_cframe && s->frame == s->outer_frame) {

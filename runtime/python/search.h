@@ -84,8 +84,7 @@ static __always_inline __u64 python_next_candidate(const Reader *r) {
     return state;
 }
 
-static long python_search_step(__u32 index, Reader *r) {
-    (void)index;
+READER_STEP(python_search_step) {
     const PythonOffsets *l = &layout_of(r)->offsets;
     PythonSearch *s = r->state;
     if (s->thread) {

@@ -5,6 +5,7 @@
 
 #define RUBY_NESTED_BLOCKS_MAX 12
 #define RUBY_KNOWN_PLACES 1024
+#define RUBY_TLS_WORDS_MAX 255
 #define RUBY_FIBER_STACK_BYTES (256ULL * 1024)
 
 /* The same in every version. */
@@ -314,8 +315,7 @@ static __always_inline bool ruby_add_frame(const Reader *r, bool is_c_method) {
     return true;
 }
 
-static long ruby_frame_step(__u32 index, Reader *r) {
-    (void)index;
+READER_STEP(ruby_frame_step) {
     RubyState *s = r->state;
     if (s->next >= s->last)
         return chain_ends(&s->named);
@@ -336,10 +336,12 @@ static long ruby_frame_step(__u32 index, Reader *r) {
 }
 
 /* A context is known by having its frame a whole number of frames below its stack's end. */
-static long ruby_search_step(__u32 index, Reader *r) {
+READER_STEP(ruby_search_step) {
     const RubyLayout *l = layout_of(r);
     RubyState *s = r->state;
     const RubyContext *c = &s->context;
+    if (index >= l->tls_count)
+        return 1;
     __u64 address = read_user_word(s->tls + (l->tls_first + (__u64)index) * sizeof address);
     __u64 frame_bytes = l->offsets.frame_bytes;
     if (!address || !frame_bytes || !read_user(&s->context, sizeof s->context, address))
@@ -361,7 +363,7 @@ static __always_inline void ruby_read_chain(Reader *r) {
     __u64 vector = read_user_word(r->thread->tls + sizeof vector);
     s->tls = read_user_word(vector + module * 2 * sizeof vector);
     s->next = s->path = 0;
-    READER_LOOP(l->tls_count & 0xff, ruby_search_step, r);
+    READER_LOOP(RUBY_TLS_WORDS_MAX, ruby_search_step, r);
     /* The context changes before the stack does. Its target for longjmp is on its own stack. */
     if (!s->next || s->context.jump_target - r->thread->sp >= RUBY_FIBER_STACK_BYTES)
         return;

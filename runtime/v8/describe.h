@@ -53,13 +53,14 @@ static __always_inline void v8_push_text(V8State *s, __u64 pointer) {
 }
 
 /* Strings that were joined are a tree, whose leaves are sent in order. */
-static long v8_text_step(__u32 index, Reader *r) {
-    (void)index;
+READER_STEP(v8_text_step) {
     V8State *s = r->state;
     V8String *string = (V8String *)s->object;
     if (!v8_take_step(s) || !s->text_depth || s->text_depth >= V8_STRING_DEPTH || !s->text_left)
         return 1;
-    __u64 pointer = s->texts[--s->text_depth % V8_STRING_DEPTH];
+    __u64 depth = --s->text_depth;
+    OPAQUE(depth);
+    __u64 pointer = s->texts[depth % V8_STRING_DEPTH];
     if (!v8_is_pointer(pointer) || !read_user(string, sizeof *string, pointer - 1))
         return 1;
     __u32 type = v8_type_by_map(string->map), form = type & V8_STRING_FORM;
@@ -107,9 +108,11 @@ static __always_inline void v8_describe_script(Reader *r) {
 
 /* Number 0 is the code's own function, and the others are inlined. A compiled function has its name
  * in its scope, after the variables, with a name that V8 inferred for when it has none. */
-static long v8_function_step(__u32 index, Reader *r) {
+READER_STEP(v8_function_step) {
     V8State *s = r->state;
     const V8Layout *l = v8_layout(r);
+    if (index > s->inlined_count)
+        return 1;
     if (index &&
         !v8_load_function(s, l,
                           v8_field(s->literals, V8_ARRAY_DATA + (index - 1) * 8ULL) & ~V8_WEAK_BIT))
@@ -173,14 +176,14 @@ static __always_inline void v8_describe_tables(const Reader *r) {
 /* Describes `running`, of `function`. Changes the latter. */
 static __always_inline bool v8_describe(Reader *r, __u64 id) {
     V8State *s = r->state;
-    __u32 inlined = 0;
+    s->inlined_count = 0;
     if (s->running.tier == V8_TIER_OPTIMIZED) {
-        inlined = v8_integer(v8_deopt(s, V8_DEOPT_INLINED_COUNT));
+        s->inlined_count = (__u32)v8_integer(v8_deopt(s, V8_DEOPT_INLINED_COUNT));
         s->literals = v8_deopt(s, v8_layout(r)->deopt_literals);
     }
     s->has_failed = s->is_found = s->described_script = 0;
     v8_add(r, ITEM_NAME, s->running.tier, id);
-    READER_LOOP(inlined < V8_FUNCTIONS_MAX ? inlined + 1 : V8_FUNCTIONS_MAX, v8_function_step, r);
+    READER_LOOP(V8_FUNCTIONS_MAX, v8_function_step, r);
     v8_describe_tables(r);
     if (s->has_failed || !s->is_found || !s->steps_left)
         return false;

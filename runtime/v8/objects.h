@@ -66,7 +66,7 @@ typedef struct V8State {
     __u64 object[32], deopt[32], stack_words[V8_SEARCH_WORDS];
 
     /* For a description. */
-    __u64 described_script, literals;
+    __u64 described_script, literals, inlined_count;
     __u64 text_kind, text_left, text_skip, text_length, text_depth;
     __u64 texts[V8_STRING_DEPTH];
 
@@ -164,8 +164,7 @@ static __noinline bool v8_load_code(V8State *s, const V8Layout *l, __u64 start, 
 }
 
 /* Ends at the nearest header, or with a `scan` of 0. */
-static long v8_scan_step(__u32 index, Reader *r) {
-    (void)index;
+READER_STEP(v8_scan_step) {
     V8State *s = r->state;
     const V8Layout *l = v8_layout(r);
     __u64 map;

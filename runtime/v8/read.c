@@ -33,7 +33,7 @@ static __noinline bool v8_is_return_address(const V8State *s, __u64 word) {
 }
 
 /* Nothing in an ID moves but the script, which the worker reads at the address that it was told. */
-static __noinline void v8_add_frame(Reader *r, __u64 fp) {
+static __always_inline void v8_add_frame(Reader *r, __u64 fp) {
     V8State *s = r->state;
     __u64 id = mix(mix(mix(r->process->secret, r->thread->tid), s->script.pointer), s->script.id);
     id = mix(mix(mix(id, s->function.literal_id), s->running.tier), s->running.serial);
@@ -81,7 +81,7 @@ static __always_inline void v8_undo_redirection(V8State *s, const V8Layout *l) {
 
 /* The frame's pc is the one that the chain gives, unless it has called code that keeps no frame.
  * Then it is a little way up the stack, or in a register. */
-static long v8_candidate_step(__u32 index, Reader *r) {
+READER_STEP(v8_candidate_step) {
     V8State *s = r->state;
     const V8Layout *l = v8_layout(r);
     __u64 pc = s->pc, slot = s->floor + (index - 1) * sizeof(__u64);
@@ -149,7 +149,7 @@ static __always_inline bool v8_find_leaf(Reader *r) {
 }
 
 /* Moves `floor` up to a saved frame pointer with a return address above it. */
-static long v8_search_step(__u32 index, Reader *r) {
+READER_STEP(v8_search_step) {
     V8State *s = r->state;
     __u64 number = index % V8_SEARCH_WORDS;
     if (!v8_take_step(s) || s->floor >= s->top ||
@@ -180,7 +180,7 @@ static __always_inline bool v8_read_frame(V8State *s) {
 }
 
 /* Step 0 is for the code that the thread is in. */
-static long v8_frame_step(__u32 index, Reader *r) {
+READER_STEP(v8_frame_step) {
     V8State *s = r->state;
     if (!v8_read_frame(s) && index) {
         return !v8_search(r);

@@ -13,7 +13,14 @@ static void test_kernels_without_the_fix_are_refused(void **state) {
         const char *release, *version;
         bool is_safe;
     } kernels[] = {
-        {"5.15.0-91-generic", "#101-Ubuntu SMP", false},
+        {"5.9.16", "#1 SMP", false},
+        {"5.10.0-32-amd64", "#1 SMP Debian 5.10.223-1 (2024-08-10)", true},
+        {"5.14.0-427.13.1.el9_4.x86_64", "#1 SMP PREEMPT_DYNAMIC", true},
+        {"5.15.0-91-generic", "#101-Ubuntu SMP", true},
+        {"5.18.19", "#1 SMP", true},
+        {"5.19.0-50-generic", "#50-Ubuntu SMP", false},
+        {"6.0.19", "#1 SMP", false},
+        {"6.2.0-39-generic", "#40-Ubuntu SMP", false},
         {"5.19.17", "#1 SMP", false},
         {"6.1.35", "#1 SMP", false},
         {"6.1.36", "#1 SMP", true},

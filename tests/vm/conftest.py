@@ -12,7 +12,7 @@ from machine import Guest
 @pytest.fixture(scope="session")
 def image(pytestconfig):
     capture = pytestconfig.pluginmanager.getplugin("capturemanager")
-    built = Image(os.environ.get("ARCH"))
+    built = Image(os.environ.get("ARCH"), os.environ.get("RELEASE"))
     with capture.global_and_fixture_disabled():
         try:
             built.update_root()
@@ -70,14 +70,14 @@ def afterwards(guest):
 @pytest.fixture
 def native(image):
     """Skips a test that needs tests/vm/packages-native."""
-    if not image.native:
-        pytest.skip("needs a guest of the host's architecture")
+    if not image.is_full:
+        pytest.skip("needs the Debian 12 guest of the host's architecture")
 
 
 @pytest.fixture(scope="session")
 def package(image):
-    if not image.native:
-        pytest.skip("the package is built natively")
+    if not image.is_full:
+        pytest.skip("needs the Debian 12 guest of the host's architecture")
     image.chroot("make deb-package")
     return next((image.checkout / "build/deb").glob("perfd_*.deb"))
 

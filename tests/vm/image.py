@@ -12,9 +12,11 @@ from pathlib import Path
 
 from harness import BUILD, ROOT, run
 
-SUITE = "bookworm"
+SUITES = {"11": "bullseye", "12": "bookworm", "13": "trixie"}
+USUAL_RELEASE = "12"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "perfd"
 CHECKOUT = "/src/perfd"  # in the guest
+LIBRARIES = "/opt/libraries"
 
 AGENT_UNIT = f"""\
 [Unit]
@@ -23,7 +25,7 @@ BindsTo=dev-virtio\\x2dports-agent.device
 After=dev-virtio\\x2dports-agent.device
 [Service]
 WorkingDirectory={CHECKOUT}
-Environment=HOME=/root LANG=C.UTF-8
+Environment=HOME=/root LANG=C.UTF-8 {{variables}}
 ExecStart=/usr/bin/python3 {CHECKOUT}/tests/vm/agent.py
 TasksMax=infinity
 """
@@ -53,16 +55,26 @@ def make_filesystem(directory, image, size):
 
 
 class Image:
-    def __init__(self, arch=None):
+    def __init__(self, arch=None, release=None):
+        self.release = release or USUAL_RELEASE
+        if self.release not in SUITES:
+            raise ValueError(f"RELEASE={release} is not supported: use one of {', '.join(SUITES)}")
+        self.suite = SUITES[self.release]
         host = run("dpkg", "--print-architecture").stdout.strip()
         self.arch = arch or host
         self.native = self.arch == host
         if not self.native and self.arch != "arm64":
             raise ValueError(f"ARCH={self.arch} is not supported here: use {host} or arm64")
-        self.cache = CACHE / f"{SUITE}-{self.arch}"
+        self.is_full = self.native and self.release == USUAL_RELEASE
+        # Debian 11 lacks two libraries, and its usual clang is too old: see docs/install.md.
+        self.is_old = self.release == "11"
+        if self.is_old and not self.native:
+            raise ValueError("RELEASE=11 is supported only on the host's architecture")
+        self.variables = ["BPF_CC=clang-16", f"LIBRARIES={LIBRARIES}"] if self.is_old else []
+        self.cache = CACHE / f"{self.suite}-{self.arch}"
         self.root = self.cache / "root"
         self.root_disk = self.cache / "root.img"
-        self.work = BUILD / "vm" / self.arch
+        self.work = BUILD / "vm" / self.cache.name
         self.checkout = self.work / CHECKOUT.lstrip("/")
         self.source_disk = self.work / "src.img"
 
@@ -70,11 +82,18 @@ class Image:
     def kernel(self):
         return max((self.root / "boot").glob("vmlinuz-*"))
 
+    @property
+    def linux(self):
+        """The kernel's version, as (6, 1)."""
+        return tuple(map(int, self.kernel.name.removeprefix("vmlinuz-").split(".")[:2]))
+
     def update_root(self):
         """Does nothing while the cached root has every listed package."""
         lists = [ROOT / ".ci/packages-build", ROOT / "tests/vm/packages"]
-        lists += [ROOT / "tests/vm/packages-native"] if self.native else []
+        lists += [ROOT / "tests/vm/packages-native"] if self.is_full else []
         wanted = {f"linux-image-cloud-{self.arch}"} | read_packages(self.arch, *lists)
+        if self.is_old:
+            wanted = wanted - {"clang", "libbpf-dev", "libzydis-dev"} | {"clang-16"}
         self.cache.mkdir(parents=True, exist_ok=True)
         stamp = self.cache / "packages"
         with open(self.cache / "lock", "w") as lock:
@@ -99,10 +118,13 @@ class Image:
              "--variant=" + ("apt" if self.native else "extract"), "--dpkgopt=force-unsafe-io",
              "--keyring=/usr/share/keyrings/debian-archive-keyring.gpg",
              *([] if self.native else ["--skip=check/qemu"]),
-             SUITE, self.root, *os.environ.get("DEBIAN_MIRROR", "").split(),
+             self.suite, self.root, *os.environ.get("DEBIAN_MIRROR", "").split(),
              env={**os.environ, "INITRD": "No"})
         if not self.native:
             self._finish_unpacked()
+        if self.is_old:
+            shutil.copy(ROOT / "mk/libraries.sh", self.root / "opt")
+            call("chroot", self.root, "/opt/libraries.sh", LIBRARIES)
 
     def _finish_unpacked(self):
         """What the packages' scripts would have done, as far as booting and linking need it."""
@@ -119,7 +141,7 @@ class Image:
     def _configure(self):
         units = self.root / "etc/systemd/system"
         (units / "multi-user.target.wants").mkdir(parents=True, exist_ok=True)
-        (units / "agent.service").write_text(AGENT_UNIT)
+        (units / "agent.service").write_text(AGENT_UNIT.format(variables=" ".join(self.variables)))
         run("ln", "-sf", "../agent.service", units / "multi-user.target.wants")
         for unit in MASKED:
             run("ln", "-sf", "/dev/null", units / unit)
@@ -142,7 +164,8 @@ class Image:
         self.checkout.mkdir(parents=True, exist_ok=True)
         call("rsync", "-a", "--delete", "--chown=0:0", "--exclude=/.git", "--exclude=/build*/",
              "--exclude=node_modules", "--exclude=__pycache__", f"{ROOT}/", self.checkout)
-        make = ["make", f"-j{os.cpu_count()}"]
+        make = ["make", f"-j{os.cpu_count()}", *self.variables,
+                "all", "build/tools/load_readers"]
         if self.native:
             self.chroot(" ".join([*make, ">/dev/null"]))
         else:

@@ -150,7 +150,7 @@ def test_a_fork_storm_leaves_nothing_behind(survivor):
 
 
 def test_the_file_limit_is_waited_out_without_spinning(survivor):
-    survivor.run("cp /usr/bin/python3.11 /var/tmp/late")
+    survivor.run("cp /usr/bin/python3 /var/tmp/late")
     survivor.wait_for_indexes()
     perfd = survivor.show("perfd", "MainPID")
     survivor.run(f"prlimit --pid {perfd} --nofile=3:")
@@ -219,7 +219,7 @@ def test_captures_go_on_while_the_disk_is(small_disk, fault, repair, error):
         assert guest.status()["counters"]["lost_store"] > 0
     # On a stalled disk the first new binary holds one thread, in its write to the cache.
     guest.run("""for n in 1 2 3 4 5; do cp /bin/sleep /var/tmp/$n; /var/tmp/$n 0.5; done
-                 rm /var/tmp/[1-5]; cp /usr/bin/python3.11 /var/tmp/new""")
+                 rm /var/tmp/[1-5]; cp /usr/bin/python3 /var/tmp/new""")
     assert_sampled(guest, guest.start_python("new", program="/var/tmp/new"))
 
     guest.run(f"{repair}; sleep 2")
@@ -230,7 +230,7 @@ def test_captures_go_on_while_the_disk_is(small_disk, fault, repair, error):
 
 def test_a_mount_is_free_soon_after_its_last_process(survivor, afterwards):
     survivor.run("""truncate -s 32M /var/tmp/disk; mke2fs -qFt ext4 /var/tmp/disk
-                    mount -o loop /var/tmp/disk /mnt; cp /usr/bin/python3.11 /mnt/python3""")
+                    mount -o loop /var/tmp/disk /mnt; cp /usr/bin/python3 /mnt/python3""")
     afterwards("systemctl stop load-python; umount /mnt; rm /var/tmp/disk")
     assert_sampled(survivor, survivor.start_python(program="/mnt/python3"))
     survivor.run("systemctl stop load-python")
@@ -239,7 +239,7 @@ def test_a_mount_is_free_soon_after_its_last_process(survivor, afterwards):
 
 
 def test_a_binary_on_a_hung_mount_costs_only_its_own_names(native, survivor, afterwards):
-    survivor.run("systemctl stop perfd; install -D /usr/bin/python3.11 /srv/real/python3")
+    survivor.run("systemctl stop perfd; install -D /usr/bin/python3 /srv/real/python3")
     server = survivor.start("fuse", "bindfs -f -o attr_timeout=0,entry_timeout=0 /srv/real /mnt")
     afterwards(f"kill -CONT {server}; systemctl stop load-hung; umount /mnt")
     survivor.wait_for("test -e /mnt/python3")

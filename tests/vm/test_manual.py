@@ -55,7 +55,7 @@ QUESTIONS = sorted(
 
 @pytest.fixture(scope="module")
 def fresh(booted):
-    if not booted.image.native:
+    if not booted.image.is_full:
         pytest.skip("make needs a guest of the host's architecture")
     booted.reset()
     yield booted

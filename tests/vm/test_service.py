@@ -1,5 +1,7 @@
 """The main job, from `make install`, under the hardened unit."""
 
+import re
+
 from harness import BUILD, ROOT, parse_folded, run, share, total
 from loads import is_true_python_stack
 
@@ -33,9 +35,9 @@ def test_a_module_loaded_after_the_start_has_names(service):
 
 
 def test_binaries_in_homes_and_private_tmp_have_names(service):
-    service.run("install -D -m 700 -o nobody /usr/bin/python3.11 /home/nobody/python3")
+    service.run("install -D -m 700 -o nobody /usr/bin/python3 /home/nobody/python3")
     service.start_python("home", "-p User=nobody", "/home/nobody/python3")
-    service.start_python("tmp", "-p PrivateTmp=yes -p 'ExecStartPre=cp /bin/python3.11 /tmp/py'",
+    service.start_python("tmp", "-p PrivateTmp=yes -p 'ExecStartPre=cp /bin/python3 /tmp/py'",
                          "env /tmp/py")
     for unit in ("home", "tmp"):
         stacks = service.folded(f"capture --unit load-{unit}.service --secs 3")
@@ -89,7 +91,20 @@ def test_systemctl_reload_applies_the_config(service):
 
 def test_systemd_accepts_the_units_and_rates_the_service(service):
     assert service.run("systemd-analyze verify --man=no perfd.service perfd.socket").stderr == ""
-    service.run("systemd-analyze security --threshold=36 perfd")
+    rating = re.search(r"Overall exposure level.*: ([\d.]+)",
+                       service.output("systemd-analyze security perfd"))
+    assert float(rating[1]) <= 3.6
+
+
+def test_waits_are_found_or_status_says_what_they_need(service):
+    pid = service.start("sleep", "sleep 600")
+    if service.image.linux < (5, 18):
+        assert "Linux 5.18" in service.output("perfctl status")
+        refused = service.run(f"perfctl stacks --pid {pid}", check=False)
+        assert refused.returncode == 1 and "Linux 5.18" in refused.stderr
+    else:
+        service.wait_for(f"perfctl stacks --pid {pid} | grep __libc_start_main")
+        assert not service.status()["waits"].get("problem")
 
 
 def test_a_stock_varlink_client_makes_the_same_capture(service, tool, tmp_path):

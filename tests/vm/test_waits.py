@@ -2,7 +2,16 @@
 
 import re
 
+import pytest
+
 from harness import total
+
+
+@pytest.fixture
+def service(service):
+    if service.image.linux < (5, 18):
+        pytest.skip("waits need Linux 5.18")
+    return service
 
 
 def seconds_in(guest, pid, kind):

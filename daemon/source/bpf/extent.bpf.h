@@ -20,7 +20,8 @@ static __always_inline bool is_below(__u64 sp, __u64 top, __u64 size) {
 /* glibc and musl put a thread's control block above its stack, in the same mapping. The first
  * thread's is elsewhere, unless the process was forked from another thread. */
 static __always_inline __u64 thread_top(struct task_struct *task, const UserThread *t, __u64 cap) {
-    if (!is_below(t->sp, t->tls, task->pid == task->tgid ? cap : THREAD_STACK_MAX))
+    bool is_first = KERNEL_FIELD(task, pid) == KERNEL_FIELD(task, tgid);
+    if (!is_below(t->sp, t->tls, is_first ? cap : THREAD_STACK_MAX))
         return 0;
 #if defined(__TARGET_ARCH_x86)
     if (read_user_word(t->tls) != t->tls)
@@ -32,11 +33,13 @@ static __always_inline __u64 thread_top(struct task_struct *task, const UserThre
 /* 0 if it cannot be told. */
 static __always_inline __u64 stack_top(struct task_struct *task, const UserThread *t,
                                        __u64 page_bytes, __u64 cap) {
-    __u64 top = task->mm->start_stack + ARGUMENTS_BYTES;
-    if (is_below(t->sp, top, task->mm->stack_vm * page_bytes))
+    struct mm_struct *mm = KERNEL_FIELD(task, mm);
+    __u64 top = KERNEL_FIELD(mm, start_stack) + ARGUMENTS_BYTES;
+    if (is_below(t->sp, top, KERNEL_FIELD(mm, stack_vm) * page_bytes))
         return top;
-    top = task->sas_ss_sp + task->sas_ss_size;
-    if (is_below(t->sp, top, task->sas_ss_size))
+    __u64 size = KERNEL_FIELD(task, sas_ss_size);
+    top = KERNEL_FIELD(task, sas_ss_sp) + size;
+    if (is_below(t->sp, top, size))
         return top;
     return runtime_stack_top(t, thread_top(task, t, cap));
 }

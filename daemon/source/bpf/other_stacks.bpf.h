@@ -23,57 +23,53 @@
 #define UCONTEXT_SP 416
 #endif
 
-typedef struct SignalSearch {
-    __u64 base, size; /* of the alternate stack */
-    __u64 found;
-} SignalSearch;
-
-static long try_signal_frame(__u32 index, SignalSearch *s) {
+/* Whether a ucontext's `uc_stack` is there, and names this alternate stack. */
+__noinline int is_signal_frame(__u64 address, __u64 base, __u64 size) {
     __u64 words[3];
-    __u64 address = ((s->base + s->size) & -(__u64)SIGNAL_FRAME_ALIGNMENT) - UCONTEXT_SP -
-                    (__u64)index * SIGNAL_FRAME_ALIGNMENT;
-    if (address < s->base)
-        return 1;
-    if (!read_user(words, sizeof words, address) || words[0] != s->base || words[2] != s->size)
-        return 0;
-    s->found = address;
-    return 1;
+    return address >= base && read_user(words, sizeof words, address) && words[0] == base &&
+           words[2] == size;
+}
+
+/* Its address, or 0. */
+__noinline __u64 find_signal_frame(__u64 base, __u64 size) {
+    __u64 address = ((base + size) & -(__u64)SIGNAL_FRAME_ALIGNMENT) - UCONTEXT_SP;
+#pragma nounroll
+    for (unsigned i = 0; i < SIGNAL_FRAME_MAX / SIGNAL_FRAME_ALIGNMENT; i++) {
+        if (is_signal_frame(address, base, size))
+            return address;
+        address -= SIGNAL_FRAME_ALIGNMENT;
+    }
+    return 0;
 }
 
 /* If the thread is on its alternate signal stack, takes it back to where it was interrupted. */
 static __always_inline bool leave_signal_stack(struct task_struct *task, UserThread *t) {
-    SignalSearch search = {task->sas_ss_sp, task->sas_ss_size};
-    if (!is_below(t->sp, search.base + search.size, search.size))
+    __u64 base = KERNEL_FIELD(task, sas_ss_sp), size = KERNEL_FIELD(task, sas_ss_size);
+    __u64 frame = is_below(t->sp, base + size, size) ? find_signal_frame(base, size) : 0;
+    if (!frame)
         return false;
-    bpf_loop(SIGNAL_FRAME_MAX / SIGNAL_FRAME_ALIGNMENT, try_signal_frame, &search, 0);
-    if (!search.found)
-        return false;
-    t->sp = read_user_word(search.found + UCONTEXT_SP);
-    t->fp = read_user_word(search.found + UCONTEXT_FP);
+    t->sp = read_user_word(frame + UCONTEXT_SP);
+    t->fp = read_user_word(frame + UCONTEXT_FP);
     return true;
 }
 
-typedef struct OtherCopy {
-    void *context;
-    Output *output;
-    __u64 next, end;
-} OtherCopy;
-
-static long copy_other_part(__u32 index, OtherCopy *c) {
-    (void)index;
-    __u64 address = c->next, size = OTHER_STACK_PART_BYTES - address % OTHER_STACK_PART_BYTES;
-    if (size > c->end - address)
-        size = c->end - address;
-    c->next += size;
-    Item *room = output_room(c->context, c->output);
+__noinline int copy_other_part(struct bpf_perf_event_data *context) {
+    Output *o = output_get();
+    if (!o)
+        return 1;
+    __u64 address = o->copy_next, size = OTHER_STACK_PART_BYTES - address % OTHER_STACK_PART_BYTES;
+    if (size > o->copy_end - address)
+        size = o->copy_end - address;
+    o->copy_next += size;
+    Item *room = output_room(context, o);
     OPAQUE(size);
     if (!room || size > OTHER_STACK_PART_BYTES)
         return 1;
     if (read_user(room + 1, size, address)) {
         *room = (Item){.kind = ITEM_STACK, .size = size, .value = address};
-        c->output->header.items_size += sizeof *room + size;
+        o->header.items_size += sizeof *room + size;
     }
-    return c->next >= c->end;
+    return o->copy_next >= o->copy_end;
 }
 
 /* One whose top is unknown is copied up to the limit. */
@@ -83,8 +79,9 @@ static __always_inline void add_other_stack(void *context, Output *o, struct tas
     __u64 top = stack_top(task, t, page_bytes, cap);
     if (cap > OTHER_STACK_MAX)
         cap = OTHER_STACK_MAX;
-    OtherCopy copy = {context, o, start, top - start > cap ? start + cap : top};
-    bpf_loop(OTHER_STACK_MAX / OTHER_STACK_PART_BYTES + 1, copy_other_part, &copy, 0);
+    o->copy_next = start;
+    o->copy_end = top - start > cap ? start + cap : top;
+    BOUNDED_LOOP(OTHER_STACK_MAX / OTHER_STACK_PART_BYTES + 1, copy_other_part(context));
 }
 
 static __always_inline void add_other_stacks(void *context, Output *o, struct task_struct *task,

@@ -32,6 +32,7 @@ static const char *const shared_maps[MAP_COUNT] = {"outputs", "processes", "prog
 
 struct StackProgram {
     int fd, wakeup_fd, maps[MAP_COUNT];
+    int cookies_fd; /* -1 if the kernel keeps an attachment's cookie itself */
     uint32_t tried_readers, loaded_readers; /* a bit for each slot */
     struct ring_buffer *wakeup;
     SampleRingMemory *sample_rings;
@@ -67,10 +68,26 @@ static int set_entries(struct bpf_object *object, const char *map, uint32_t coun
     return bpf_map__set_max_entries(bpf_object__find_map_by_name(object, map), count);
 }
 
-static int configure(struct bpf_object *object, const StackProgram *p) {
+/* Before Linux 6.1 a sampling program may only use hash maps that have all their memory. */
+static bool may_use_growing_maps(void) {
+    LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = BPF_F_NO_PREALLOC);
+    AUTO_CLOSE int map = bpf_map_create(BPF_MAP_TYPE_HASH, NULL, 4, 4, 1, &options);
+    const struct bpf_insn code[] = {
+        {.code = BPF_LD | BPF_DW, .dst_reg = BPF_REG_1, .src_reg = BPF_PSEUDO_MAP_FD, .imm = map},
+        {0},
+        {.code = BPF_ALU64 | BPF_MOV, .dst_reg = BPF_REG_0},
+        {.code = BPF_JMP | BPF_EXIT},
+    };
+    AUTO_CLOSE int program =
+        bpf_prog_load(BPF_PROG_TYPE_PERF_EVENT, NULL, "", code, ARRAY_SIZE(code), NULL);
+    return program >= 0;
+}
+
+static int configure(struct bpf_object *object, const StackProgram *p, bool has_cookies) {
     ProgramConstants constants = {
         .page_bytes = getpagesize(),
         .pid_namespace = pid_namespace_own(),
+        .has_cookies = has_cookies,
     };
     int r = bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata"), &constants,
                                        sizeof constants);
@@ -78,6 +95,10 @@ static int configure(struct bpf_object *object, const StackProgram *p) {
         r = set_entries(object, "sample_rings", p->sample_ring_count);
     if (r >= 0)
         r = set_entries(object, "wakeup", getpagesize());
+    if (r >= 0)
+        r = set_entries(object, "cookies", has_cookies ? 1 : p->attachment_capacity);
+    if (r >= 0 && !may_use_growing_maps())
+        r = bpf_map__set_map_flags(bpf_object__find_map_by_name(object, "processes"), 0);
     return r < 0 ? r : set_entries(object, "outputs", p->attachment_capacity * OUTPUT_COUNT);
 }
 
@@ -114,9 +135,13 @@ static int fill_slot(StackProgram *p, uint32_t slot, const struct bpf_program *p
 }
 
 static int load(struct bpf_object *object, StackProgram *p) {
-    int r = configure(object, p);
+    bool has_cookies =
+        libbpf_probe_bpf_helper(BPF_PROG_TYPE_PERF_EVENT, BPF_FUNC_get_attach_cookie, NULL) > 0;
+    int r = configure(object, p, has_cookies);
     if (r >= 0)
         r = bpf_object__load(object);
+    if (r >= 0 && !has_cookies)
+        r = keep_fd(bpf_object__find_map_fd_by_name(object, "cookies"), &p->cookies_fd);
     if (r >= 0)
         r = keep_fd(bpf_program__fd(bpf_object__find_program_by_name(object, "perfd_sample")),
                     &p->fd);
@@ -155,13 +180,13 @@ static int explain(int error, Problem *problem) {
     if (error == -EPERM)
         return problem_set(problem, error,
                            "The kernel refused the BPF program: perfd needs CAP_BPF, CAP_PERFMON "
-                           "and the bpf system call");
+                           "and the bpf system call, and on Linux 5.10 no limit on locked memory");
     if (access("/sys/kernel/btf/vmlinux", R_OK) < 0)
         return problem_set(problem, error, "The kernel lacks CONFIG_DEBUG_INFO_BTF");
-    return problem_set(
-        problem, error,
-        "The BPF program did not load: %s. With PERFD_DEBUG=1 perfd logs the details",
-        strerror(-error));
+    return problem_set(problem, error,
+                       "The BPF program did not load: %s. It takes Linux 5.10, or 6.0 on arm64. "
+                       "With PERFD_DEBUG=1 perfd logs the details",
+                       strerror(-error));
 }
 
 int stack_program_load(unsigned sample_rings, StackProgram **ret, Problem *problem) {
@@ -179,6 +204,7 @@ int stack_program_load(unsigned sample_rings, StackProgram **ret, Problem *probl
     *p = (StackProgram){.fd = -1,
                         .maps = {-1, -1, -1, -1},
                         .wakeup_fd = -1,
+                        .cookies_fd = -1,
                         .sample_ring_count = MAX(MIN(sample_rings, SAMPLE_RINGS_MAX), 1),
                         .attachment_capacity = attachments};
 
@@ -203,6 +229,7 @@ void stack_program_free(StackProgram *p) {
         close_at(&p->maps[i]);
     ring_buffer__free(p->wakeup);
     close_at(&p->wakeup_fd);
+    close_at(&p->cookies_fd);
     if (p->sample_rings)
         munmap(p->sample_rings, p->sample_ring_count * sizeof *p->sample_rings);
     free(p);
@@ -271,6 +298,20 @@ static int open_output(BpfAttachment *t, BpfOutput which, const struct perf_even
     return bpf_map_update_elem(t->program->maps[MAP_OUTPUTS], &key, &fd, BPF_ANY);
 }
 
+/* Without a link the program stays until the event is closed, but does nothing without a cookie. */
+static int attach(BpfAttachment *t, int event_fd) {
+    const StackProgram *p = t->program;
+    if (p->cookies_fd < 0) {
+        LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = t->cookie.word);
+        return t->link_fd = bpf_link_create(p->fd, event_fd, BPF_PERF_EVENT, &options);
+    }
+    if (ioctl(event_fd, PERF_EVENT_IOC_ID, &t->event_id) < 0 ||
+        bpf_map_update_elem(p->cookies_fd, &t->event_id, &t->cookie, BPF_ANY) < 0 ||
+        ioctl(event_fd, PERF_EVENT_IOC_SET_BPF, p->fd) < 0)
+        return -errno;
+    return 0;
+}
+
 int attachment_new(StackProgram *p, const struct perf_event_attr plan[OUTPUT_COUNT], int event_fd,
                    unsigned cpu, uint32_t stack_cap_bytes, BpfAttachment **ret) {
     bool *place = memchr(p->attachment_is_taken, false, p->attachment_capacity);
@@ -292,9 +333,8 @@ int attachment_new(StackProgram *p, const struct perf_event_attr plan[OUTPUT_COU
     int r = 0;
     for (BpfOutput which = 0; which < OUTPUT_COUNT && r >= 0; which++)
         r = open_output(t, which, &plan[which], event_fd, cpu);
-    LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = t->cookie.word);
     if (r >= 0)
-        r = t->link_fd = bpf_link_create(p->fd, event_fd, BPF_PERF_EVENT, &options);
+        r = attach(t, event_fd);
     if (r < 0) {
         attachment_free(t);
         return r;
@@ -307,6 +347,8 @@ void attachment_free(BpfAttachment *t) {
     if (!t)
         return;
     close_at(&t->link_fd);
+    if (t->event_id)
+        bpf_map_delete_elem(t->program->cookies_fd, &t->event_id);
     for (BpfOutput which = 0; which < OUTPUT_COUNT; which++) {
         bpf_map_delete_elem(t->program->maps[MAP_OUTPUTS], &(uint32_t){t->cookie.output + which});
         close_at(&t->fds[which]);

@@ -43,6 +43,7 @@ typedef struct BpfAttachment {
     StackProgram *program;
     EventCookie cookie;
     int link_fd, fds[OUTPUT_COUNT];
+    uint64_t event_id;          /* the key of its cookie, if a map has that; or 0 */
     uint64_t ids[OUTPUT_COUNT]; /* that its records have */
     SampleRing sample_ring;
 } BpfAttachment;

@@ -26,17 +26,25 @@ static Version upstream_version(const char *release, const char *version) {
     return named.major == v.major && named.minor == v.minor ? named : v;
 }
 
-/* Before commit d319f344561d, "mm: Fix copy_from_user_nofault().", a read from an interrupt could
- * wait for a lock that the interrupted code holds. A hang cannot be probed for. */
-static bool has_fix(Version v) {
-    if (v.major != 6)
-        return v.major > 6;
-    return v.minor >= 4 || (v.minor == 3 && v.patch >= 10) || (v.minor == 1 && v.patch >= 36);
+static bool is_before(Version a, Version b) {
+    return a.major != b.major   ? a.major < b.major
+           : a.minor != b.minor ? a.minor < b.minor
+                                : a.patch < b.patch;
+}
+
+/* From commit 0aef499f3172, "mm/usercopy: Detect vmalloc overruns", to d319f344561d, "mm: Fix
+ * copy_from_user_nofault().", a read from an interrupt could wait for a lock that the interrupted
+ * code holds. A hang cannot be probed for. */
+static bool can_hang(Version v) {
+    return (!is_before(v, (Version){5, 19}) && is_before(v, (Version){6, 1, 36})) ||
+           (!is_before(v, (Version){6, 2}) && is_before(v, (Version){6, 3, 10}));
 }
 
 int safety_check_kernel(const char *release, const char *version, Problem *problem) {
     Version v = upstream_version(release, version);
-    if (has_fix(v))
+    if (is_before(v, (Version){5, 10}))
+        return problem_set(problem, -EOPNOTSUPP, "The BPF program needs Linux 5.10 or later");
+    if (!can_hang(v))
         return 0;
     return problem_set(problem, -EOPNOTSUPP,
                        "Linux %lu.%lu.%lu lacks the fix that makes it safe for BPF to read a "

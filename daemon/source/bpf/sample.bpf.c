@@ -12,44 +12,68 @@ const volatile ProgramConstants constants;
 
 #define FIBER_COPY_BYTES (64ULL * 1024) /* as the fixed copy has */
 
-typedef struct Copy {
-    void *context;
-    Output *output;
-    __u64 next, end;
-    __u64 absent_blocks;
-} Copy;
+/* By an event's ID. */
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __type(key, __u64);
+    __type(value, __u64);
+} cookies SEC(".maps");
 
-static long copy_block(__u32 index, Copy *c) {
-    (void)index;
-    Output *o = c->output;
-    __u64 address = c->next, size = block_bytes(address, c->end);
-    c->next += size;
+struct perf_event {
+    __u64 id;
+} __attribute__((preserve_access_index));
+
+/* What a context really points at. */
+struct bpf_perf_event_data_kern {
+    struct perf_event *event;
+} __attribute__((preserve_access_index));
+
+static __always_inline __u64 event_cookie(void *context) {
+    if (constants.has_cookies)
+        return bpf_get_attach_cookie(context);
+    __u64 id = BPF_CORE_READ((struct bpf_perf_event_data_kern *)context, event, id);
+    const __u64 *cookie = bpf_map_lookup_elem(&cookies, &id);
+    return cookie ? *cookie : 0;
+}
+
+__noinline int copy_block(struct bpf_perf_event_data *context) {
+    Output *o = output_get();
+    if (!o)
+        return 1;
+    __u64 address = o->copy_next, size = block_bytes(address, o->stack_end);
+    o->copy_next += size;
 
     /* A run ends at an absent block. Finding the next present one is cheap; sending is not. */
     __u32 offset = address - o->header.stack_address;
     if (offset != o->header.stack_offset + o->header.stack_size) {
         __u8 byte;
         if (!read_user(&byte, 1, address))
-            return ++c->absent_blocks >= ABSENT_BLOCKS_MAX || c->next == c->end;
+            return ++o->absent_blocks >= ABSENT_BLOCKS_MAX || o->copy_next == o->stack_end;
         if (o->header.stack_size)
-            output_send(c->context, o, false);
+            output_send(context, o, false);
         o->header.stack_offset = offset;
     }
 
-    void *room = output_room(c->context, o);
+    void *room = output_room(context, o);
     OPAQUE(size);
     if (!room || size > STACK_BLOCK_BYTES)
         return 1;
     if (read_user(room, size, address))
         o->header.stack_size += size;
     else
-        c->absent_blocks++;
-    return c->absent_blocks >= ABSENT_BLOCKS_MAX || c->next == c->end;
+        o->absent_blocks++;
+    return o->absent_blocks >= ABSENT_BLOCKS_MAX || o->copy_next == o->stack_end;
+}
+
+static __always_inline bool is_kernel_thread(struct task_struct *task) {
+    return KERNEL_FIELD(task, flags) & PF_KTHREAD;
 }
 
 /* During exec the registers are the old program's, and the memory may be the new one's. */
 static __always_inline bool has_user_stack(struct task_struct *task) {
-    return task->mm && !(task->flags & PF_KTHREAD) && !BPF_CORE_READ_BITFIELD(task, in_execve);
+    return KERNEL_FIELD(task, mm) && !is_kernel_thread(task) &&
+           !(has_typed_pointers() ? BPF_CORE_READ_BITFIELD(task, in_execve)
+                                  : BPF_CORE_READ_BITFIELD_PROBED(task, in_execve));
 }
 
 /* Returns only if there is none, as when the verifier has refused it. */
@@ -59,7 +83,8 @@ static __always_inline void pass_to_reader(void *context, Output *o, struct task
     if (!process)
         return;
     o->all_items_size = 0;
-    o->thread.tid = task->pid;
+    bpf_probe_read_kernel(&o->process, sizeof o->process, process);
+    o->thread.tid = KERNEL_FIELD(task, pid);
     o->thread.sp = thread->sp;
     o->thread.tls = thread->tls;
     bpf_probe_read_kernel(o->thread.registers, sizeof o->thread.registers, thread->registers);
@@ -69,21 +94,22 @@ static __always_inline void pass_to_reader(void *context, Output *o, struct task
 /* Some kernels, such as Debian's 6.1, garble the cgroup in the ordinary sample of a task that has
  * given up its memory. */
 static __always_inline bool is_exiting(struct task_struct *task) {
-    return !task->mm && !(task->flags & PF_KTHREAD);
+    return !KERNEL_FIELD(task, mm) && !is_kernel_thread(task);
 }
 
 SEC("perf_event")
 int perfd_send(void *context) {
-    Output *o = bpf_map_lookup_elem(&scratch, &(__u32){0});
+    Output *o = output_get();
     if (!o)
         return KEEP_ORDINARY_SAMPLE;
     SampleRingCopy whole = {o->header.stack_address, o->stack_end, o->pid, o->tid};
     if (whole.end && sample_ring_send(context, o, &whole))
         return DROP_ORDINARY_SAMPLE;
 
-    Copy copy = {.context = context, .output = o, .next = whole.start, .end = whole.end};
+    o->copy_next = whole.start;
+    o->absent_blocks = 0;
     if (whole.end)
-        bpf_loop(STACK_CAP_MAX / STACK_BLOCK_BYTES + 1, copy_block, &copy, 0);
+        BOUNDED_LOOP(STACK_CAP_MAX / STACK_BLOCK_BYTES + 1, copy_block(context));
     output_send(context, o, true);
     o->losses += o->error != 0;
 
@@ -93,13 +119,15 @@ int perfd_send(void *context) {
 
 SEC("perf_event")
 int perfd_sample(struct bpf_perf_event_data *context) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = current_task();
     if (is_in_idle_loop(context, task))
         return DROP_ORDINARY_SAMPLE;
-    Output *o = bpf_map_lookup_elem(&scratch, &(__u32){0});
+    Output *o = output_get();
     if (!o)
         return KEEP_ORDINARY_SAMPLE;
-    o->cookie.word = bpf_get_attach_cookie(context);
+    o->cookie.word = event_cookie(context);
+    if (!o->cookie.word)
+        return KEEP_ORDINARY_SAMPLE;
     o->error = 0;
     o->header = (PieceHeader){.period = context->sample_period};
     o->stack_end = 0;
@@ -111,7 +139,7 @@ int perfd_sample(struct bpf_perf_event_data *context) {
     UserThread thread = user_thread(task);
     __u64 cap = o->cookie.stack_cap_bytes;
     __u64 top = stack_top(task, &thread, constants.page_bytes, cap);
-    o->pid = visible_tid(task->group_leader, constants.pid_namespace);
+    o->pid = visible_tid(KERNEL_FIELD(task, group_leader), constants.pid_namespace);
     /* A fiber's top is not known, but its runtime's frames are still to be read. */
     if (!top && !bpf_map_lookup_elem(&processes, &o->pid))
         return KEEP_ORDINARY_SAMPLE;
