@@ -54,14 +54,18 @@ static int compile(const Message *m, Problem *problem) {
     return r < 0 ? r : compile_index(&binary, has_debug ? &debug : NULL, m->fds[0], problem);
 }
 
-static void step(const Message *m, Buffer *out) {
-    StepReply reply = step_with_libunwind(m->body, m->fds, m->fd_count);
+static void close_all(const Message *m) {
     for (size_t i = 0; i < m->fd_count; i++)
         close(m->fds[i]);
+}
+
+static void step(const Message *m, Buffer *out) {
+    StepReply reply = step_with_libunwind(m->body, m->fds, m->fd_count);
+    close_all(m);
     buffer_append(out, &reply, sizeof reply);
 }
 
-/* A user's worker answers one request after another. Any other does one task. */
+/* Returns at a failure, or after a task that no other may follow. */
 static int serve(Problem *problem) {
     AUTO(buffer_done) Buffer reply = {0};
     for (Message m; receive(&m);) {
@@ -69,17 +73,22 @@ static int serve(Problem *problem) {
         cursor_read(&m.body, &request, sizeof request);
         if (request.version != WORKER_PROTOCOL_VERSION)
             return problem_set(problem, -EPROTO, WORKER_IS_OTHER_VERSION);
-        if (request.task == WORKER_COMPILE && m.fd_count >= 2)
-            return compile(&m, problem);
         if (request.task == WORKER_CONTAINER && m.fd_count >= 2)
             return containers_decode(m.fds[1], m.fds + 2, m.fd_count - 2, m.fds[0]);
         if ((request.task == WORKER_LINES || request.task == WORKER_NAMES) && m.fd_count >= 3)
             return debug_file_answer(request.task, m.fds, m.fd_count, problem);
         buffer_clear(&reply);
-        if (request.task == WORKER_STEP)
+        if (request.task == WORKER_COMPILE && m.fd_count >= 2) {
+            int r = compile(&m, problem);
+            if (r < 0)
+                return r;
+            close_all(&m);
+            buffer_append(&reply, &(WorkerReply){0}, sizeof(WorkerReply));
+        } else if (request.task == WORKER_STEP) {
             step(&m, &reply);
-        else if (request.task == WORKER_RESOLVE)
+        } else if (request.task == WORKER_RESOLVE) {
             resolve_batch(m.body, m.fds, m.fd_count, &reply);
+        }
         if (!reply.size || write(STDIN_FILENO, reply.data, reply.size) < 0)
             break;
     }

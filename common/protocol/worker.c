@@ -132,7 +132,6 @@ static int watch(const Worker *w, const WorkerLimits *limits, WorkerMeter *meter
     }
 }
 
-/* Stops the worker, whatever it says. */
 static int await_reply(Worker *w, const WorkerLimits *limits, WorkerMeter *meter,
                        Problem *problem) {
     int late = watch(w, limits, meter, problem);
@@ -141,41 +140,48 @@ static int await_reply(Worker *w, const WorkerLimits *limits, WorkerMeter *meter
     /* A worker that ends with the request unread resets the socket, which is reported first. */
     if (size < 0 && errno == ECONNRESET)
         size = recv(w->socket, &reply, sizeof reply, MSG_DONTWAIT);
+    if (size == sizeof reply && reply.error == 0)
+        return 0;
     int status = worker_stop(w);
     if (size != sizeof reply && late < 0)
         return late;
     if (size != sizeof reply)
         return explain_death(status, limits, problem);
-    if (reply.error != 0)
-        return problem_set(problem, reply.error < 0 ? reply.error : -EIO, "%.*s",
-                           (int)sizeof reply.problem, reply.problem);
-    return 0;
+    return problem_set(problem, reply.error < 0 ? reply.error : -EIO, "%.*s",
+                       (int)sizeof reply.problem, reply.problem);
 }
 
-int worker_run(WorkerTask task, const int *fds, size_t fd_count, const WorkerLimits *limits,
-               WorkerMeter *meter, Problem *problem) {
+int worker_ask(Worker *w, WorkerTask task, const int *fds, size_t fd_count,
+               const WorkerLimits *limits, WorkerMeter *meter, Problem *problem) {
     assert(fd_count < WORKER_FDS_MAX);
     AUTO_CLOSE int output = memfd_create("perfd-worker-output", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (output < 0)
         return problem_set(problem, -errno, "cannot make a file for perfd-worker: %m");
-    Worker worker = {0};
-    int r = worker_start(limits, &worker, problem);
+    int r = w->pid ? 0 : worker_start(limits, w, problem);
     if (r < 0)
         return r;
 
     int all[WORKER_FDS_MAX] = {output};
     memcpy(all + 1, fds, fd_count * sizeof *fds);
     WorkerRequest request = {.version = WORKER_PROTOCOL_VERSION, .task = task};
-    r = worker_send(worker.socket, &(struct iovec){&request, sizeof request}, 1, all, fd_count + 1);
+    r = worker_send(w->socket, &(struct iovec){&request, sizeof request}, 1, all, fd_count + 1);
     /* If it has ended already, its reply or its status says why. */
     if (r < 0 && r != -EPIPE && r != -ECONNRESET) {
-        worker_stop(&worker);
+        worker_stop(w);
         return problem_set(problem, r, "cannot write to perfd-worker: %s", strerror(-r));
     }
-    r = await_reply(&worker, limits, meter ?: &(WorkerMeter){0}, problem);
+    r = await_reply(w, limits, meter ?: &(WorkerMeter){0}, problem);
     if (r < 0)
         return r;
     if (fcntl(output, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
         return problem_set(problem, -errno, "cannot seal perfd-worker's result: %m");
     return take_fd(&output);
+}
+
+int worker_run(WorkerTask task, const int *fds, size_t fd_count, const WorkerLimits *limits,
+               WorkerMeter *meter, Problem *problem) {
+    Worker worker = {0};
+    int r = worker_ask(&worker, task, fds, fd_count, limits, meter, problem);
+    worker_stop(&worker);
+    return r;
 }

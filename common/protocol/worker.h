@@ -44,7 +44,7 @@ static inline uint64_t worker_hang_ns(const WorkerLimits *limits) {
 }
 
 typedef struct WorkerMeter {
-    uint64_t cpu_ns;               /* set even after a failure */
+    uint64_t cpu_ns;               /* of its whole life; set even after a failure */
     _Atomic uint64_t *progress_ns; /* gets the time at each look, until the worker has ended */
 } WorkerMeter;
 
@@ -66,7 +66,11 @@ int worker_stop(Worker *w);
 int worker_send(int socket, const struct iovec *parts, size_t part_count, const int *fds,
                 size_t fd_count);
 
-/* Has a fresh worker do one task on `fds`. Returns a sealed memfd with what it wrote. `meter` may
- * be NULL. */
+/* Has the worker do one task on `fds`, after starting it if there is none. Returns a sealed memfd
+ * with what it wrote. A worker that fails is stopped. `meter` may be NULL. */
+int worker_ask(Worker *w, WorkerTask task, const int *fds, size_t fd_count,
+               const WorkerLimits *limits, WorkerMeter *meter, Problem *problem);
+
+/* The same, with a worker that does nothing else. */
 int worker_run(WorkerTask task, const int *fds, size_t fd_count, const WorkerLimits *limits,
                WorkerMeter *meter, Problem *problem);

@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "common/protocol/worker.h"
 #include "daemon/index/debug_file.h"
+#include "daemon/index/spare_worker.h"
 #include "runtime/driver.h"
 
 /* One owner gets half of each. */
@@ -21,6 +22,8 @@
 /* An open file pins its mount, so few are held, and briefly. */
 #define HELD_MAX 256
 #define HELD_NS (2 * NS_PER_SEC)
+#define TRIVIAL_BYTES_MAX (64 * KIB)       /* such a new binary costs less to index than to cache */
+#define SPARE_CPU_MAX_NS (100 * NS_PER_MS) /* a worker that has used more is not kept */
 
 struct Indexer {
     JobPool *pool;
@@ -31,6 +34,7 @@ struct Indexer {
     IndexerStats stats;
     TAILQ_HEAD(, IndexRequest) held; /* the oldest first */
     size_t held_count;
+    SpareWorker *spare;
     sd_event_source *timer;
 };
 
@@ -41,6 +45,7 @@ struct IndexRequest {
     void *userdata;
 
     IndexCache *cache;
+    SpareWorker *spare;
     Quota *quota;
     WorkerLimits limits;
     int fd, root_fd;
@@ -62,9 +67,16 @@ static int build(IndexRequest *q, int debug_fd, Index **ret) {
                            "its owner's binaries have used up Limits.CPU for now");
     const int fds[] = {q->fd, debug_fd};
     WorkerMeter meter = {.progress_ns = &q->job.progress_ns};
-    AUTO_CLOSE int fd =
-        worker_run(WORKER_COMPILE, fds, debug_fd < 0 ? 1 : 2, &q->limits, &meter, &q->problem);
-    quota_spend_cpu(q->quota, q->job.owner, meter.cpu_ns);
+    bool was_held = q->modified_wall_ns;
+    Worker worker = was_held ? spare_worker_take(q->spare, q->job.owner) : (Worker){0};
+    uint64_t before_ns = worker_cpu_ns(&worker);
+    AUTO_CLOSE int fd = worker_ask(&worker, WORKER_COMPILE, fds, debug_fd < 0 ? 1 : 2, &q->limits,
+                                   &meter, &q->problem);
+    quota_spend_cpu(q->quota, q->job.owner, meter.cpu_ns - MIN(meter.cpu_ns, before_ns));
+    if (was_held && meter.cpu_ns < SPARE_CPU_MAX_NS)
+        spare_worker_keep(q->spare, worker, q->job.owner);
+    else
+        worker_stop(&worker);
     if (fd < 0)
         return fd;
     int r = index_open(fd, ret);
@@ -78,7 +90,10 @@ static int build(IndexRequest *q, int debug_fd, Index **ret) {
 
 static int load_or_build(IndexRequest *q, int debug_fd, Index **ret) {
     IndexKey key, key_after;
-    bool has_key = q->cache && index_cache_key(q->cache, q->fd, debug_fd, &key) >= 0;
+    struct stat st;
+    bool is_trivial = q->modified_wall_ns && debug_fd < 0 && fstat(q->fd, &st) == 0 &&
+                      (size_t)st.st_size <= TRIVIAL_BYTES_MAX;
+    bool has_key = q->cache && !is_trivial && index_cache_key(q->cache, q->fd, debug_fd, &key) >= 0;
     AUTO(index_unref_at) Index *cached = NULL;
     if (has_key && index_cache_load(q->cache, &key, &cached) >= 0) {
         if (runtime_index_is_current(index_info(cached), q->path)) {
@@ -141,12 +156,21 @@ static void request_run(Job *job) {
     close_at(&q->root_fd);
 }
 
+static void arm_timer(Indexer *x) {
+    if (sd_event_source_get_enabled(x->timer, NULL) > 0)
+        return;
+    sd_event_source_set_time(x->timer, (clock_now_ns() + HELD_NS) / NS_PER_US);
+    sd_event_source_set_enabled(x->timer, SD_EVENT_ONESHOT);
+}
+
 static void request_done(Job *job, int result) {
     IndexRequest *q = (IndexRequest *)job;
     IndexerStats *stats = &q->indexer->stats;
     stats->pending--;
     if (result == -ECANCELED)
         return;
+    if (q->modified_wall_ns)
+        arm_timer(q->indexer);
     if (q->is_unwanted) {
         q->done(q->userdata, NULL, NULL);
         return;
@@ -167,6 +191,7 @@ static void request_release(Job *job) {
     IndexRequest *q = (IndexRequest *)job;
     close_at(&q->fd);
     close_at(&q->root_fd);
+    spare_worker_unref(q->spare);
     index_unref(q->index);
     index_cache_unref(q->cache);
     quota_unref(q->quota);
@@ -187,11 +212,6 @@ static bool let_go(Indexer *x, IndexRequest *q, bool is_unwanted) {
     return true;
 }
 
-static void arm_timer(Indexer *x) {
-    sd_event_source_set_time(x->timer, (clock_now_ns() + HELD_NS) / NS_PER_US);
-    sd_event_source_set_enabled(x->timer, x->held_count ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
-}
-
 static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
     (void)source, (void)usec;
     Indexer *x = userdata;
@@ -200,15 +220,16 @@ static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
         next = TAILQ_NEXT(q, link);
         let_go(x, q, true);
     }
-    arm_timer(x);
+    if (spare_worker_expire(x->spare, x->pool, HELD_NS) || x->held_count)
+        arm_timer(x);
     return 0;
 }
 
 static void hold(Indexer *x, IndexRequest *q) {
     q->held_until_ns = clock_now_ns() + HELD_NS;
     TAILQ_INSERT_TAIL(&x->held, q, link);
-    if (x->held_count++ == 0)
-        arm_timer(x);
+    x->held_count++;
+    arm_timer(x);
 }
 
 int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t owner,
@@ -228,6 +249,7 @@ int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t o
         .done = done,
         .userdata = userdata,
         .cache = index_cache_ref(x->cache),
+        .spare = spare_worker_ref(x->spare),
         .quota = quota_ref(x->quota),
         .limits = x->limits,
         .fd = fd,
@@ -322,9 +344,10 @@ int indexer_new(sd_event *loop, const IndexerSettings *settings, Indexer **ret) 
                             .patience_ns = PATIENCE_NS,
                             .deadline_ns = worker_hang_ns(&x->limits) + 5 * NS_PER_SEC,
                             .queue_max = REQUESTS_MAX};
-    int r = x->debug_root ? job_pool_new(loop, &pool, &x->pool) : -ENOMEM;
+    x->spare = spare_worker_new();
+    int r = x->debug_root && x->spare ? job_pool_new(loop, &pool, &x->pool) : -ENOMEM;
     if (r >= 0)
-        r = sd_event_add_time(loop, &x->timer, CLOCK_MONOTONIC, UINT64_MAX, 0, on_timer, x);
+        r = sd_event_add_time(loop, &x->timer, CLOCK_MONOTONIC, 0, 0, on_timer, x);
     if (r >= 0 && settings->has_quota)
         r = quota_new(2 * settings->worker_time_ns, ROOM, &x->quota);
     if (r < 0) {
@@ -345,6 +368,7 @@ void indexer_free(Indexer *x) {
     }
     sd_event_source_disable_unref(x->timer);
     job_pool_free(x->pool);
+    spare_worker_unref(x->spare);
     index_cache_unref(x->cache);
     quota_unref(x->quota);
     free(x->debug_root);

@@ -66,8 +66,7 @@ bool channel_has_record_until(Channel *c, uint64_t time_ns) {
 
 static int decode(const Channel *c, ChannelReader *reader, const struct perf_event_attr *attr,
                   PerfRecord *ret) {
-    return perf_record_decode(attr, ring_record(&c->ring, reader->scratch),
-                              ring_header(&c->ring).size, ret);
+    return event_decode(attr, &c->ring, reader->scratch, ret);
 }
 
 static int read_ordinary_record(Channel *c, ChannelReader *reader, PerfRecord *record,

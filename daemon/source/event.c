@@ -50,8 +50,60 @@ EventPlan event_plan_tracking(void) {
     /* Records would name the IDs of cgroup v1, which collide with cgroup2's in a sample ring's
      * samples. */
     plan.attr.cgroup = cgroup_is_in_samples();
-    plan.attr.wakeup_watermark = 1;
+    plan.attr.wakeup_watermark = TRACKING_RING_BYTES / 4;
     return plan;
+}
+
+EventPlan event_plan_alert(void) {
+    EventPlan plan = event_plan_tracking();
+    plan.attr.ksymbol = plan.attr.cgroup = 0;
+    plan.attr.wakeup_watermark = 1;
+    plan.ring_bytes = getpagesize();
+    return plan;
+}
+
+/* Returns false for the rarer kinds of record. */
+static bool decode_tracked(Cursor *c, PerfRecord *r) {
+    r->pid = cursor_u32(c);
+    r->tid = cursor_u32(c);
+    if (r->type == PERF_RECORD_FORK || r->type == PERF_RECORD_EXIT) {
+        r->task.parent_pid = r->tid;
+        r->tid = cursor_u32(c);
+        r->task.parent_tid = cursor_u32(c);
+    } else if (r->type == PERF_RECORD_COMM) {
+        r->comm.name = cursor_string(c);
+    } else if (r->type == PERF_RECORD_MMAP2 && !(r->misc & PERF_RECORD_MISC_MMAP_BUILD_ID)) {
+        PerfMmap *m = &r->mmap;
+        m->start = cursor_u64(c);
+        m->size = cursor_u64(c);
+        m->offset = cursor_u64(c);
+        m->major = cursor_u32(c);
+        m->minor = cursor_u32(c);
+        m->inode = cursor_u64(c);
+        m->inode_generation = cursor_u64(c);
+        m->prot = cursor_u32(c);
+        m->flags = cursor_u32(c);
+        m->path = cursor_string(c);
+    } else {
+        return false;
+    }
+    return !c->failed;
+}
+
+int event_decode(const struct perf_event_attr *attr, const Ring *ring, void *scratch,
+                 PerfRecord *ret) {
+    struct perf_event_header header = ring_header(ring);
+    Cursor c = cursor_make(ring_record(ring, scratch), header.size);
+    if (attr->mmap2) {
+        *ret = (PerfRecord){.type = header.type,
+                            .misc = header.misc,
+                            .cpu = ring_word(ring, header.size - sizeof(uint64_t)),
+                            .time_ns = event_record_time_ns(ring)};
+        cursor_seek(&c, sizeof header);
+        if (decode_tracked(&c, ret))
+            return 0;
+    }
+    return perf_record_decode(attr, c.data, c.size, ret);
 }
 
 /* Since Linux 6.0 an event can be asked how many of its samples were lost. */

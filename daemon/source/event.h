@@ -14,6 +14,15 @@ typedef struct EventPlan {
 
 /* Counts nothing, and reports mappings, processes, cgroups and kernel symbols. */
 EventPlan event_plan_tracking(void);
+
+/* The tracking records again, in a ring that only wakes perfd. Each wake-up costs the program an
+ * interrupt, and this ring stops them by being full. */
+EventPlan event_plan_alert(void);
+
+/* The ring's next record, as perf_record_decode gives it but for `id`, and sooner. `scratch` is
+ * ring_record's. */
+int event_decode(const struct perf_event_attr *attr, const Ring *ring, void *scratch,
+                 PerfRecord *ret);
 EventPlan event_plan_sampling(const StreamSettings *settings);
 
 /* Only counts what `sampling` samples. The kernel never throttles such an event. */

@@ -9,10 +9,12 @@
 #include "common/base/cpus.h"
 #include "daemon/source/channel.h"
 
-/* A tracking record is acted on after a short delay, in which a new process maps the rest of its
- * files. A burst of such wake-ups is allowed; past it they come one to an interval. */
+/* An alert is acted on after a short delay, in which a new process maps the rest of its files. A
+ * burst of such wake-ups is allowed; past it they come one to an interval. That can be long where
+ * the BPF program reports the samples that cannot wait. */
 #define PROMPT_DELAY_NS (4 * NS_PER_MS)
 #define PROMPT_INTERVAL_NS (100 * NS_PER_MS)
+#define PROMPT_INTERVAL_WITH_BPF_NS NS_PER_SEC
 #define PROMPT_BURST 30
 /* A process that was running before perfd is known only once one of its samples has been drained,
  * and until then they lack an interpreter's frames. So the first drains come early, ever further
@@ -32,7 +34,6 @@ typedef struct Feed {
     LiveStream *stream;
     sd_event_source *readable;
     bool overflowed;  /* its ring was found full */
-    bool muted;       /* its wake-up is off until the prompt drain */
     uint64_t deep_ns; /* when it last had a stack beyond the usual copy */
 } Feed;
 
@@ -56,7 +57,7 @@ struct Live {
     bool cgroup_is_gone;
     bool lacks_events; /* some could not be opened, and are tried again */
     CpuSet online, excluded;
-    LiveStream *tracking;
+    LiveStream *tracking, *alerts;
     LIST_HEAD(, LiveStream) streams;
 
     Feed **feeds; /* of all streams */
@@ -66,7 +67,7 @@ struct Live {
 
     StackProgram *program; /* loaded for the first stream that wants it */
     Problem program_problem;
-    sd_event_source *sample_ring_wakeup;
+    sd_event_source *bpf_wakeup;
 
     sd_event_source *timed_drain;
     uint64_t timed_delay_ns; /* the least that was asked for the one to come */
@@ -154,12 +155,12 @@ uint64_t live_drain(Live *l) {
     size_t count = 0;
     for (size_t i = 0; i < l->feed_count; i++) {
         Feed *f = l->feeds[i];
+        if (f->stream == l->alerts)
+            continue;
         size_t unread = channel_refresh(&f->channel);
         if (unread + (is_tracking(f) ? TRACKING_RECORD_MAX : f->channel.ring.size / 3) >
             f->channel.ring.size)
             f->overflowed = true;
-        if (is_tracking(f) && unread > f->channel.ring.size / 8)
-            l->prompt_debt_ns = 0; /* a lost mapping costs more than a wake-up */
         if (channel_has_record_until(&f->channel, now_ns))
             l->heap[count++] = f;
     }
@@ -186,13 +187,14 @@ static int on_prompt(sd_event_source *source, uint64_t usec, void *userdata) {
     Live *l = userdata;
     l->prompt_armed = false;
     l->wakeups++;
-    live_drain(l);
     for (size_t i = 0; i < l->feed_count; i++) {
         Feed *f = l->feeds[i];
-        if (f->muted)
+        if (f->stream == l->alerts) {
+            ring_discard(&f->channel.ring);
             sd_event_source_set_enabled(f->readable, SD_EVENT_ON);
-        f->muted = false;
+        }
     }
+    live_drain(l);
     return 0;
 }
 
@@ -210,11 +212,11 @@ static int on_timed_drain(sd_event_source *source, uint64_t usec, void *userdata
 
 static void drain_promptly(Live *l, Feed *f) {
     sd_event_source_set_enabled(f->readable, SD_EVENT_OFF);
-    f->muted = true;
     if (l->prompt_armed)
         return;
-    uint64_t now_ns = clock_now_ns(), burst_ns = PROMPT_BURST * PROMPT_INTERVAL_NS;
-    l->prompt_debt_ns = MAX(l->prompt_debt_ns, now_ns) + PROMPT_INTERVAL_NS;
+    uint64_t interval_ns = l->program ? PROMPT_INTERVAL_WITH_BPF_NS : PROMPT_INTERVAL_NS;
+    uint64_t now_ns = clock_now_ns(), burst_ns = PROMPT_BURST * interval_ns;
+    l->prompt_debt_ns = MAX(l->prompt_debt_ns, now_ns) + interval_ns;
     uint64_t due_ns = MAX(now_ns + PROMPT_DELAY_NS + burst_ns, l->prompt_debt_ns) - burst_ns;
     sd_event_source_set_time(l->prompt, due_ns / NS_PER_US);
     sd_event_source_set_enabled(l->prompt, SD_EVENT_ONESHOT);
@@ -230,7 +232,7 @@ static int on_readable(sd_event_source *source, int fd, uint32_t events, void *u
     if (channel_refresh(&f->channel) == 0)
         return 0;
     l->wakeups++;
-    if (is_tracking(f))
+    if (f->stream == l->alerts)
         drain_promptly(l, f);
     else
         live_drain(l);
@@ -297,7 +299,7 @@ static int feed_open(LiveStream *s, unsigned cpu, Problem *problem) {
 static int stream_follow_cpus(LiveStream *s, Problem *problem) {
     const Live *l = s->live;
     for (unsigned cpu = 0; cpu < CPUS_MAX && !s->stopped; cpu++) {
-        if (!cpus_have(&l->online, cpu) || (s != l->tracking && cpus_have(&l->excluded, cpu))) {
+        if (!cpus_have(&l->online, cpu) || (!s->plan.attr.mmap2 && cpus_have(&l->excluded, cpu))) {
             feed_free(TAKE(s->feeds[cpu]));
         } else if (!s->feeds[cpu]) {
             int r = feed_open(s, cpu, problem);
@@ -348,7 +350,7 @@ static unsigned count_sampled_cpus(const Live *l) {
     return count;
 }
 
-static int on_sample_ring_full(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+static int on_bpf_wakeup(sd_event_source *source, int fd, uint32_t events, void *userdata) {
     (void)source, (void)fd, (void)events;
     Live *l = userdata;
     stack_program_clear_wakeup(l->program);
@@ -366,8 +368,8 @@ static void load_program(Live *l) {
     }
     sd_event_add_defer(l->loop, &l->resize, on_resize, l);
     /* Without it, samples only go on from a full sample ring into the perf ring. */
-    sd_event_add_io(l->loop, &l->sample_ring_wakeup, stack_program_wakeup_fd(l->program), EPOLLIN,
-                    on_sample_ring_full, l);
+    sd_event_add_io(l->loop, &l->bpf_wakeup, stack_program_wakeup_fd(l->program), EPOLLIN,
+                    on_bpf_wakeup, l);
 }
 
 static void prepare_live_stacks(Live *l, LiveStream *s) {
@@ -538,12 +540,13 @@ static int live_start(Live *l, Problem *problem) {
     StreamSettings tracking = {
         .sink = {.userdata = l->settings.userdata, .record = l->settings.record}};
     l->tracking = stream_new(l, &tracking, event_plan_tracking());
+    l->alerts = stream_new(l, &(StreamSettings){0}, event_plan_alert());
     l->reader.scratch = malloc(RING_RECORD_MAX);
-    if (!l->tracking || !l->reader.scratch ||
+    if (!l->tracking || !l->alerts || !l->reader.scratch ||
         sd_event_add_time(l->loop, &l->timed_drain, CLOCK_MONOTONIC, 0, 1, on_timed_drain, l) < 0 ||
         sd_event_add_time(l->loop, &l->prompt, CLOCK_MONOTONIC, UINT64_MAX, 1, on_prompt, l) < 0)
         return problem_set(problem, -ENOMEM, "Out of memory");
-    return stream_follow_cpus(l->tracking, problem);
+    return stream_follow_cpus(l->tracking, problem) ?: stream_follow_cpus(l->alerts, problem);
 }
 
 int live_new(sd_event *loop, const LiveSettings *settings, Live **ret, Problem *problem) {
@@ -571,7 +574,7 @@ void live_free(Live *l) {
     }
     sd_event_source_disable_unref(l->prompt);
     sd_event_source_disable_unref(l->timed_drain);
-    sd_event_source_disable_unref(l->sample_ring_wakeup);
+    sd_event_source_disable_unref(l->bpf_wakeup);
     sd_event_source_disable_unref(l->resize);
     stack_program_free(l->program);
     assembly_done(&l->reader.assembly);

@@ -38,6 +38,11 @@ void ring_skip(Ring *r) {
     r->tail = sound ? r->tail + size : r->head;
 }
 
+void ring_discard(Ring *r) {
+    r->tail += ring_refresh(r);
+    __atomic_store_n(&r->control->data_tail, r->tail, __ATOMIC_RELEASE);
+}
+
 void ring_consume(Ring *r) {
     ring_skip(r);
     __atomic_store_n(&r->control->data_tail, r->tail, __ATOMIC_RELEASE);

@@ -44,5 +44,8 @@ const void *ring_record(const Ring *r, void *scratch);
 /* Moves past the next record and keeps its space, so a copy of a Ring can look ahead. */
 void ring_skip(Ring *r);
 
+/* Gives all the space back to the kernel, unread. */
+void ring_discard(Ring *r);
+
 /* Gives the next record's space back to the kernel. */
 void ring_consume(Ring *r);

@@ -107,14 +107,13 @@ int binaries_describe(Binaries *b, const PerfMmap *mmap, uint64_t time_ns, Mappi
         .mapped_ns = time_ns,
         .is_shared = mmap->flags & MAP_SHARED,
     };
-    if (!(holds_generated_code(mmap) && b->lookups->host->is_live) &&
-        !path_is_anonymous_memory(mmap->path)) {
-        uint64_t key = identity_key(mmap);
-        /* Tools that write or edit recordings make inode numbers up. */
-        if (!b->lookups->host->is_live)
-            key += hash_bytes(mmap->path, strlen(mmap->path));
-        m.binary = map_get(&b->by_identity, key);
-        if (!m.binary && !(m.binary = binary_new(b, mmap, key)))
+    bool is_live = b->lookups->host->is_live;
+    /* Tools that write or edit recordings make inode numbers up. */
+    uint64_t key = identity_key(mmap) + (is_live ? 0 : hash_bytes(mmap->path, strlen(mmap->path)));
+    Binary *known = map_get(&b->by_identity, key);
+    if (!(holds_generated_code(mmap) && is_live) &&
+        (known || !path_is_anonymous_memory(mmap->path))) {
+        if (!(m.binary = known) && !(m.binary = binary_new(b, mmap, key)))
             return -ENOMEM;
         m.binary->used_ns = time_ns;
         m.binary->is_generated = holds_generated_code(mmap);
@@ -281,11 +280,12 @@ static void start_opening(Binaries *b, const Mapping *m, uint32_t tid, uint32_t 
     binary->opening = &j->job;
 }
 
-void binaries_prefetch(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid) {
+void binaries_prefetch(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid,
+                       bool is_sampled) {
     if (!m->binary || !b->lookups->host->is_live)
         return;
     const BinaryVersion *latest = &m->binary->versions[0];
-    if (!latest->file || m->mapped_ns > latest->until_ns + RECHECK_AFTER_NS)
+    if (!latest->file || m->mapped_ns > latest->until_ns + (is_sampled ? 0 : RECHECK_AFTER_NS))
         start_opening(b, m, tid, parent_pid);
 }
 

@@ -67,7 +67,7 @@ void binaries_done(Binaries *b);
 int binaries_describe(Binaries *b, const PerfMmap *mmap, uint64_t time_ns, Mapping *ret);
 
 /* Starts opening a newly mapped file, while its process is still there. */
-void binaries_prefetch(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid);
+void binaries_prefetch(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid, bool is_sampled);
 
 /* Sets m->file (1), finds that it cannot be had (0), or returns -EAGAIN while it is sought. */
 int binaries_resolve(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid);

@@ -35,8 +35,12 @@ void process_set_text(Process *p, char **member, const char *text) {
     p->version++;
 }
 
+static void copy_name(char to[static TASK_NAME_SIZE], const char *name) {
+    *(char *)mempcpy(to, name, strnlen(name, TASK_NAME_SIZE - 1)) = '\0';
+}
+
 void process_rename(Process *p, const char *name) {
-    snprintf(p->name, sizeof p->name, "%s", name);
+    copy_name(p->name, name);
     p->version++;
 }
 
@@ -55,7 +59,7 @@ void thread_set_whole_name(Thread *t, const char *name) {
 }
 
 void thread_rename(Thread *t, const char *name) {
-    snprintf(t->name, sizeof t->name, "%s", name);
+    copy_name(t->name, name);
     thread_set_whole_name(t, NULL);
 }
 

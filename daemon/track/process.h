@@ -44,6 +44,7 @@ struct Process {
     bool lacks_mappings;            /* the last attempt to read them failed */
     uint64_t facts_ns, mappings_ns; /* when the host was last asked for them, or 0 */
     uint64_t seen_ns, replaced_ns;
+    uint64_t changed_ns;  /* of its first mapping that has yet to be prefetched, or 0 */
     uint64_t first_stack; /* an address in its first thread's stack, or 0 */
     uint64_t absence_ns;  /* when it last seemed to have been outside the watched cgroup, or 0 */
     uint32_t epoch;       /* older than the tracker's: records about it may have been lost */

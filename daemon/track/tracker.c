@@ -17,8 +17,8 @@
 /* A new process is read a second time at this age, when a daemon has dropped its privileges. */
 #define FACTS_SETTLE_NS NS_PER_SEC
 /* New programs are asked about at once, before they are gone, up to this rate and burst. */
-#define EAGER_FACTS_INTERVAL_NS (20 * NS_PER_MS)
-#define EAGER_FACTS_BURST_NS NS_PER_SEC
+#define EAGER_FACTS_INTERVAL_NS NS_PER_SEC
+#define EAGER_FACTS_BURST_NS (100 * EAGER_FACTS_INTERVAL_NS)
 #define FOLLOWS_MAX 64
 
 struct Tracker {
@@ -32,6 +32,8 @@ struct Tracker {
     char *const *excluded_cgroups;
     size_t excluded_count;
 
+    Process **changed; /* those that have mapped a file since the last tracker_advance */
+    size_t changed_count, changed_capacity;
     uint32_t epoch;
     uint64_t reaped_ns, swept_ns, eager_debt_ns;
     uint64_t follow_bits;
@@ -81,6 +83,9 @@ void tracker_free(Tracker *t) {
     if (!t)
         return;
     job_pool_free(t->lookups.pool);
+    while (t->changed_count > 0)
+        process_unref(t->changed[--t->changed_count]);
+    free(t->changed);
     loader_done(&t->loader);
     tasks_done(&t->tasks);
     binaries_done(&t->binaries);
@@ -214,10 +219,6 @@ static void on_exec(Tracker *t, const PerfRecord *record) {
     p->started_ns = now_ns;
     p->epoch = t->epoch;
     p->is_in_exec = true;
-    if (t->eager_debt_ns < now_ns + EAGER_FACTS_BURST_NS) {
-        t->eager_debt_ns = MAX(t->eager_debt_ns, now_ns) + EAGER_FACTS_INTERVAL_NS;
-        loader_start(&t->loader, p, LOAD_FACTS, now_ns);
-    }
 }
 
 static void on_rename(Tracker *t, const PerfRecord *record) {
@@ -267,7 +268,24 @@ static void on_mmap(Tracker *t, const PerfRecord *record) {
     }
     if (!p->executable && !p->mappings_ns && mapping.binary && mmap->path[0] == '/')
         process_set_text(p, &p->executable, mapping.binary->path);
-    binaries_prefetch(&t->binaries, &mapping, record->tid, p->parent_pid);
+    if (mapping.binary && t->lookups.host->is_live && !p->changed_ns &&
+        ARRAY_RESERVE(t->changed, t->changed_capacity, t->changed_count + 1) >= 0) {
+        p->changed_ns = record->time_ns;
+        t->changed[t->changed_count++] = process_ref(p);
+    }
+}
+
+/* Asks for what a sample would need, while the process is there. */
+static void prefetch(Tracker *t, Process *p, uint64_t now_ns) {
+    bool is_sampled = p->facts_ns;
+    if (!is_sampled && t->eager_debt_ns < now_ns + EAGER_FACTS_BURST_NS) {
+        t->eager_debt_ns = MAX(t->eager_debt_ns, now_ns) + EAGER_FACTS_INTERVAL_NS;
+        loader_start(&t->loader, p, LOAD_FACTS, now_ns);
+    }
+    for (size_t i = 0; p->mappings && i < p->mappings->count; i++)
+        if (p->mappings->items[i].mapped_ns >= p->changed_ns)
+            binaries_prefetch(&t->binaries, &p->mappings->items[i], p->pid, p->parent_pid,
+                              is_sampled);
 }
 
 static void forget_the_past(Tracker *t, uint64_t time_ns) {
@@ -315,6 +333,16 @@ void tracker_add(Tracker *t, const PerfRecord *record) {
 }
 
 void tracker_advance(Tracker *t, uint64_t time_ns) {
+    /* Where processes come and go, most have ended within the records that told of them. */
+    for (size_t i = 0; i < t->changed_count; i++) {
+        Process *p = t->changed[i];
+        const Thread *first = tasks_thread(&t->tasks, p->pid);
+        if (!p->replaced_ns && (p->thread_count > 1 || (first && !first->exited_ns)))
+            prefetch(t, p, time_ns);
+        p->changed_ns = 0;
+        process_unref(p);
+    }
+    t->changed_count = 0;
     loader_advance(&t->loader, time_ns);
     forget_the_past(t, time_ns);
 }

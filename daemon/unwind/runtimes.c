@@ -42,6 +42,7 @@ struct Runtimes {
     uint64_t last_serial, aged_ns, paced_until_ns;
     Candidate candidates[CANDIDATES_MAX];
     size_t candidate_count;
+    uint64_t unhinted[256];                      /* hashes of paths that suggest no runtime */
     RuntimeBuild builds[RUNTIME_BUILDS_MAX + 1]; /* the last serves where memory has run out */
     size_t build_count;
 };
@@ -231,10 +232,13 @@ FoundRuntime *runtimes_find(Runtimes *all, Process *p, RuntimeId id) {
     return all->is_enabled ? f : NULL;
 }
 
-static bool is_hinted(const char *path) {
-    for (RuntimeId id = 0; id < RUNTIME_COUNT; id++)
+static bool is_hinted(Runtimes *all, const char *path) {
+    uint64_t hash = hash_bytes(path, strlen(path));
+    uint64_t *known = &all->unhinted[hash % ARRAY_SIZE(all->unhinted)];
+    for (RuntimeId id = 0; *known != hash && id < RUNTIME_COUNT; id++)
         if (runtime_is_hinted(id, path))
             return true;
+    *known = hash;
     return false;
 }
 
@@ -257,8 +261,8 @@ bool runtimes_search(Runtimes *all, const SampleContext *context, uint64_t time_
     bool is_done = true;
     for (const Mappings *set = context->mappings; set; set = set->below)
         for (Mapping *m = set->items; m < set->items + set->count; m++)
-            if (m->binary &&
-                (is_hinted(m->binary->path) || text_equal(m->binary->path, p->executable ?: "")))
+            if (m->binary && (is_hinted(all, m->binary->path) ||
+                              text_equal(m->binary->path, p->executable ?: "")))
                 is_done &= examine(all, context, m);
     if (is_done)
         p->runtimes->searched_ns = time_ns;
@@ -296,7 +300,7 @@ static void add_candidate(Runtimes *all, Candidate candidate) {
 void runtimes_add_record(Runtimes *all, const PerfRecord *record) {
     if (!all->is_enabled || !all->live)
         return;
-    if (record->type == PERF_RECORD_MMAP2 && is_hinted(record->mmap.path))
+    if (record->type == PERF_RECORD_MMAP2 && is_hinted(all, record->mmap.path))
         add_candidate(all, (Candidate){record->pid, record->mmap.start});
     if (record->type == PERF_RECORD_FORK && record->pid == record->tid)
         for (size_t i = all->candidate_count; i-- > 0;)

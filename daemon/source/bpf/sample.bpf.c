@@ -1,5 +1,6 @@
 /* Runs at each sample, and sends the live part of the thread's stack in place of the kernel's
  * fixed-size copy, with what its runtime's reader adds. It unwinds nothing. */
+#include "daemon/source/bpf/newcomers.bpf.h"
 #include "daemon/source/bpf/other_stacks.bpf.h"
 #include "daemon/source/bpf/sample_ring.bpf.h"
 
@@ -140,6 +141,7 @@ int perfd_sample(struct bpf_perf_event_data *context) {
     __u64 cap = o->cookie.stack_cap_bytes;
     __u64 top = stack_top(task, &thread, constants.page_bytes, cap);
     o->pid = visible_tid(KERNEL_FIELD(task, group_leader), constants.pid_namespace);
+    report_newcomer(task, o->pid);
     /* A fiber's top is not known, but its runtime's frames are still to be read. */
     if (!top && !bpf_map_lookup_elem(&processes, &o->pid))
         return KEEP_ORDINARY_SAMPLE;
