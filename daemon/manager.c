@@ -50,6 +50,7 @@ static void on_tracking_record(void *userdata, const PerfRecord *record) {
 
 static void on_drained(void *userdata, uint64_t time_ns) {
     const Manager *m = userdata;
+    tracker_prefetch(m->stages.tracker, time_ns);
     tracker_advance(m->stages.tracker, time_ns);
 }
 

@@ -32,7 +32,7 @@ struct Tracker {
     char *const *excluded_cgroups;
     size_t excluded_count;
 
-    Process **changed; /* those that have mapped a file since the last tracker_advance */
+    Process **changed; /* those that have mapped a file since the last tracker_prefetch */
     size_t changed_count, changed_capacity;
     uint32_t epoch;
     uint64_t reaped_ns, swept_ns, eager_debt_ns;
@@ -332,7 +332,7 @@ void tracker_add(Tracker *t, const PerfRecord *record) {
     }
 }
 
-void tracker_advance(Tracker *t, uint64_t time_ns) {
+void tracker_prefetch(Tracker *t, uint64_t time_ns) {
     /* Where processes come and go, most have ended within the records that told of them. */
     for (size_t i = 0; i < t->changed_count; i++) {
         Process *p = t->changed[i];
@@ -343,6 +343,9 @@ void tracker_advance(Tracker *t, uint64_t time_ns) {
         process_unref(p);
     }
     t->changed_count = 0;
+}
+
+void tracker_advance(Tracker *t, uint64_t time_ns) {
     loader_advance(&t->loader, time_ns);
     forget_the_past(t, time_ns);
 }

@@ -27,6 +27,9 @@ void tracker_free(Tracker *t);
 /* Takes any record but a sample. LOST means that records of this kind were lost. */
 void tracker_add(Tracker *t, const PerfRecord *record);
 
+/* Asks a live host about the programs and files that have come since the last call. */
+void tracker_prefetch(Tracker *t, uint64_t time_ns);
+
 /* Every record up to this time has been added. */
 void tracker_advance(Tracker *t, uint64_t time_ns);
 

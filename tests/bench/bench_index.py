@@ -10,7 +10,7 @@ from harness import BUILD, run
 from meter import MB
 from table import Row
 
-COMPILE_REQUEST = struct.pack("<II", 1, 0)  # see common/protocol/worker.h
+COMPILE_REQUEST = struct.pack("<II", 2, 0)  # see common/protocol/worker.h
 ROUNDS = 3
 
 
@@ -39,6 +39,7 @@ def index(path):
             except TimeoutError:
                 continue
         assert reply[:4] == bytes(4), reply
+        ours.shutdown(socket.SHUT_WR)
         return cpu_seconds(worker), peak, os.fstat(output.fileno()).st_size
 
 

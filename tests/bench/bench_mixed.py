@@ -34,9 +34,9 @@ def at_default_rate():
     whole, warm, peak, stacks = run_perfd(99, 60 * SCALE)
     perf = run_perf(MIXED, 99, 20 * SCALE)
     yield Row("share of the profiled CPU time, 99 Hz", 100 * warm.cpu_seconds / warm.load_seconds,
-              100 * perf.cpu_seconds / perf.load_seconds, "%", at_most=0.2)
+              100 * perf.cpu_seconds / perf.load_seconds, "%", at_most=0.1)
     yield Row("CPU time of the cold start", whole.cpu_seconds - warm.cpu_seconds, unit="s")
-    yield Row("peak resident memory, 99 Hz", peak / MB, perf.peak_bytes / MB, "MB", at_most=32)
+    yield Row("peak resident memory, 99 Hz", peak / MB, perf.peak_bytes / MB, "MB", at_most=16)
     yield Row("stacks that reach the start, from cold",
               100 * share(stacks, lambda stack: stack.mark != "truncated"), unit="%", at_least=99)
     yield Row("  joined", 100 * share(stacks, lambda stack: stack.mark == "joined"), unit="%")

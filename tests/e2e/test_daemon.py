@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import stat
+import sys
 import time
 from pathlib import Path
 
@@ -256,10 +257,25 @@ def test_a_new_program_is_indexed_only_once_it_is_sampled(cgroup, spinner, publi
         before = indexes()
         for number in range(30):
             fresh = public_directory / f"fresh{number}"
-            fresh.write_bytes(spinner.read_bytes() + str(number).encode())
+            fresh.write_bytes(spinner.read_bytes() + bytes(65536 + number))  # worth caching
             fresh.chmod(0o755)
             cgroup.run(fresh, 0.0001)
         time.sleep(4.5)  # past the time for which they are held
         assert indexes() - before < 15
         cgroup.run(fresh, 1)
         assert any(map(is_spinning, perfd.report("--comm", fresh.name)))
+        wait_for(lambda: perfd.home.pids() == [perfd.process.pid], "the shared worker to end")
+
+
+def test_amid_a_storm_of_processes_short_programs_keep_their_frames(perfd, cgroup, spinner,
+                                                                    tmp_path):
+    python = (f"{sys.executable} -Sc 'import time\n"
+              "def busy():\n    while time.process_time() < 0.25: pass\nbusy()'")
+    cgroup.run("sh", "-c", f"{spinner} 0.1; {python.replace('0.25', '1.5')}")
+    wait_for(lambda: total(perfd.report(), lambda stack: "busy_[j]" in stack.frames), "Python")
+    cgroup.run("sh", "-c", "for i in $(seq 60); do sleep 0.005; done")  # past the burst of alerts
+    cgroup.run("sh", "-ec", f"for i in 1 2 3 4 5 6; do cp {spinner} new; echo $i >> new; "
+               f"./new 0.1; rm new; done; {python}; {python}; {python}",
+               cwd=tmp_path)
+    assert share(perfd.report("--comm", "new"), is_spinning) > 0.7
+    assert share(perfd.report("--comm", "python3"), lambda stack: "busy_[j]" in stack.frames) > 0.5

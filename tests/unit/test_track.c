@@ -81,7 +81,7 @@ static int open_file(Host *h, const MappedFile *file, const FileStamp *known, Op
 static int open_kernel_symbols(Host *h) {
     if (((Fake *)h)->is_failing)
         return -EIO;
-const char *text = ((Fake *)h)->kernel_symbols;
+    const char *text = ((Fake *)h)->kernel_symbols;
     int fd = memfd_create("symbols", 0);
     file_write_all(fd, text, strlen(text));
     lseek(fd, 0, SEEK_SET);
@@ -101,8 +101,8 @@ static int set_up(void **state) {
     static Fake f; /* a job may outlive the test */
     f = (Fake){.host = {.is_live = true,
                         .open_file = open_file,
-.find_user = find_user,
-.read_cgroup = read_cgroup,
+                        .find_user = find_user,
+                        .read_cgroup = read_cgroup,
                         .open_kernel_symbols = open_kernel_symbols,
                         .read_facts = read_facts,
                         .read_threads = read_threads,
@@ -154,6 +154,7 @@ static SampleContext sample(Fake *f, uint32_t pid) {
 }
 
 static void turn(Fake *f) {
+    tracker_prefetch(f->tracker, clock_now_ns());
     assert_true(sd_event_run(f->loop, 20 * NS_PER_SEC / NS_PER_US) > 0);
     tracker_advance(f->tracker, clock_now_ns());
 }
@@ -268,7 +269,11 @@ static void one_user_s_hung_files_hold_half_of_the_threads(void **state) {
     for (uint64_t i = 0; i < files; i++)
         add(f, (PerfRecord){.type = PERF_RECORD_MMAP2,
                             .pid = PID,
-                            .mmap = {.start = TEXT + i * 0x1000, .size = 0x1000, .minor = i, .inode = 100 + i, .path = "/hung"}});
+                            .mmap = {.start = TEXT + i * 0x1000,
+                                     .size = 0x1000,
+                                     .minor = i,
+                                     .inode = 100 + i,
+                                     .path = "/hung"}});
     while (f->hung < share)
         turn(f);
     exec(f, PID + 1, "other");
@@ -288,8 +293,9 @@ static SampleContext sample_and_wait(Fake *f, uint64_t time_ns) {
     SampleContext context;
     RawSample raw = {.time_ns = time_ns, .pid = PID, .tid = PID, .cgroup_id = 7};
     assert_ok(tracker_context(f->tracker, &raw, &context));
-    while (!tracker_context_is_ready(f->tracker, &context) ||
-           !kernel_symbols_are_ready(tracker_kernel(f->tracker), &(uint64_t){0xffff1234}, 1, time_ns))
+    while (
+        !tracker_context_is_ready(f->tracker, &context) ||
+        !kernel_symbols_are_ready(tracker_kernel(f->tracker), &(uint64_t){0xffff1234}, 1, time_ns))
         turn(f);
     return context;
 }
@@ -417,7 +423,7 @@ int main(void) {
         TEST(one_user_s_hung_files_hold_half_of_the_threads),
         TEST(failed_lookups_are_repeated_ever_more_rarely),
         TEST(a_file_that_could_not_be_opened_is_tried_again),
-TEST(lineage_reaches_orphans_and_not_a_reused_pid),
+        TEST(lineage_reaches_orphans_and_not_a_reused_pid),
         TEST(processes_are_forgotten_after_they_exit),
         TEST(kernel_addresses_become_offsets_and_never_borrow_a_name),
         cmocka_unit_test(mappings_cut_each_other_as_mmap_does),
