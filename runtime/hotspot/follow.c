@@ -5,9 +5,10 @@
 
 #include "runtime/hotspot/vm.h"
 
-#define INSTRUCTIONS_MAX 2000
+#define INSTRUCTIONS_MAX 3000
 /* A compiled method that goes on for so long without moving rsp is in its whole frame. */
 #define STEADY_INSTRUCTIONS 20
+#define STRING_SEARCH_BYTES 448
 #define STORES_MAX 64
 #define BRANCHES_MAX 32
 #define TARGETS_MAX 128
@@ -239,6 +240,13 @@ static Outcome clobber(Search *s, Path *p, const ZydisDecodedInstruction *i,
     return GOES_ON;
 }
 
+/* By the opcode of pcmpestri, in its two encodings. */
+static bool may_be_in_string_search(const Search *s, uint64_t pc) {
+    uint8_t code[2 * STRING_SEARCH_BYTES];
+    return vm_read(s->vm, pc - STRING_SEARCH_BYTES, code, sizeof code) &&
+           (memmem(code, sizeof code, "\x3a\x61", 2) || memmem(code, sizeof code, "\x79\x61", 2));
+}
+
 static Outcome execute(Search *s, Path *p, const ZydisDecodedInstruction *i,
                        const ZydisDecodedOperand *o) {
     Value *sp = &p->registers[X86_64_RSP];
@@ -253,6 +261,9 @@ static Outcome execute(Search *s, Path *p, const ZydisDecodedInstruction *i,
         if (s->convention != IN_COMPILED_METHOD && is_register(&o[0], ZYDIS_REGISTER_RBP) &&
             is_register(&o[1], ZYDIS_REGISTER_RSP))
             return enter_frame(s, p);
+        if (s->convention == IN_COMPILED_METHOD && is_register(&o[0], ZYDIS_REGISTER_RCX) &&
+            is_register(&o[1], ZYDIS_REGISTER_RSP) && may_be_in_string_search(s, p->pc))
+            return in_whole_frame(s, p); /* where it begins */
         return assign(s, p, &o[0], value_of(p, &o[1]));
     case ZYDIS_MNEMONIC_LEA:
         return assign(s, p, &o[0], address_of(p, &o[1]));
@@ -302,15 +313,39 @@ static bool uses_stack(const ZydisDecodedInstruction *i, const ZydisDecodedOpera
     return false;
 }
 
-static Outcome run(Search *s, Path *p, int *budget) {
+static bool decode(const Search *s, uint64_t pc, ZydisDecodedInstruction *i,
+                   ZydisDecodedOperand *operands) {
     ZydisDecoder decoder;
     ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    uint8_t code[ZYDIS_MAX_INSTRUCTION_LENGTH];
+    return is_inside(s, pc) && vm_read(s->vm, pc, code, sizeof code) &&
+           ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, code, sizeof code, i, operands));
+}
+
+/* C2 inlines String.indexOf as loops that run below the frame, for longer than the steady
+ * instructions. They save rsp in rcx, push that, and end with "pop rsp". */
+static void leave_string_search(Search *s, Path *p) {
+    Path ahead = *p;
+    ZydisDecodedInstruction i;
+    ZydisDecodedOperand o[ZYDIS_MAX_OPERAND_COUNT];
+    while (ahead.pc < p->pc + STRING_SEARCH_BYTES && decode(s, ahead.pc, &i, o) &&
+           i.meta.category != ZYDIS_CATEGORY_CALL && i.meta.category != ZYDIS_CATEGORY_RET) {
+        if (i.meta.branch_type != ZYDIS_BRANCH_TYPE_NONE)
+            ahead.pc += i.length;
+        else if (execute(s, &ahead, &i, o) != GOES_ON)
+            return;
+        if (i.mnemonic == ZYDIS_MNEMONIC_POP && is_register(&o[0], ZYDIS_REGISTER_RSP)) {
+            *p = ahead;
+            return;
+        }
+    }
+}
+
+static Outcome run(Search *s, Path *p, int *budget) {
     for (unsigned steady = 0; (*budget)-- > 0;) {
-        uint8_t code[ZYDIS_MAX_INSTRUCTION_LENGTH];
         ZydisDecodedInstruction i;
         ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
-        if (!is_inside(s, p->pc) || !vm_read(s->vm, p->pc, code, sizeof code) ||
-            ZYAN_FAILED(ZydisDecoderDecodeFull(&decoder, code, sizeof code, &i, operands)))
+        if (!decode(s, p->pc, &i, operands))
             break;
         Value sp = p->registers[X86_64_RSP];
         Outcome outcome = execute(s, p, &i, operands);
@@ -321,6 +356,16 @@ static Outcome run(Search *s, Path *p, int *budget) {
             return in_whole_frame(s, p);
     }
     return DEAD_END;
+}
+
+/* The unrolled loops of a stub would use up the budget, and the way out lies beyond them. */
+static Path take_branch(Search *s) {
+    Path *last = &s->branches[--s->branch_count], *taken = last;
+    for (Path *p = s->branches; s->convention == IN_STUB && p < last; p++)
+        taken = p->pc > taken->pc ? p : taken;
+    Path path = *taken;
+    *taken = *last;
+    return path;
 }
 
 SiteKind follow(const Vm *vm, const Blob *blob, Convention convention, uint64_t pc, Caller *ret) {
@@ -334,10 +379,12 @@ SiteKind follow(const Vm *vm, const Blob *blob, Convention convention, uint64_t 
     s.branches[0] = (Path){pc};
     for (unsigned n = 0; n < X86_64_REGISTERS; n++)
         s.branches[0].registers[n].base = n;
+    if (convention == IN_COMPILED_METHOD && may_be_in_string_search(&s, pc))
+        leave_string_search(&s, &s.branches[0]);
 
     /* In correct code all paths agree, so the first one that decides stands for all. */
     for (int budget = INSTRUCTIONS_MAX; s.branch_count > 0;) {
-        Path path = s.branches[--s.branch_count];
+        Path path = take_branch(&s);
         if (run(&s, &path, &budget) == DECIDED) {
             *ret = s.caller;
             return s.kind;

@@ -19,7 +19,7 @@ typedef struct Epochs {
     uint64_t code, methods;
 } Epochs;
 
-#define VALUE_LOADS_MAX 2
+#define VALUE_LOADS_MAX 3 /* SHA-256 saves rsp in its frame, and rbp where that points */
 #define VALUE_UNKNOWN 0xff
 
 /* By their DWARF numbers. */

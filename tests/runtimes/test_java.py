@@ -18,13 +18,14 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64",
 PROGRAMS = Path(__file__).parent / "programs"
 SOURCE = (PROGRAMS / "KnownCalls.java").read_text().splitlines()
 VERSIONS = ["8", "11", "21", "25"]
-WORKS = ["plain", "dispatch", "lambdas", "exceptions", "stubs", "jni", "arguments"]
+WORKS = ["plain", "dispatch", "lambdas", "exceptions", "stubs", "strings", "jni", "arguments"]
 CHAINS = [
     "main repeat once plain größe leaf",
     "main repeat once dispatch area leaf",
     "main repeat once lambdas lambda$lambdas$0 leaf",
     "main repeat once exceptions thrower",
     "main repeat once stubs",
+    "main repeat once strings",
     "main repeat once jni inC upcall leaf",
     "main repeat once " + "manyArguments " * 6 + "leaf",
 ]
@@ -120,6 +121,9 @@ def test_calls_and_lines_are_the_programs(profile, built, version, flags):
     chains = check_against_source(stacks)
     assert all(chains[chain] for chain in CHAINS), chains
     assert count(stacks, is_whole) > 0.95 * count(stacks)
+    # Intrinsics move the stack pointer in ways of their own.
+    assert count(stacks, lambda stack: not is_whole(stack) and re.search(
+        "StubRoutines|KnownCalls", "".join(names(stack)[:1]))) < 0.005 * count(stacks)
 
     seen = {name for stack in stacks for name in names(stack)}
     assert {"KnownCalls$$Lambda.applyAsLong", "KnownCalls$Star.area"} <= seen

@@ -76,6 +76,15 @@ public class KnownCalls {
         return MessageDigest.getInstance("SHA-256").digest(new byte[512])[0] + (long) Math.log(n);
     }
 
+    static String text = "a needle in the middle of a haystack, which has many needles", word = "needles";
+
+    static long strings(long n) {
+        for (int i = 0; i < 99; i++) {
+            n += text.indexOf(word) + sink;
+        }
+        return n;
+    }
+
     static native long inC(long n);
 
     static long upcall(long n) {
@@ -103,6 +112,8 @@ public class KnownCalls {
             return exceptions(n); // calls exceptions
         case "stubs":
             return stubs(n); // calls stubs
+        case "strings":
+            return strings(n); // calls strings
         case "jni":
             return jni(n); // calls jni
         default:
