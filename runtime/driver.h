@@ -105,6 +105,8 @@ typedef struct RuntimeChain {
     bool reenters;
     /* Functions that relink the chain. It means nothing while one is inside the innermost run. */
     const char *const *switchers;
+    /* Functions through which a run whose last frame has gone may still start another. Or NULL. */
+    const char *const *finalizers;
 } RuntimeChain;
 
 /* How a program of the runtime is started. Lists have a space around each word. */

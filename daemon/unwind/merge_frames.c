@@ -15,6 +15,7 @@ typedef enum Role {
     ROLE_LOOP,
     ROLE_PASSAGE,
     ROLE_SWITCHER,
+    ROLE_FINALIZER,
 } Role;
 
 /* The native frames that a run of the evaluator takes up. */
@@ -95,6 +96,8 @@ static Role look_up_role(const RuntimeChain *chain, const WalkFrame *frame) {
         return ROLE_LOOP;
     if (starts_with_any(function.name, chain->switchers))
         return ROLE_SWITCHER;
+    if (starts_with_any(function.name, chain->finalizers))
+        return ROLE_FINALIZER;
     if (!*function.name || starts_with_any(function.name, chain->passages))
         return ROLE_PASSAGE;
     return starts_with_any(function.name, chain->call_helpers) ? ROLE_CALL_HELPER : ROLE_OTHER;
@@ -316,11 +319,22 @@ static Group next_run(Cursor *items, bool takes_all) {
     return group;
 }
 
+static bool has_finalizer_between_runs(Merger *w, size_t count) {
+    for (size_t i = w->runs[count - 1].outermost; i < w->runs[0].innermost; i++)
+        if (role_of(w, i) == ROLE_FINALIZER)
+            return true;
+    return false;
+}
+
 /* A run's first frame is made before the evaluator is called, and is gone before that returns. So
- * either side may have one more, which is the innermost. Where part of either is cut off, that
- * cannot be told: then all frames go to the innermost run, and the stack ends with them. */
+ * either side may have one more, which is the innermost. Where part of either is cut off, or a
+ * finalizer may have been called by the run that has no frame, that cannot be told: then all frames
+ * go to the innermost run, and the stack ends with them. */
 static int replace_runs(Merger *w, Cursor items, size_t chain_runs, bool is_too_deep) {
     size_t count = find_runs(w);
+    if (w->walk->end == STACK_COMPLETE && count > chain_runs && chain_runs > 0 &&
+        has_finalizer_between_runs(w, count))
+        w->walk->end = STACK_BAD_FRAME;
     if (count > 0 && (is_too_deep || (w->walk->end != STACK_COMPLETE && count != chain_runs))) {
         Group all = next_run(&items, true);
         int r = replace(w, w->runs[count - 1], &all);

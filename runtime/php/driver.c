@@ -22,8 +22,7 @@ static RuntimeResult step_php(RuntimeStep *step) {
 }
 
 static const char *const call_helpers[] = {
-    "ZEND_", "zend_call_function", "zend_call_known_",  "zend_call_method",
-    NULL,
+    "ZEND_", "zend_call_function", "zend_call_known_", "zend_call_method", NULL,
 };
 
 static const RuntimeChain chain = {
@@ -31,6 +30,7 @@ static const RuntimeChain chain = {
     .call_helpers = call_helpers,
     .counts_runs = true,
     .switchers = (const char *const[]){"zend_fiber_switch_context", "zend_generator_resume", NULL},
+    .finalizers = (const char *const[]){"zend_objects_store_del", "zend_objects_destroy_", NULL},
 };
 
 static const RuntimeCommand commands[] = {

@@ -23,6 +23,13 @@ $text = str_repeat("ab", 200) . "c";
 for ($i = 0; $i < 300; $i++) eval('search($text);');
 """
 
+DESTRUCTORS = """
+class Temporary { function __destruct() { for ($i = 0; $i < 100000; $i++); } }
+function late($n) { $kept = new Temporary; }
+function early($n) { new Temporary; }
+for ($i = 0; $i < 200; $i++) { array_map('late', [1]); array_map('early', [1]); }
+"""
+
 
 def interpreter(version):
     return "/usr/bin/php" if version == "debian" else conda.fetch(f"php={version}") / "bin/php"
@@ -65,6 +72,16 @@ def test_a_regular_expressions_code_is_not_taken_for_the_jits(start_perfd, cgrou
     assert total(stacks) > 30
     for stack in stacks:
         assert stack.mark or names(stack)[:4] == ["{main}", "eval", "search", "preg_match"]
+
+
+def test_a_destructor_is_below_its_native_callers_or_marked(start_perfd, cgroup):
+    perfd, _ = profile(start_perfd, cgroup, "debian", "-r", DESTRUCTORS)
+    stacks = [stack for stack in perfd.report() if "Temporary->__destruct" in names(stack)]
+    assert 0.2 < share(stacks, lambda stack: stack.mark is None) < 0.8
+    for stack in stacks:
+        assert names(stack)[:2] == ["{main}", "array_map"]
+        assert stack.mark or "zend_objects_destroy_object" in backtraces.between(
+            stack, "array_map", "__destruct")
 
 
 @pytest.mark.parametrize("levels, mark", [others(1000, None), (3000, "truncated")])
