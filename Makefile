@@ -19,7 +19,7 @@ PERFD_LDFLAGS = -pthread -Wl,--as-needed,--gc-sections,-z,relro,-z,now -L$(LIBRA
 COMMON_LIBS := -lzstd -lxxhash -ljson-c -lsystemd -lm
 EXPORT_LIBS := -liberty -lmd -lprotobuf-c -lz
 DAEMON_LIBS := -linih -lbpf -lelf -lz -ltraceevent
-WORKER_LIBS := -ldw -lelf -lunwind-generic -lunwind -lseccomp -llzma -lz -lZydis
+WORKER_LIBS := -ldw -lelf -lunwind-generic -lunwind -lseccomp -llzma -lz -lZydis -liberty
 CLIENT_LIBS := -lncursesw -ltinfo $(EXPORT_LIBS)
 FLEET_LIBS := -lcurl -ldebuginfod $(EXPORT_LIBS)
 

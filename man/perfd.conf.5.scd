@@ -99,7 +99,7 @@ Switches are *yes* or *no* (also true, false, on, off, 1, 0). Sizes are bytes, o
 
 Snapshots lie directly in the state directory. perfd deletes only regular files there whose names
 end in _.perfd.zst_, oldest first by modification time. To keep one, copy it elsewhere.
-Sizes count whole blocks. Cached indexes can be built again, so they get only the space that
+Sizes count whole blocks. Cached indexes and sums can be built again, so they get only the space that
 history does not need. Each deletion other than by age is logged with its cause, and a report on
 that time names the cause.
 
@@ -121,7 +121,7 @@ after a restart. perfd logs a warning, and *perfctl status* shows it. Mend them 
 	*perfctl status* shows how far back the history will reach at the present rate.
 
 *KeepFree=*
-	Leave this much of the file system free: by default 5% of it, up to 4G. Cached indexes go
+	Leave this much of the file system free: by default 5% of it, up to 4G. Sums and indexes go
 	first, and then the oldest snapshots, down to *Reserve=*.
 
 *Reserve=*64M

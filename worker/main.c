@@ -6,6 +6,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/units.h"
+#include "common/query/scan.h"
 #include "worker/cfi/libunwind.h"
 #include "worker/compile.h"
 #include "worker/containers.h"
@@ -77,6 +78,8 @@ static int serve(Problem *problem) {
             return containers_decode(m.fds[1], m.fds + 2, m.fd_count - 2, m.fds[0]);
         if ((request.task == WORKER_LINES || request.task == WORKER_NAMES) && m.fd_count >= 3)
             return debug_file_answer(request.task, m.fds, m.fd_count, problem);
+        if (request.task == WORKER_SUMS && m.fd_count >= 2)
+            return scan_make_sums(m.fds + 1, m.fd_count - 1, m.fds[0]);
         buffer_clear(&reply);
         if (request.task == WORKER_COMPILE && m.fd_count >= 2) {
             int r = compile(&m, problem);

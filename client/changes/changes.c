@@ -149,6 +149,23 @@ static int search_service(void *userdata, const Service *service) {
     return r;
 }
 
-int changes_find(const Report *report, const View *v, Table *findings) {
-    return services_visit(v, search_service, &(Search){report, findings, .service = NULL});
+int changes_find(const Report *report, View v, Findings *ret) {
+    *ret = (Findings){TABLE_OF(Finding), .cpu = {0}};
+    int r = 0;
+    v.column = 0;
+    for (v.event = 0; r >= 0 && v.event < v.result->totals.count; v.event++) {
+        View *kind = view_has_cores(&v)                            ? &ret->cpu
+                     : event_has_waits(v.result->profile, v.event) ? &ret->waits
+                                                                   : NULL;
+        if (kind && !kind->result && view_total(&v).count) {
+            *kind = v;
+            r = services_visit(kind, search_service, &(Search){report, &ret->rows});
+        }
+    }
+    if (r >= 0 && report->levels) {
+        ret->memory.result = &report->levels->result;
+        r = changes_find_growth(report->levels, &ret->memory, &ret->rows);
+    }
+    changes_rank(&ret->rows);
+    return r;
 }

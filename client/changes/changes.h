@@ -33,10 +33,21 @@ typedef struct Finding {
     uint32_t cause;     /* the earlier finding that this one is a side of, or FINDING_IS_CAUSE */
 } Finding;
 
-/* Adds the findings of a view of CPU time or of history's waits to a table of them. */
-int changes_find(const Report *report, const View *v, Table *findings);
+/* The findings, and the views that they point to. Works when zeroed. */
+typedef struct Findings {
+    Table rows;
+    View cpu, waits, memory;
+} Findings;
 
-/* The same for memory. `v` is a view of the levels' result. */
+static inline void findings_done(Findings *all) {
+    table_done(&all->rows);
+}
+
+/* In the CPU time and the waits of the view's result, and in the report's levels. They are ranked.
+ */
+int changes_find(const Report *report, View v, Findings *ret);
+
+/* Adds those of memory to a table of them. `v` is a view of the levels' result. */
 int changes_find_growth(const Levels *levels, const View *v, Table *findings);
 
 /* Sorts them, the largest first, and gives each its cause. */

@@ -40,7 +40,8 @@ static int list_symbols(Building *b) {
     const View *v = b->service->view;
     for (uint32_t i = 0; i < b->service->sum_count; i++) {
         const Sum *sum = service_sum(b->service, i);
-        note(&b->all, i, sum);
+        if (sum->wall_ns != SUM_FURTHER)
+            note(&b->all, i, sum);
         for (StackId stack = sum->stack; stack >= STACK_ROOTS;) {
             const ProfileNode *node = profile_node(v->result->profile, stack);
             SymbolId symbol = view_symbol(v, node->frame);
@@ -87,7 +88,8 @@ static void add_ticks(Courses *c, const Building *b) {
     float per_ns = (float)(1 / c->sample_ns);
     for (const Tick *tick = s->ticks; tick < s->ticks + s->tick_count; tick++) {
         float *row = c->sums + (size_t)(tick->slice + 1) * c->count, amount = tick->weight * per_ns;
-        row[COURSE_ALL] += amount;
+        if (service_sum(s, tick->sum)->wall_ns != SUM_FURTHER)
+            row[COURSE_ALL] += amount;
         for (uint32_t i = b->starts[tick->sum]; i < b->starts[tick->sum + 1]; i++)
             row[items[i]] += amount;
     }

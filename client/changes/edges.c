@@ -62,10 +62,17 @@ static int compare_doubles(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+static uint32_t sampled_length(const Courses *c, Span s) {
+    uint32_t length = 0;
+    for (uint32_t at = s.since; at < s.until; at++)
+        length += course_amount(c, COURSE_TIME, (Span){at, at + 1}) > 0;
+    return length;
+}
+
 /* How many times Poisson's variance the course has from one block to the next. A median of
  * differences, so that the changes themselves do not raise it. */
 static double wavering(const Courses *c, uint32_t course, Span within, uint32_t length) {
-    length = MAX(MIN(length, span_length(within) / BLOCKS_MIN), 1);
+    length = MAX(MIN(length, sampled_length(c, within) / BLOCKS_MIN), 1);
     uint32_t step = MAX(length, span_length(within) / BLOCKS_MAX + 1);
     double jumps[BLOCKS_MAX];
     size_t count = 0;

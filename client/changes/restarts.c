@@ -55,15 +55,17 @@ int restarts_find(const Case *c, bool *ret_is_restart, ObjectId *ret_new_build) 
     const Clue *clues = (const Clue *)c->clues.rows;
     double totals[SIDE_COUNT] = {0};
     for (uint32_t i = 0; i < c->clues.count; i++)
-        totals[clues[i].side] += (double)clues[i].amount.value;
+        totals[clues[i].side] += clue_is_further(&clues[i]) ? 0 : (double)clues[i].amount.value;
 
     AUTO(table_done) Table processes = TABLE_KEYED(Holder, unused);
     AUTO(table_done) Table binaries = TABLE_KEYED(Holder, unused);
     const Profile *profile = c->clues.count ? clues->view->result->profile : NULL;
     int r = 0;
     for (uint32_t i = 0; r >= 0 && i < c->clues.count; i++)
-        r = hold(&processes, profile_task(profile, clues[i].sum->task)->pid, clues[i].side,
-                 (double)clues[i].amount.value / totals[clues[i].side]);
+        r = clue_is_further(&clues[i])
+                ? 0
+                : hold(&processes, profile_task(profile, clues[i].sum->task)->pid, clues[i].side,
+                       (double)clues[i].amount.value / totals[clues[i].side]);
     for (uint32_t i = 0; r >= 0 && i < c->clues.count; i++) {
         ObjectId last = 0;
         for (StackId stack = clues[i].sum->stack; r >= 0 && stack >= STACK_ROOTS;) {

@@ -1,12 +1,12 @@
 #include "client/changes/services.h"
 
-#include "common/profile/waits.h"
+#include "common/query/condense.h"
 
 #define NO_SERVICE UINT32_MAX
 
 /* Where a service's sums and ticks lie in the arrays that all share. */
 typedef struct Group {
-    StringId process, script, unit, container, pod;
+    ServiceKey key;
     uint32_t first_sum, sum_count, first_tick, tick_count;
 } Group;
 
@@ -15,24 +15,14 @@ typedef struct Member {
     uint32_t group, index;
 } Member;
 
-/* Idle threads would dilute the shares. A wait for a CPU is the doing of whoever has it. */
-static bool is_telling(const View *v, const Sum *sum) {
-    WaitLabel label;
-    return sum->event == v->event &&
-           (!profile_stack_label(v->result->profile, sum->stack, &label) ||
-            (!label.is_idle && label.kind != WAIT_FOR_CPU));
-}
-
 static int find_groups(const View *v, Table *groups, Member *members) {
     const Result *result = v->result;
     for (uint32_t i = 0; i < result->sums.count; i++) {
         const Sum *sum = result_sum(result, i);
         members[i].group = NO_SERVICE;
-        if (!is_telling(v, sum))
+        if (sum->event != v->event || !sum_is_telling(result->profile, sum))
             continue;
-        const StringId *text = profile_task(result->profile, sum->task)->text;
-        Group key = {text[TASK_PROCESS], text[TASK_SCRIPT], text[TASK_UNIT], text[TASK_CONTAINER],
-                     .pod = text[TASK_POD]};
+        Group key = {service_key(result->profile, sum->task)};
         if (table_intern(groups, &key, &members[i].group) < 0)
             return -ENOMEM;
         members[i].index = ((Group *)table_row(groups, members[i].group))->sum_count++;

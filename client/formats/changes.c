@@ -157,40 +157,9 @@ static void print_finding(const Look *look, const Report *report, const Table *f
     print_line(look, look->dim, &line);
 }
 
-/* The findings, and the views that they point to. */
-typedef struct Findings {
-    Table rows;
-    View cpu, waits, memory;
-} Findings;
-
-static void findings_done(Findings *all) {
-    table_done(&all->rows);
-}
-
-static int find_all(const Report *report, Findings *all) {
-    *all = (Findings){TABLE_OF(Finding), .cpu = {0}};
-    int r = 0;
-    View v = report->views[SIDE_AFTER];
-    for (v.event = 0; r >= 0 && v.event < v.result->totals.count; v.event++) {
-        View *kind = view_has_cores(&v)                            ? &all->cpu
-                     : event_has_waits(v.result->profile, v.event) ? &all->waits
-                                                                   : NULL;
-        if (kind && !kind->result && view_total(&v).count) {
-            *kind = v;
-            r = changes_find(report, kind, &all->rows);
-        }
-    }
-    if (r >= 0 && report->levels) {
-        all->memory.result = &report->levels->result;
-        r = changes_find_growth(report->levels, &all->memory, &all->rows);
-    }
-    changes_rank(&all->rows);
-    return r;
-}
-
 int format_changes_text(FILE *out, Report *report) {
     AUTO(findings_done) Findings all = {0};
-    if (find_all(report, &all) < 0)
+    if (changes_find(report, report->views[SIDE_AFTER], &all) < 0)
         return -ENOMEM;
     const Table findings = all.rows;
     Look look = look_of(out);
@@ -265,7 +234,7 @@ static json_object *finding_to_json(const Report *report, const Finding *f) {
 int format_changes_json(FILE *out, Report *report) {
     AUTO(findings_done) Findings all = {0};
     AUTO_JSON json_object *document = json_object_new_object();
-    if (!document || find_all(report, &all) < 0)
+    if (!document || changes_find(report, report->views[SIDE_AFTER], &all) < 0)
         return -ENOMEM;
     const Table findings = all.rows;
     Window window = report->views[SIDE_AFTER].result->window;

@@ -30,7 +30,8 @@ typedef struct Cell {
     Amount amount;
 } Cell;
 
-/* Most waiting is that of idle threads, which would hide the rest. So it is a measure of its own. */
+/* Most waiting is that of idle threads, which would hide the rest. So it is a measure of its own.
+ */
 typedef struct Measure {
     View view;
     bool is_of_idle;
@@ -201,7 +202,8 @@ static void name_measure(Page *p, json_object *measure, const Measure *m) {
     json_set(measure, "isWait", json_object_new_boolean(is_wait));
     for (size_t i = 0; is_wait && i < ARRAY_SIZE(wait_words); i++) {
         if (text_equal(wait_words[i].column, view_column_name(v))) {
-            buffer_printf(&p->text, "%s%s", wait_words[i].name, m->is_of_idle ? " of idle threads" : "");
+            buffer_printf(&p->text, "%s%s", wait_words[i].name,
+                          m->is_of_idle ? " of idle threads" : "");
             set_text(p, measure, "name");
             buffer_puts(&p->text, wait_words[i].about);
             if (measure_has_value(&(Measure){*v, true}))
@@ -239,8 +241,10 @@ static int add_measures(Page *p, json_object *data) {
         Measure m = {*chosen, false}, idle = {*chosen, true};
         m.view.event = idle.view.event = event;
         unsigned columns = profile_event(chosen->result->profile, event)->column_count;
-        for (m.view.column = idle.view.column = 0; r >= 0 && m.view.column < columns; m.view.column++)
-            if ((event != chosen->event || m.view.column != chosen->column) && measure_has_value(&m))
+        for (m.view.column = idle.view.column = 0; r >= 0 && m.view.column < columns;
+             m.view.column++)
+            if ((event != chosen->event || m.view.column != chosen->column) &&
+                measure_has_value(&m))
                 r = add_measure(p, measures, &m);
         if (r >= 0 && measure_has_value(&idle))
             r = add_measure(p, measures, &idle);
@@ -342,6 +346,7 @@ int format_html(FILE *out, Report *report) {
     add_tree(&p, data);
     if (add_measures(&p, data) < 0 || gzip_finish(&p.gzip) < 0)
         return -ENOMEM;
+    page_add_changes(data, report);
     text_base64(&p.text, p.numbers.data, p.numbers.size);
     if (p.text.failed)
         return -ENOMEM;

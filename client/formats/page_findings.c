@@ -58,22 +58,30 @@ static int add_culprits(json_object *list, const Report *report) {
     return MIN(count, 0);
 }
 
-static int add_finding(json_object *list, Report *report, const Finding *f) {
+static int add_finding(json_object *list, Report *report, const Finding *f, Window window) {
     const Result *result = f->view->result;
     SymbolId process;
     if (page_process(report, result->profile, f->task, &process) < 0)
         return -ENOMEM;
     json_object *json = json_append(list, json_object_new_object());
     json_object *span = json_set(json, "span", json_object_new_array());
-    json_append(span, json_object_new_uint64(page_time_ms(result, f->window.since)));
-    json_append(span, json_object_new_uint64(page_time_ms(result, f->window.until)));
-    json_set_uint(json, "measure", 0);
+    json_append(span, json_object_new_uint64((f->window.since - window.since) / NS_PER_MS));
+    /* A kill is a moment, and a selection needs a length. */
+    uint64_t until_ns = MAX(f->window.until, f->window.since + NS_PER_MS);
+    json_append(span, json_object_new_uint64((until_ns - window.since) / NS_PER_MS));
+    json_set_uint(json, "measure", f->measure); /* until the page's own are known */
+    json_set(json, "isMemory", json_object_new_boolean(f->measure == MEASURE_BYTES));
     json_set_uint(json, "process", process);
     json_set(json, "culprit",
              json_object_new_int64(f->has_culprit ? (int64_t)f->culprit.symbol : -1));
-    json_set(json, "before", json_object_new_double(f->before * NS_PER_SEC));
-    json_set(json, "after", json_object_new_double(f->after * NS_PER_SEC));
-    json_set_name(json, "remark", f->new_build ? "a new build" : f->is_restart ? "restarted" : "");
+    double scale = f->measure == MEASURE_BYTES ? 1 : NS_PER_SEC;
+    json_set(json, "before", json_object_new_double(f->before * scale));
+    json_set(json, "after", json_object_new_double(f->after * scale));
+    json_set_name(json, "remark",
+                  f->is_oom_kill  ? "killed for lack of memory"
+                  : f->new_build  ? "a new build"
+                  : f->is_restart ? "restarted"
+                                  : "");
     return 0;
 }
 
@@ -81,23 +89,41 @@ static void free_list(void *list) {
     json_object_put(list);
 }
 
-int page_keep_changes(Report *report, const View *v) {
-    AUTO(table_done) Table findings = TABLE_OF(Finding);
+int page_keep_changes(Report *report, const View *v, Window window) {
+    AUTO(findings_done) Findings all = {0};
     json_object *list = report->state = json_object_new_array();
     report->free_state = free_list;
-    int r = list ? changes_find(report, v, &findings) : -ENOMEM;
-    changes_rank(&findings);
-    for (uint32_t i = 0; r >= 0 && i < findings.count && json_length(list) < FINDINGS_MAX; i++) {
-        const Finding *f = table_row(&findings, i);
-        r = f->cause == FINDING_IS_CAUSE ? add_finding(list, report, f) : 0;
+    int r = list ? changes_find(report, *v, &all) : -ENOMEM;
+    for (uint32_t i = 0; r >= 0 && i < all.rows.count && json_length(list) < FINDINGS_MAX; i++) {
+        const Finding *f = table_row(&all.rows, i);
+        r = f->cause == FINDING_IS_CAUSE ? add_finding(list, report, f, window) : 0;
     }
     return r;
 }
 
+/* The first of the page's measures that is of this kind, or their number. Memory is not one. */
+static size_t find_measure(json_object *measures, Measure kind) {
+    size_t i = 0;
+    while (kind != MEASURE_BYTES && i < json_length(measures) &&
+           !json_object_get_boolean(json_get(json_object_array_get_idx(measures, i),
+                                             kind == MEASURE_CORES ? "isCpu" : "isWait")))
+        i++;
+    return i;
+}
+
+void page_add_changes(json_object *data, const Report *report) {
+    json_object *list = json_set(data, "findings", json_object_new_array());
+    json_object *measures = json_get(data, "measures");
+    for (size_t i = 0; i < json_length(report->state); i++) {
+        json_object *finding = json_object_array_get_idx(report->state, i);
+        size_t measure = find_measure(measures, json_get_uint(finding, "measure"));
+        json_set_uint(finding, "measure", measure);
+        if (measure < json_length(measures))
+            json_append(list, json_object_get(finding));
+    }
+}
+
 int page_add_findings(json_object *data, Report *report) {
-    bool has_changes = report->state && view_has_cores(&report->views[SIDE_AFTER]);
-    json_set(data, "findings",
-             has_changes ? json_object_get(report->state) : json_object_new_array());
     int r = add_culprits(json_set(data, "culprits", json_object_new_array()), report);
     return r < 0 ? r : add_nearness(json_set(data, "nearness", json_object_new_array()), report);
 }

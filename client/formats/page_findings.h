@@ -5,9 +5,12 @@
 #include "client/report/report.h"
 #include "common/protocol/json.h"
 
-/* Finds the changes in a view of CPU time with CHANGES_DETAIL, and keeps them as the report's
- * state, so that the view can be freed. */
-int page_keep_changes(Report *report, const View *v);
+/* Finds the changes in a result with CHANGES_DETAIL and in the report's levels, and keeps them as
+ * the report's state, so that the result can be freed. `window` is the page's. */
+int page_keep_changes(Report *report, const View *v, Window window);
+
+/* Adds those that the data has a measure for, so its `measures` must be there. */
+void page_add_changes(json_object *data, const Report *report);
 
 /* The page's tree must be built, so that the report has all its symbols. */
 int page_add_findings(json_object *data, Report *report);

@@ -17,7 +17,7 @@ static const char *measure_name(const Report *report) {
     const View *v = &report->views[SIDE_AFTER];
     if (report->options->shares)
         return "share of each side";
-    return view_has_cores(v) ? "cores" : "per second";
+    return view_has_cores(v) ? "cores" : view_has_waits(v) ? "threads" : "per second";
 }
 
 ShortText text_measure(const Report *report, double measure) {

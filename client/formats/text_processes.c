@@ -2,6 +2,7 @@
  * show as what they are together. */
 #include "client/formats/text.h"
 #include "common/base/text.h"
+#include "common/query/merge.h"
 
 #define PROCESSES_SHOWN 10
 #define OWN_ROW_SHARE 0.05
@@ -12,6 +13,7 @@ typedef struct Process {
     StringId script, unit, container, pod;
     uint64_t value;
     uint32_t count, first_pid;
+    bool lacks_pids; /* so the count is too low */
 } Process;
 
 static int add_process(Table *table, Process process) {
@@ -21,6 +23,7 @@ static int add_process(Table *table, Process process) {
         Process *row = table_row(table, id);
         row->value += process.value;
         row->count += process.pid == PROFILE_UNKNOWN_ID ? process.count : 0;
+        row->lacks_pids |= process.lacks_pids;
     }
     return r;
 }
@@ -34,11 +37,11 @@ static int gather(const View *v, Table *rows) {
         const ProfileTask *task = profile_task(result->profile, sum->task);
         const StringId *text = task->text;
         if (sum->event == v->event)
-            r = add_process(&processes,
-                            (Process){task->pid, text[TASK_PROCESS], text[TASK_HOST],
-                                      text[TASK_SCRIPT], text[TASK_UNIT],
-                                      text[TASK_CONTAINER] ?: text[TASK_CONTAINER_ID],
-                                      text[TASK_POD], sum->values[v->column], 1, task->pid});
+            r = add_process(&processes, (Process){task->pid, text[TASK_PROCESS], text[TASK_HOST],
+                                                  text[TASK_SCRIPT], text[TASK_UNIT],
+                                                  text[TASK_CONTAINER] ?: text[TASK_CONTAINER_ID],
+                                                  text[TASK_POD], sum->values[v->column], 1,
+                                                  task->pid, task->pid == PROFILE_UNKNOWN_ID});
     }
     for (uint32_t i = 0; r >= 0 && i < processes.count; i++) {
         Process process = *(Process *)table_row(&processes, i);
@@ -64,7 +67,9 @@ static void add_row(Grid *grid, const View *v, const Process *p, bool has_hosts)
     const char *container = profile_string(profile, p->container);
     grid_cell(grid, text_value(v, p->value).text);
     grid_cell(grid, format_share(p->value, view_total(v).value).text);
-    if (p->first_pid == PROFILE_UNKNOWN_ID)
+    if (p->lacks_pids && v->result->tasks.count >= RESULT_TASKS_FULL)
+        grid_cell(grid, "many");
+    else if (p->first_pid == PROFILE_UNKNOWN_ID)
         grid_cell(grid, "-");
     else
         grid_cellf(grid, p->count > 1 ? "%u ×" : "%u", p->count > 1 ? p->count : p->first_pid);

@@ -77,6 +77,25 @@ typedef struct Outflow {
     uint64_t all, largest; /* to itself and all callees, and to the largest callee */
 } Outflow;
 
+/* The node's function was called by its parent's. */
+static int add_call(const View *v, StackId id, uint64_t value, Table *calls, Outflow *flows) {
+    const Profile *profile = v->result->profile;
+    const ProfileNode *node = profile_node(profile, id);
+    if (!value || node->parent < STACK_ROOTS)
+        return 0;
+    Call call = {view_symbol(v, profile_node(profile, node->parent)->frame),
+                 view_symbol(v, node->frame), 0};
+    if (call.caller == call.callee)
+        return 0;
+    Call *known = table_ensure(calls, &call);
+    if (!known)
+        return -ENOMEM;
+    known->value += value;
+    flows[call.caller].all += value;
+    flows[call.caller].largest = MAX(flows[call.caller].largest, known->value);
+    return 0;
+}
+
 /* One for each symbol. A symbol that is twice on a stack counts twice, in both members. */
 static int measure_outflows(const View *v, Outflow *flows) {
     const Profile *profile = v->result->profile;
@@ -86,27 +105,26 @@ static int measure_outflows(const View *v, Outflow *flows) {
         return -ENOMEM;
     for (uint32_t i = 0; i < v->result->sums.count; i++) {
         const Sum *sum = result_sum(v->result, i);
-        if (sum->event != v->event || sum->stack < STACK_ROOTS || sum->wall_ns == SUM_ABRIDGED)
+        if (sum->event != v->event || sum->stack < STACK_ROOTS)
             continue;
-        below[sum->stack] += sum->values[v->column];
+        below[sum->stack] += sum->wall_ns == SUM_ABRIDGED ? 0 : sum->values[v->column];
         flows[view_symbol(v, profile_node(profile, sum->stack)->frame)].all +=
             sum->values[v->column];
     }
     for (StackId id = profile->nodes.count; id-- > STACK_ROOTS;) {
-        const ProfileNode *node = profile_node(profile, id);
-        below[node->parent] += below[id];
-        if (node->parent < STACK_ROOTS)
-            continue;
-        Call call = {view_symbol(v, profile_node(profile, node->parent)->frame),
-                     view_symbol(v, node->frame), 0};
-        if (call.caller == call.callee)
-            continue;
-        Call *known = table_ensure(&calls, &call);
-        if (!known)
+        below[profile_node(profile, id)->parent] += below[id];
+        if (add_call(v, id, below[id], &calls, flows) < 0)
             return -ENOMEM;
-        known->value += below[id];
-        flows[call.caller].all += below[id];
-        flows[call.caller].largest = MAX(flows[call.caller].largest, known->value);
+    }
+    for (uint32_t i = 0; i < v->result->calls.count; i++) {
+        const Sum *call = table_row(&v->result->calls, i);
+        if (call->event != v->event || call->stack < STACK_ROOTS)
+            continue;
+        const ProfileNode *node = profile_node(profile, call->stack);
+        if (node->parent < STACK_ROOTS)
+            flows[view_symbol(v, node->frame)].all += call->values[v->column];
+        else if (add_call(v, call->stack, call->values[v->column], &calls, flows) < 0)
+            return -ENOMEM;
     }
     return 0;
 }

@@ -4,6 +4,7 @@
 
 #include "client/report/nearness.h"
 #include "common/base/text.h"
+#include "common/profile/waits.h"
 
 #define MOST                                                                                       \
     0.65 /* of a change. Well above half, or one of two equal callees would get the blame */
@@ -12,8 +13,10 @@
 
 /* One for each symbol. */
 typedef struct Suspect {
-    double change;  /* in the direction that is looked at */
-    double deepest; /* the part of it that no deeper candidate has */
+    double change;                         /* in the direction that is looked at */
+    double deepest;                        /* the part of it that no deeper candidate has */
+    double further;                        /* the part of it that is in SUM_FURTHER sums, */
+    double further_weight, further_height; /* and for their mean height */
     const Clue *last_clue;
     FrameId frame; /* in that clue */
     Nearness nearness;
@@ -52,6 +55,11 @@ static double weigh(const Case *c, int direction, Suspect *suspects) {
             s->change += s->last_clue == clue ? 0 : direction * growth_of(c, clue);
             s->last_clue = clue;
             s->frame = node->frame;
+            if (clue_is_further(clue)) {
+                s->further += direction * growth_of(c, clue);
+                s->further_weight += (double)clue->sum->values[0];
+                s->further_height += (double)clue->sum->values[FURTHER_HEIGHT];
+            }
         }
     }
     double largest = 0;
@@ -60,7 +68,21 @@ static double weigh(const Case *c, int direction, Suspect *suspects) {
     return largest;
 }
 
+/* A function that changed mostly beyond the stacks that were kept lies deeper than all in them. */
+static const Suspect *choose_furthest(const Case *c, const Suspect *suspects, Nearness least) {
+    const Suspect *best = NULL;
+    for (const Suspect *s = suspects; s < suspects + c->report->symbols.rows.count; s++)
+        if (s->is_candidate && s->nearness >= least && s->further > s->change / 2 &&
+            (!best ||
+             s->further_height * best->further_weight < best->further_height * s->further_weight))
+            best = s;
+    return best;
+}
+
 static SymbolId choose_deepest(const Case *c, int direction, Suspect *suspects, Nearness least) {
+    const Suspect *furthest = choose_furthest(c, suspects, least);
+    if (furthest)
+        return furthest - suspects;
     FOR_CLUES (clue, c) {
         FOR_NODES (node, clue) {
             Suspect *s = &suspects[view_symbol(clue->view, node->frame)];
@@ -119,6 +141,11 @@ int culprit_find(const Case *c, int direction, Culprit *ret) {
                          : NEARNESS_LIBRARY;
     *ret = (Culprit){.symbol = choose_deepest(c, direction, suspects, nearest),
                      .below = choose_deepest(c, direction, suspects, MIN(nearest, least))};
+    /* What a stripped interpreter exports is plumbing on the way to the nameless code that works.
+     */
+    if (nearest > NEARNESS_PROGRAM && suspects[ret->below].nearness == NEARNESS_PROGRAM &&
+        choose_deepest(c, direction, suspects, NEARNESS_NAMELESS) != ret->below)
+        ret->below = choose_deepest(c, direction, suspects, NEARNESS_LANGUAGE_LIBRARY);
     gather(c, direction, ret);
     return 1;
 }
@@ -126,7 +153,7 @@ int culprit_find(const Case *c, int direction, Culprit *ret) {
 double culprit_surprise(const Case *c, const Culprit *culprit) {
     double totals[SIDE_COUNT] = {0}, values[SIDE_COUNT];
     FOR_CLUES (clue, c)
-        totals[clue->side] += fabs(growth_of(c, clue));
+        totals[clue->side] += clue_is_further(clue) ? 0 : fabs(growth_of(c, clue));
     for (size_t side = 0; side < SIDE_COUNT; side++)
         values[side] = (double)culprit->amounts[side].value * c->scales[side] +
                        LEAST_SHARE * MAX(totals[SIDE_AFTER], totals[SIDE_BEFORE]);
@@ -159,7 +186,9 @@ static int open_diff(Case *c) {
         c->scales[side] = report_scale(c->report, side);
         for (uint32_t i = 0; i < v->result->sums.count; i++) {
             const Sum *sum = result_sum(v->result, i);
-            if (sum->event == v->event &&
+            WaitLabel label = {0};
+            profile_stack_label(v->result->profile, sum->stack, &label);
+            if (sum->event == v->event && !label.is_idle &&
                 table_append(&c->clues, &(Clue){v, sum, side, view_amount(v, sum)}) < 0)
                 return -ENOMEM;
         }

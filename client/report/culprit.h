@@ -12,6 +12,10 @@ typedef struct Clue {
     Amount amount;
 } Clue;
 
+static inline bool clue_is_further(const Clue *clue) {
+    return clue->sum->wall_ns == SUM_FURTHER;
+}
+
 typedef struct Case {
     const Report *report;
     Table clues;               /* of Clue */

@@ -81,6 +81,10 @@ int filter_init(Filter *f, const Options *o) {
     return r < 0 ? r : add_patterns(f, "--ignore", &o->ignore, FUNCTION_REJECTED);
 }
 
+bool filter_keeps_all(const Filter *f) {
+    return !f->pattern_count && !f->user && !f->kernel && !f->no_native;
+}
+
 void filter_describe(const Options *o, Buffer *out) {
     for (size_t i = 0; i < o->focus.count; i++)
         buffer_printf(out, " --focus '%s'", o->focus.items[i]);

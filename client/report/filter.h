@@ -25,5 +25,7 @@ typedef struct Filter {
 int filter_init(Filter *f, const Options *o);
 void filter_done(Filter *f);
 
+bool filter_keeps_all(const Filter *f);
+
 /* Appends the flags that it came from, not escaped, each after a space. */
 void filter_describe(const Options *o, Buffer *out);

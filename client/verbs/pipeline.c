@@ -3,13 +3,13 @@
 #include "client/changes/changes.h"
 #include "client/cli/sort_keys.h"
 #include "client/formats/page_findings.h"
-#include "client/report/abridge.h"
 #include "client/report/call_sites.h"
 #include "client/report/caveats.h"
 #include "client/report/near_names.h"
 #include "client/report/transforms.h"
 #include "common/base/text.h"
 #include "common/profile/waits.h"
+#include "common/query/abridge.h"
 #include "common/query/levels.h"
 #include "common/query/merge.h"
 #include "common/query/scan.h"
@@ -19,6 +19,8 @@
 #define PEAK_SLICES_MAX 2000000
 #define SLICED_BYTES (12 * MIB) /* of history, that get all of a format's slices */
 #define SLICES_DIVISOR_MAX 5
+#define LONG_NS (2 * NS_PER_HOUR) /* the least window that is read by the minute */
+#define LONG_BYTES (64 * MIB)     /* of history: with more, finer ticks take too much memory */
 
 static int check_text_options(Pipeline *p, const Options *o) {
     if (o->tree && *o->tree && !text_equal(o->tree, "callers") && !text_equal(o->tree, "callees"))
@@ -224,10 +226,48 @@ static int read_pieces(Pass *pass, const Query *query) {
     return r < 0 ? r : take_piece(pass);
 }
 
+/* The kind of sums that would answer the query, if nothing were selected. */
+static SumsKind choose_sums(const Pass *pass, const Query *query) {
+    Input *input = pass->input;
+    uint64_t length_ns = window_length_ns(query->window);
+    if (length_ns < LONG_NS || input->is_selected)
+        return SUMS_NONE;
+    if (query->detail & DETAIL_TICKS)
+        return length_ns > CHANGES_SLICES_MAX * NS_PER_MIN / 2 ||
+                       history_bytes(&input->history, query->window, input->selector) > LONG_BYTES
+                   ? SUMS_OF_CHANGES
+                   : SUMS_NONE;
+    return pass->may_abridge && query->detail == pass->pipeline->detail ? SUMS_OF_REPORT
+                                                                        : SUMS_NONE;
+}
+
+/* A long window is read in the same way whether or not its sums are stored. */
+static Scan plan_scan(const Pass *pass, const Query *query) {
+    SumsKind kind = choose_sums(pass, query);
+    if (!kind)
+        return (Scan){*query, show_progress, pass->may_abridge ? abridge : NULL};
+    Scan scan = scan_of_sums(kind);
+    unsigned detail = scan.query.detail;
+    if ((query->detail & ~detail) || query->event || query->selector->term_count ||
+        !filter_keeps_all(&pass->pipeline->filter))
+        scan.sums = SUMS_NONE;
+    scan.progress = show_progress;
+    scan.query = *query;
+    scan.query.detail |= detail & ~DETAIL_LEVELS;
+    scan.query.by_minutes = true;
+    if (scan.by_file)
+        scan.query.window = (Window){roundup(query->window.since, NS_PER_MIN),
+                                     query->window.until / NS_PER_MIN * NS_PER_MIN};
+    return scan;
+}
+
 static int read_whole(Pass *pass, const Query *query) {
-    Scan scan = {*query, show_progress, pass->may_abridge ? abridge : NULL};
+    Scan scan = plan_scan(pass, query);
     int r = scan_history(&pass->input->history, &scan, &pass->result);
     pass->has_samples = result_sample_count(&pass->result) > 0;
+    if (r >= 0 && (query->detail & DETAIL_LEVELS))
+        r = levels_of_result(&pass->result, pass->input->selector, &pass->levels);
+    table_done(&pass->result.levels);
     return r < 0 ? cannot_report(r) : 0;
 }
 
@@ -240,10 +280,13 @@ static int run_pass(Pass *pass, Query query) {
             MIN(query.slice_limit, window_length_ns(query.window) / input->resolution_ns + 1);
     query.event = pass->pipeline->event;
     query.makes_wall = pass->pipeline->options->capture.wall;
-    input->history.extras |= options_want_waits(pass->pipeline->options) ? EXTRA_WAITS : 0;
+    bool has_waits = options_want_waits(pass->pipeline->options) || (pass->surveys && !query.event);
+    input->history.extras =
+        (has_waits ? EXTRA_WAITS : 0) | (query.detail & DETAIL_LEVELS ? EXTRA_MEMORY : 0);
     query.filter = pass->pipeline->filter.stacks;
     input->history.namer = &pass->pipeline->names.namer;
     int r = pass->pieces ? read_pieces(pass, &query) : read_whole(pass, &query);
+    input->history.extras &= ~EXTRA_MEMORY;
     progress_clear();
     return r;
 }
@@ -284,42 +327,35 @@ static size_t affordable_slices(Pass *pass, Window window) {
     return format->slice_limit / MIN(bytes / SLICED_BYTES + 1, SLICES_DIVISOR_MAX);
 }
 
-/* In the slices of `perfctl changes`, so that both find the same. */
-static int survey_changes(const Pass *outer, Report *report, Window window) {
-    AUTO(pass_done) Pass pass = {outer->pipeline, outer->input, .pieces = NULL};
+/* Levels are those of whole processes, under their real names. */
+static unsigned levels_detail(const Pass *pass) {
+    const Input *input = pass->input;
+    const Options *o = pass->pipeline->options;
+    return o->anonymize || o->event || input->is_selected ||
+                   selector_has(input->selector, SELECT_CPU) ||
+                   selector_has(input->selector, SELECT_BUILD_ID)
+               ? 0
+               : DETAIL_LEVELS;
+}
+
+/* In the slices of `perfctl changes`, so that both find the same. It comes before the main pass, so
+ * that their memory does not add up. */
+static int survey(Pass *outer, Report *report, Window window) {
+    AUTO(pass_done) Pass pass = {outer->pipeline, outer->input, .surveys = true};
     size_t slices = MIN(window_length_ns(window) / CHANGES_SLICE_NS_MIN + 1, CHANGES_SLICES_MAX);
-    unsigned detail =
-        CHANGES_DETAIL | DETAIL_PID | DETAIL_CGROUP | transforms_detail(report->options);
+    unsigned detail = CHANGES_DETAIL | DETAIL_PID | DETAIL_CGROUP | levels_detail(outer) |
+                      transforms_detail(report->options);
     int r = run_pass(&pass, (Query){.window = window, .detail = detail, .slice_limit = slices});
-    if (r < 0 || !pass.has_samples || (r = transforms_apply(report->options, &pass.result)) < 0)
+    outer->levels = pass.levels;
+    pass.levels = (Levels){0};
+    if (r < 0 || (r = transforms_apply(report->options, &pass.result)) < 0)
         return r;
-    View v = {&pass.result, pass.input->selector, .event = choose_event(&pass.result, NULL)};
+    View v = {&pass.result, pass.input->selector, .symbols = NULL};
     r = symbols_of_profile(&report->symbols, pass.result.profile, &v.symbols);
-    if (r >= 0 && view_has_cores(&v))
-        r = page_keep_changes(report, &v);
+    if (r >= 0 && !report->options->capture.wall)
+        r = page_keep_changes(report, &v, window);
     free(v.symbols);
     return r < 0 ? cannot_report(r) : 0;
-}
-
-/* Levels are those of whole processes, under their real names. */
-static int survey_memory(Pass *pass, Report *report, Window window) {
-    Input *input = pass->input;
-    if (report->options->anonymize || report->options->event || input->is_selected ||
-        selector_has(input->selector, SELECT_CPU) || selector_has(input->selector, SELECT_BUILD_ID))
-        return 0;
-    report->levels = &pass->levels;
-    int r = levels_read(&input->history, window, input->selector, &pass->levels);
-    return r < 0 ? cannot_report(r) : 0;
-}
-
-/* Comes before the main pass, so that their memory does not add up, and has that read the waits. */
-static int survey(Pass *pass, Report *report, Window window) {
-    bool is_needless = options_want_waits(report->options) || (pass->pipeline->detail & DETAIL_TICKS);
-    int r = is_needless ? 0 : survey_changes(pass, report, window);
-    if (r >= 0)
-        r = survey_memory(pass, report, window);
-    pass->input->history.extras = pass->pipeline->event ? 0 : EXTRA_WAITS;
-    return r;
 }
 
 static int summarise(Pass *pass, Report *report) {
@@ -331,7 +367,11 @@ static int summarise(Pass *pass, Report *report) {
     };
     int r = narrow_to_peak(p, pass->input, &query.window);
     query.slice_limit = affordable_slices(pass, query.window);
-    if (r >= 0 && pass->surveys)
+    if (pass->surveys && levels_detail(pass))
+        report->levels = &pass->levels;
+    if (pass->surveys && (query.detail & DETAIL_TICKS))
+        query.detail |= levels_detail(pass);
+    else if (r >= 0 && pass->surveys)
         r = survey(pass, report, query.window);
     if (r >= 0)
         r = run_pass(pass, query);

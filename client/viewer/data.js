@@ -67,7 +67,8 @@ export const SIDE_NAMES = ['After', 'Before'];
  * @property {number} measure
  * @property {number} process  a symbol
  * @property {number} culprit  a symbol, or -1 if the figures are the whole process's
- * @property {number} before  the measure's value for each second
+ * @property {boolean} isMemory  it is one of resident memory, and only opens on that measure
+ * @property {number} before  the measure's value for each second, or bytes of memory
  * @property {number} after
  * @property {string} remark  on a restart or a new build, or ""
  */

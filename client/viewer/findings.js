@@ -4,22 +4,23 @@
 import { AFTER } from './data.js';
 import { byId, element } from './dom.js';
 import { stateOfFinding } from './state.js';
-import { abridged, formatRate, localTime } from './units.js';
+import { abridged, formatRate, formatValue, localTime } from './units.js';
 
 /** When, who, by how much, and a remark. @param {Profile} profile @param {Finding} finding */
 export function describeFinding({ sides, measures, names }, finding) {
-  const { span, process, culprit, before, after, remark } = finding;
+  const { span, process, culprit, before, after, isMemory, remark } = finding;
   const side = sides[AFTER];
   const measure = measures[finding.measure];
   const [since, until] = span.map((ms) => {
-    const { date, time } = localTime(side, measure.series[AFTER], side.sinceMs + ms);
+    const { date, time } = localTime(side, measure.series[AFTER], side.sinceMs + ms + 500);
     return (side.untilMs - side.sinceMs > 86400e3 ? `${date} ` : '') + time.slice(0, 8);
   });
   return [
     `${since} to ${until}`,
     (culprit < 0 ? '' : `${abridged(names[culprit])} in `) + abridged(names[process]),
-    `${formatRate(before, measure, true)} → ${formatRate(after, measure)}`
-      + (measure.isWait ? ' waiting' : ''),
+    isMemory ? `${formatValue(before, 'bytes')} → ${formatValue(after, 'bytes')} resident`
+      : `${formatRate(before, measure, true)} → ${formatRate(after, measure)}`
+        + (measure.isWait ? ' waiting' : ''),
     remark && `(${remark})`,
   ];
 }

@@ -1,7 +1,7 @@
 // The timelines, which share one selection: one for each event and one for memory, or in a diff one
 // for each side.
 /** @import { Mark, Plot } from './chart.js' */
-/** @import { Profile, Span } from './data.js' */
+/** @import { Finding, Profile, Span } from './data.js' */
 /** @import { Palette } from './palette.js' */
 /** @import { State } from './state.js' */
 import { AFTER, SIDE_NAMES, spanOf, stepsOf } from './data.js';
@@ -53,17 +53,18 @@ export class Lanes {
   /** @param {Track} track @param {number} process @returns {Mark[]} */
   marksOf({ measure }, process) {
     const { profile } = this;
-    if (!measure) {
-      return (profile.memory?.kills ?? []).filter(([killed]) => process < 0 || killed === process)
-        .map(([killed, ms]) =>
-          ({ span: [ms, ms], label: '×', text: `${profile.names[killed]} was killed for lack of memory` }));
-    }
-    return profile.findings.flatMap((finding, i) => (profile.measures[finding.measure] !== measure ? [] : {
+    const kills = (measure ? [] : profile.memory?.kills ?? [])
+      .filter(([killed]) => process < 0 || killed === process)
+      .map(/** @returns {Mark} */ ([killed, ms]) =>
+        ({ span: [ms, ms], label: '×', text: `${profile.names[killed]} was killed for lack of memory` }));
+    /** @param {Finding} finding */
+    const isHere = (finding) => (finding.isMemory ? !measure : profile.measures[finding.measure] === measure);
+    return kills.concat(profile.findings.flatMap((finding, i) => (!isHere(finding) ? [] : {
       span: finding.span,
       label: `${i + 1}`,
       text: describeFinding(profile, finding).join(' '),
       choose: () => this.onChoose(stateOfFinding(profile, finding)),
-    }));
+    })));
   }
 
   /** @param {Lane[]} lanes @param {Palette} palette @param {number} process

@@ -1,7 +1,8 @@
 #include "common/profile/copier.h"
 
 void copier_done(Copier *c) {
-    SideArray *memos[] = {&c->objects, &c->functions, &c->frames, &c->nodes, &c->tasks, &c->events};
+    SideArray *memos[] = {&c->strings, &c->objects, &c->functions, &c->frames,
+                          &c->nodes,   &c->tasks,   &c->events};
     for (size_t i = 0; i < ARRAY_SIZE(memos); i++)
         side_array_done(memos[i]);
     *c = (Copier){0};
@@ -36,7 +37,13 @@ static int keep(SideArray *memo, uint32_t id, Table *table, const void *row, uin
 }
 
 int copier_string(Copier *c, StringId id, StringId *ret) {
-    return profile_intern_string(c->to, profile_string(c->from, id), ret);
+    if (recall(&c->strings, id, ret))
+        return 0;
+    if (side_array_cover(&c->strings, (size_t)id + 1, sizeof id) < 0 ||
+        profile_intern_string(c->to, profile_string(c->from, id), ret) < 0)
+        return -ENOMEM;
+    ((uint32_t *)c->strings.items)[id] = *ret + 1;
+    return 0;
 }
 
 int copier_object(Copier *c, ObjectId id, ObjectId *ret) {

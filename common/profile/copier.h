@@ -9,7 +9,7 @@ typedef struct Copier {
     const Profile *from;
     Profile *to;
     uint64_t from_generation, to_generation;
-    SideArray objects, functions, frames, nodes, tasks, events; /* the new ID + 1, or 0 */
+    SideArray strings, objects, functions, frames, nodes, tasks, events; /* the new ID + 1, or 0 */
 } Copier;
 
 void copier_done(Copier *c);

@@ -7,9 +7,10 @@
 #define SNAPSHOT_SUFFIX ".perfd.zst"
 
 #define STATE_DEFAULT_DIRECTORY "/var/lib/perfd"
-/* Its subdirectories: snapshots that repeat part of the history, and the cache of indexes. */
+/* Its subdirectories: snapshots that repeat part of the history, and two caches. */
 #define STATE_INCIDENTS "incidents"
 #define STATE_INDEXES "indexes"
+#define STATE_SUMS "sums"
 #define STATE_RUNTIMES ".runtimes"
 
 /* After the socket's path: a link to the state directory, for when perfd does not answer. */
@@ -70,6 +71,10 @@ typedef struct FunctionNamer {
     const char *(*name)(struct FunctionNamer *namer, const Profile *profile,
                         const ProfileFunction *function);
 } FunctionNamer;
+
+/* Asks the namer about the functions from `first` on, and returns how many it has named. They
+ * change in place, so the profile must be one whose functions are never looked up by content. */
+int profile_name_functions(Profile *p, FunctionNamer *namer, FunctionId first);
 
 /* Before the first load: has it name the functions that were recorded without a name. */
 void snapshot_reader_name_with(SnapshotReader *r, FunctionNamer *namer);

@@ -193,18 +193,18 @@ static int decompress(SnapshotReader *r, Extent frame) {
                                                                                        : -EBADMSG;
 }
 
-/* In place, since the decoder never looks a function up by its contents. */
-static int name_functions(SnapshotReader *r, FunctionId first) {
-    Profile *p = r->rows.profile;
+int profile_name_functions(Profile *p, FunctionNamer *namer, FunctionId first) {
+    int count = 0;
     for (FunctionId id = first; id < p->functions.count; id++) {
         ProfileFunction *f = table_row(&p->functions, id);
         if (f->name || f->kind != FRAME_NATIVE || !profile_object(p, f->object)->build_id)
             continue;
-        const char *name = r->namer->name(r->namer, p, f);
+        const char *name = namer->name(namer, p, f);
         if (name && profile_intern_string(p, name, &f->name) < 0)
             return -ENOMEM;
+        count += name != NULL;
     }
-    return 0;
+    return count;
 }
 
 static int catch_up_on_rows(SnapshotReader *r) {
@@ -217,7 +217,7 @@ static int catch_up_on_rows(SnapshotReader *r) {
         if (result >= 0)
             result = row_decoder_add(&r->rows, &r->columns);
         if (result >= 0 && r->namer)
-            result = name_functions(r, first_new);
+            result = profile_name_functions(r->rows.profile, r->namer, first_new) < 0 ? -ENOMEM : 0;
     }
     r->segment_is_new = false;
     r->unread_count = 0;

@@ -19,6 +19,7 @@ typedef enum WorkerTask {
     WORKER_CONTAINER, /* see container_names.h */
     WORKER_RESOLVE,   /* see worker_resolve.h */
     WORKER_NAMES,     /* see worker_lines.h */
+    WORKER_SUMS,      /* descriptors: the output, and the snapshots of an hour */
 } WorkerTask;
 
 /* How every request starts. */

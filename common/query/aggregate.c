@@ -5,11 +5,12 @@
 #include "common/base/hash.h"
 #include "common/base/text.h"
 #include "common/profile/waits.h"
+#include "common/query/levels.h"
 #include "common/query/merge.h"
 #include "common/query/projector.h"
 
 #define DROPPED UINT32_MAX
-#define PENDING_PAIRS (1U << 17)
+#define PENDING_PAIRS_MAX (1U << 17)
 #define SPREAD_SLICES_MAX 4000          /* finer ones are for finding a peak, not for showing */
 #define WALL_PERIOD_NS (10 * NS_PER_MS) /* about that of the CPU samples beside the waits */
 #define BLOCK_SAMPLES 64
@@ -24,6 +25,7 @@ typedef struct TaskCell {
     uint64_t print; /* of the two */
     uint64_t *series;
     bool has_more_columns;
+    bool is_level; /* its sample is not one to sum, or to pass over */
 } TaskCell;
 
 /* What the latest samples add to one row of the sums. A small cache of these takes most samples,
@@ -38,8 +40,6 @@ typedef struct Pending {
 typedef struct PendingPair {
     _Alignas(64) Pending ways[2];
 } PendingPair;
-
-#define PENDING_BYTES (PENDING_PAIRS * sizeof(PendingPair))
 
 /* A sample whose task is selected, waiting for its cache line. */
 typedef struct Admitted {
@@ -61,18 +61,22 @@ struct Aggregator {
     Projector projector;
     SideArray task_cells;
     PendingPair *pending; /* mapped, to be aligned and to get huge pages */
+    size_t pair_count;    /* a power of two */
     uint32_t events_seen; /* of the segment */
 };
 
-static int start_result(Aggregator *a) {
-    Result *r = &a->result;
-    if (result_init(r) < 0)
+int query_start_result(const Query *query, Result *ret) {
+    if (result_init(ret) < 0)
         return -ENOMEM;
-    r->detail = a->query.detail;
-    result_set_window(r, a->query.window, a->query.slice_limit);
-    if (a->query.makes_wall &&
-        (profile_intern_event_type(r->profile, &event_type_wall, &(EventId){0}) < 0 ||
-         table_append(&r->totals, &(EventTotal){0}) < 0))
+    ret->detail = query->detail;
+    Window window = {query->window.since, MIN(query->window.until, (uint64_t)INT64_MAX)};
+    if (query->by_minutes)
+        result_set_window_by_minutes(ret, window, query->slice_limit);
+    else
+        result_set_window(ret, window, query->slice_limit);
+    if (query->makes_wall &&
+        (profile_intern_event_type(ret->profile, &event_type_wall, &(EventId){0}) < 0 ||
+         table_append(&ret->totals, &(EventTotal){0}) < 0))
         return -ENOMEM;
     return 0;
 }
@@ -85,12 +89,15 @@ int aggregator_new(const Query *query, Aggregator **ret) {
     a->query.window.until = MIN(query->window.until, (uint64_t)INT64_MAX);
     if (!query->selector)
         a->query.selector = &a->everything;
-    void *pending =
-        mmap(NULL, PENDING_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    a->pair_count = PENDING_PAIRS_MAX;
+    while (query->sample_count && a->pair_count / 2 > query->sample_count)
+        a->pair_count /= 2;
+    void *pending = mmap(NULL, a->pair_count * sizeof(PendingPair), PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     a->pending = pending == MAP_FAILED ? NULL : pending;
-    if (!a->pending || start_result(a) < 0)
+    if (!a->pending || query_start_result(query, &a->result) < 0)
         return -ENOMEM;
-    madvise(a->pending, PENDING_BYTES, MADV_HUGEPAGE);
+    madvise(a->pending, a->pair_count * sizeof(PendingPair), MADV_HUGEPAGE);
     *ret = TAKE(a);
     return 0;
 }
@@ -102,7 +109,7 @@ void aggregator_free(Aggregator *a) {
     projector_done(&a->projector);
     side_array_done(&a->task_cells);
     if (a->pending)
-        munmap(a->pending, PENDING_BYTES);
+        munmap(a->pending, a->pair_count * sizeof(PendingPair));
     free(a);
 }
 
@@ -115,6 +122,10 @@ size_t aggregator_bytes(const Aggregator *a) {
            table_bytes(&a->result.tasks) + table_bytes(&a->projector.known);
 }
 
+bool aggregator_has_many_tasks(const Aggregator *a) {
+    return a->result.tasks.count > RESULT_TASKS_FULL / 4 * 3;
+}
+
 static void settle(Aggregator *a, Pending *pending) {
     /* The later parts of a wait have a weight, and no count. */
     if (pending->count || pending->weight) {
@@ -125,9 +136,15 @@ static void settle(Aggregator *a, Pending *pending) {
     *pending = (Pending){0};
 }
 
+static bool is_level(const Aggregator *a, const Profile *profile, EventId event) {
+    return (a->query.detail & DETAIL_LEVELS) && event_has_levels(profile, event);
+}
+
 /* perf's modifiers may be left out: "cycles" finds "cycles:u". */
 static bool wants_event(const Aggregator *a, const Profile *profile, EventId event) {
     const char *name = profile_string(profile, profile_event(profile, event)->name);
+    if (is_level(a, profile, event))
+        return false;
     if (a->query.makes_wall)
         return event_is_cpu_time(profile, event) || event_has_waits(profile, event);
     const char *rest = a->query.event ? text_after(name, a->query.event) : "";
@@ -152,7 +169,9 @@ static int add_events(Aggregator *a, const Profile *profile) {
 
 static int set_up_task(Aggregator *a, const Sample *sample, TaskCell *cell) {
     const Profile *from = a->projector.copier.from;
-    *cell = (TaskCell){.source_event = sample->event + 1, .row = DROPPED};
+    *cell = (TaskCell){.source_event = sample->event + 1,
+                       .row = DROPPED,
+                       .is_level = is_level(a, from, sample->event)};
     if (!wants_event(a, from, sample->event) ||
         !selector_matches_task(a->query.selector, from, sample->task))
         return 0;
@@ -222,7 +241,7 @@ static int add_tick(Table *ticks, Pending *pending, uint32_t slice, uint64_t wei
 }
 
 static inline PendingPair *pair_of(const Aggregator *a, uint64_t print) {
-    return &a->pending[(print >> 32) % PENDING_PAIRS];
+    return &a->pending[(print >> 32) & (a->pair_count - 1)];
 }
 
 static int add_admitted(Aggregator *a, const Admitted *block, size_t count) {
@@ -270,7 +289,7 @@ static inline int admit(Aggregator *a, const Sample *sample, uint64_t wall_ns, P
     TaskCell *task = (TaskCell *)a->task_cells.items + sample->task;
     int r = task->source_event == sample->event + 1U ? 0 : set_up_task(a, sample, task);
     if (r < 0 || task->row == DROPPED || !selector_matches_cpu(a->query.selector, sample->cpu)) {
-        a->result.passed_count += sample->count;
+        a->result.passed_count += task->is_level ? 0 : sample->count;
         return MIN(r, 0);
     }
     if (wall_ns - place->since >= a->result.slice_ns) {
@@ -445,6 +464,8 @@ int aggregator_add(Aggregator *a, const Chunk *chunk) {
     r = result_add_origin(&a->result, chunk->origin);
     if (r >= 0)
         r = add_events(a, profile);
+    if (r >= 0 && (a->query.detail & DETAIL_LEVELS))
+        r = levels_collect(chunk, &a->projector.copier, &a->result.levels);
     if (r >= 0)
         r = result_add_coverage(&a->result, window_overlap(span, window));
     if (r >= 0 &&
@@ -481,13 +502,13 @@ static int total_tasks(Result *r) {
 }
 
 int aggregator_take_part(Aggregator *a, Result *ret) {
-    for (PendingPair *pair = a->pending; pair < a->pending + PENDING_PAIRS; pair++)
+    for (PendingPair *pair = a->pending; pair < a->pending + a->pair_count; pair++)
         for (Pending *way = pair->ways; way < pair->ways + ARRAY_SIZE(pair->ways); way++)
             if (way->print || way->count)
                 settle(a, way);
     projector_done(&a->projector);
     AUTO(result_done) Result taken = a->result;
-    if (start_result(a) < 0 || total_tasks(&taken) < 0)
+    if (query_start_result(&a->query, &a->result) < 0 || total_tasks(&taken) < 0)
         return -ENOMEM;
     result_sort_coverage(&taken);
     if ((taken.detail & DETAIL_SAMPLES) && taken.sums.count)

@@ -29,9 +29,14 @@ typedef struct Query {
     StackFilter filter;
     bool takes_stored_waits; /* as they are: each counts where it ends */
     unsigned detail;
-    size_t slice_limit; /* the timeline has at most this many slices, of a round length */
-    bool by_unit;       /* else the timeline has one series for each event */
+    size_t slice_limit;    /* the timeline has at most this many slices, of a round length */
+    bool by_unit;          /* else the timeline has one series for each event */
+    bool by_minutes;       /* its slices are whole minutes of the clock */
+    uint64_t sample_count; /* if few are expected, how many: it then starts faster. Else 0 */
 } Query;
+
+/* An empty result with the query's detail and slices. */
+int query_start_result(const Query *query, Result *ret);
 
 typedef struct Aggregator Aggregator;
 
@@ -45,6 +50,9 @@ int aggregator_add(Aggregator *a, const Chunk *chunk);
 /* How many sums it holds, and the memory that grows with them. */
 size_t aggregator_size(const Aggregator *a);
 size_t aggregator_bytes(const Aggregator *a);
+
+/* Whether it will soon list further tasks without their IDs. */
+bool aggregator_has_many_tasks(const Aggregator *a);
 
 /* Hands over all that was added since the last call, as a result that the caller releases. */
 int aggregator_take(Aggregator *a, Result *ret);

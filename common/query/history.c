@@ -9,6 +9,8 @@
 #include "common/profile/waits.h"
 #include "common/query/selector.h"
 
+#define SUMS_SPEEDUP 32
+
 static void history_file_done(HistoryFile *f) {
     if (f->owns_fd)
         close_at(&f->fd);
@@ -131,8 +133,8 @@ static int compare_entries(const FTSENT **a, const FTSENT **b) {
 }
 
 bool history_passes_over(const char *name, bool with_incidents) {
-    return *name == '.' || text_equal(name, STATE_INDEXES) || text_equal(name, "lost+found") ||
-           (!with_incidents && text_equal(name, STATE_INCIDENTS));
+    return *name == '.' || text_equal(name, STATE_INDEXES) || text_equal(name, STATE_SUMS) ||
+           text_equal(name, "lost+found") || (!with_incidents && text_equal(name, STATE_INCIDENTS));
 }
 
 static int add_entry(History *h, FTS *walk, FTSENT *entry) {
@@ -249,8 +251,10 @@ static bool is_wanted(const Reading *reading, const HistoryFile *f) {
 /* Returns 1 where the fault is the file's. */
 static int read_chunk(Reading *reading, const HistoryFile *f, SnapshotReader *reader,
                       const ChunkInfo *info, Problem *problem) {
+    Window wanted = window_widen(reading->window, reading->history->margin_ns);
     Chunk chunk = {.origin = snapshot_reader_origin(reader),
-                   .window = window_overlap(reading->window, f->clip)};
+                   .window = window_overlap(wanted, f->clip),
+                   .file = f};
     Window span = chunk_span(info);
     if (!window_meets(info->extra_count ? with_earlier_waits(reading, span) : span, chunk.window))
         return 0;
@@ -358,9 +362,24 @@ uint64_t history_bytes(const History *h, Window window, const Selector *hosts) {
     return bytes;
 }
 
-void history_split(History *h, Window window, const Selector *hosts, History *parts, size_t count) {
-    history_sort(h);
-    uint64_t all = history_bytes(h, window, hosts), bytes = 0;
+History history_range(const History *h, size_t start, size_t end) {
+    return (History){.files = start < end ? &h->files[start] : NULL,
+                     .file_count = end - start,
+                     .extras = h->extras,
+                     .namer = h->namer,
+                     .margin_ns = h->margin_ns};
+}
+
+static uint64_t work_of(const History *h, size_t index, Window window, const Selector *hosts) {
+    const HistoryFile *f = &h->files[index];
+    return wanted_bytes(h, f, window, hosts) / (f->is_summed ? SUMS_SPEEDUP : 1);
+}
+
+void history_split(const History *h, Window window, const Selector *hosts, History *parts,
+                   size_t count) {
+    uint64_t all = 0, bytes = 0;
+    for (size_t i = 0; i < h->file_count; i++)
+        all += work_of(h, i, window, hosts);
     size_t end = 0;
     for (size_t part = 0; part < count; part++) {
         size_t start = end;
@@ -368,11 +387,8 @@ void history_split(History *h, Window window, const Selector *hosts, History *pa
         /* Copies of a file stay together. */
         while (end < h->file_count &&
                (bytes < goal || (end > 0 && text_equal(h->files[end].id, h->files[end - 1].id))))
-            bytes += wanted_bytes(h, &h->files[end++], window, hosts);
-        parts[part] = (History){.files = start < end ? &h->files[start] : NULL,
-                                .file_count = end - start,
-                                .extras = h->extras,
-                                .namer = h->namer};
+            bytes += work_of(h, end++, window, hosts);
+        parts[part] = history_range(h, start, end);
     }
 }
 

@@ -21,6 +21,7 @@ typedef struct HistoryFile {
     bool is_finished;
     bool is_open;    /* perfd is writing it */
     bool is_damaged; /* as a reading has found */
+    bool is_summed;  /* a scan takes its sums, and so has little to do for it */
     bool warned;
 } HistoryFile;
 
@@ -31,6 +32,7 @@ typedef struct History {
     bool with_incidents;
     unsigned extras;      /* that readings include: see common/profile/extras.h */
     FunctionNamer *namer; /* that readings use, or NULL */
+    uint64_t margin_ns;   /* of a file that touches the window, readings go so far beyond it */
     Window clip;          /* for the files that are added next; zero for none */
 } History;
 
@@ -68,8 +70,9 @@ typedef struct Chunk {
     const Origin *origin;
     const Profile *profile;
     const Batch *batch;
-    Window window;   /* the part of all time that is wanted from it */
-    double progress; /* of the whole reading, from 0 to 1 */
+    Window window;           /* the part of all time that is wanted from it */
+    double progress;         /* of the whole reading, from 0 to 1 */
+    const HistoryFile *file; /* if it is from a history */
 } Chunk;
 
 /* A negative result ends the reading. */
@@ -84,9 +87,12 @@ int history_read(History *h, Window window, const struct Selector *hosts, ChunkV
 /* The size of the files that such a reading opens. */
 uint64_t history_bytes(const History *h, Window window, const struct Selector *hosts);
 
-/* Divides such a reading into `count` of about one size, which can run at the same time. The parts
- * are ranges of the history's own files, and are not to be released. */
-void history_split(History *h, Window window, const struct Selector *hosts, History *parts,
+/* Some of the files, as a history that is not to be released. */
+History history_range(const History *h, size_t start, size_t end);
+
+/* Divides such a reading of a sorted history into `count` ranges of about as much work, which can
+ * be read at the same time. */
+void history_split(const History *h, Window window, const struct Selector *hosts, History *parts,
                    size_t count);
 
 /* Whether the files that such a reading opens all have the same host and labels. */

@@ -3,11 +3,8 @@
 #include "common/base/hash.h"
 #include "common/base/map.h"
 #include "common/base/text.h"
-#include "common/profile/memory.h"
 #include "common/query/merge.h"
 
-/* Without a sample for so long, perfd was not watching the process. */
-#define LEVEL_LASTS_NS (2 * RESIDENT_REPEAT_NS)
 /* Past so many processes, those that have ended are kept only if they were large. */
 #define PROCESSES_FULL 20000
 #define LARGE_BYTES (256 * MIB)
@@ -16,6 +13,8 @@ typedef struct Reading {
     Levels levels;
     Selector *selector;
     Copier copier;
+    Result segment; /* only the levels of the chunk that is being read */
+    Copier collector;
     Map living; /* of ProcessLevels, by host, boot and PID */
 } Reading;
 
@@ -31,6 +30,8 @@ static void reading_done(Reading *r) {
         free(p);
     map_done(&r->living);
     copier_done(&r->copier);
+    copier_done(&r->collector);
+    result_done(&r->segment);
     levels_done(&r->levels);
 }
 
@@ -68,20 +69,22 @@ static int end_process(Reading *r, uint64_t key, uint64_t wall_ns) {
     return keep(&r->levels, p);
 }
 
-static uint64_t key_of(const Chunk *chunk, const Sample *sample) {
-    const char *host = profile_task_text(chunk->profile, sample->task, TASK_HOST);
-    const char *boot = chunk->origin->boot_id;
-    return hash_pair(hash_pair(hash_bytes(host, strlen(host)), hash_bytes(boot, strlen(boot))),
-                     profile_task(chunk->profile, sample->task)->pid);
-}
-
-static int add_level(Reading *r, const Chunk *chunk, const Sample *sample, bool is_kill) {
+/* The level's IDs are those of the copier's source. */
+static int add_level(Reading *r, const Level *level) {
     const Result *result = &r->levels.result;
-    uint64_t key = key_of(chunk, sample), bytes = sample->values[RESIDENT_TOTAL];
-    uint64_t wall_ns = sample->time_ns + chunk->batch->wall_offset_ns;
+    const ProfileTask *task = profile_task(r->copier.from, level->task);
+    uint64_t wall_ns = level->wall_ns, bytes = level->bytes;
+    if (wall_ns + LEVEL_LASTS_NS < result->window.since || wall_ns >= result->window.until)
+        return 0;
+    StringId host, boot_id;
+    if (copier_string(&r->copier, task->text[TASK_HOST], &host) < 0 ||
+        copier_string(&r->copier, level->boot_id, &boot_id) < 0)
+        return -ENOMEM;
+    uint64_t key = hash_pair(hash_pair(host, boot_id), task->pid);
+    bool is_kill = level->is_kill;
     ProcessLevels *p = map_get(&r->living, key);
     /* The last sample may lack the names by which the others were selected. */
-    bool is_selected = selector_matches_task(r->selector, chunk->profile, sample->task);
+    bool is_selected = selector_matches_task(r->selector, r->copier.from, level->task);
     r->levels.passed_count += !is_selected;
     if (p && ((!bytes && !is_kill) || !is_selected))
         return end_process(r, key, wall_ns);
@@ -100,8 +103,18 @@ static int add_level(Reading *r, const Chunk *chunk, const Sample *sample, bool 
     p->since_ns = MAX(p->since_ns, wall_ns);
     p->after = bytes;
     if (!is_kill)
-        p->anonymous_after = sample->values[RESIDENT_ANONYMOUS];
-    return copier_task(&r->copier, sample->task, &p->task);
+        p->anonymous_after = level->anonymous_bytes;
+    return copier_task(&r->copier, level->task, &p->task);
+}
+
+/* Of all that a result has. */
+static int add_levels(Reading *r, const Result *from) {
+    Result *result = &r->levels.result;
+    copier_bind(&r->copier, from->profile, result->profile);
+    int status = 0;
+    for (uint32_t i = 0; status >= 0 && i < from->levels.count; i++)
+        status = add_level(r, table_row(&from->levels, i));
+    return status;
 }
 
 typedef struct Found {
@@ -122,12 +135,14 @@ static bool is_event(const Profile *profile, EventId id, const char *name, unsig
     return event->column_count >= columns && text_equal(profile_string(profile, event->name), name);
 }
 
-static int add_samples(Reading *r, const Chunk *chunk) {
+bool event_has_levels(const Profile *profile, EventId event) {
+    return extra_of_name(profile_string(profile, profile_event(profile, event)->name)) ==
+           EXTRA_MEMORY;
+}
+
+int levels_collect(const Chunk *chunk, Copier *copier, Table *levels) {
     const Batch *batch = chunk->batch;
-    AUTO_FREE Found *found = calloc(batch->sample_count + 1, sizeof *found);
-    if (!found)
-        return -ENOMEM;
-    size_t count = 0;
+    AUTO(table_done) Table found = TABLE_OF(Found);
     bool is_level = false, is_kill = false;
     for (const Sample *s = batch->samples; s < batch->samples + batch->sample_count; s++) {
         if (s == batch->samples || s->event != s[-1].event) {
@@ -136,26 +151,42 @@ static int add_samples(Reading *r, const Chunk *chunk) {
         }
         uint64_t wall_ns = s->time_ns + batch->wall_offset_ns;
         if ((is_level || is_kill) && wall_ns >= chunk->window.since &&
-            wall_ns < chunk->window.until)
-            found[count++] = (Found){s, is_kill};
+            wall_ns < chunk->window.until && table_append(&found, &(Found){s, is_kill}) < 0)
+            return -ENOMEM;
     }
-    qsort(found, count, sizeof *found, compare_found);
-    int status = 0;
-    for (size_t i = 0; status >= 0 && i < count; i++)
-        status = add_level(r, chunk, found[i].sample, found[i].is_kill);
-    return status;
+    if (!found.count)
+        return 0;
+    qsort(found.rows, found.count, sizeof(Found), compare_found);
+    StringId boot_id;
+    int r = profile_intern_string(copier->to, chunk->origin->boot_id, &boot_id);
+    for (uint32_t i = 0; r >= 0 && i < found.count; i++) {
+        const Found *f = table_row(&found, i);
+        Level level = {f->sample->time_ns + batch->wall_offset_ns,
+                       f->sample->values[RESIDENT_TOTAL],
+                       f->is_kill ? 0 : f->sample->values[RESIDENT_ANONYMOUS], .boot_id = boot_id,
+                       .is_kill = f->is_kill};
+        r = copier_task(copier, f->sample->task, &level.task);
+        if (r >= 0)
+            r = table_append(levels, &level);
+    }
+    return r;
 }
 
 static int add_chunk(void *userdata, const Chunk *chunk) {
     Reading *r = userdata;
-    Result *result = &r->levels.result;
-    const Batch *batch = chunk->batch;
-    copier_bind(&r->copier, chunk->profile, result->profile);
-    Window inside = window_overlap(batch_window(batch), result->window);
+    Result *result = &r->levels.result, *segment = &r->segment;
+    if (chunk->profile->generation != r->collector.from_generation &&
+        profile_clear(segment->profile) < 0)
+        return -ENOMEM;
+    copier_bind(&r->collector, chunk->profile, segment->profile);
+    segment->levels.count = 0;
     int status = result_add_origin(result, chunk->origin);
     if (status >= 0)
-        status = result_add_coverage(result, inside);
-    return status < 0 ? status : add_samples(r, chunk);
+        status =
+            result_add_coverage(result, window_overlap(batch_window(chunk->batch), result->window));
+    if (status >= 0)
+        status = levels_collect(chunk, &r->collector, &segment->levels);
+    return status < 0 ? status : add_levels(r, segment);
 }
 
 static int compare_growth(const void *left, const void *right) {
@@ -165,7 +196,15 @@ static int compare_growth(const void *left, const void *right) {
     return (a->peak < b->peak) - (a->peak > b->peak);
 }
 
-static int finish(Reading *r) {
+static int start(Reading *r, Window window, Selector *selector) {
+    *r = (Reading){.levels.processes = TABLE_OF(ProcessLevels), .selector = selector};
+    if (result_init(&r->levels.result) < 0 || result_init(&r->segment) < 0)
+        return -ENOMEM;
+    result_set_window(&r->levels.result, window, LEVELS_SLICES_MAX);
+    return 0;
+}
+
+static int finish(Reading *r, Levels *ret) {
     Levels *l = &r->levels;
     result_sort_coverage(&l->result);
     const Table *coverage = &l->result.coverage;
@@ -179,24 +218,27 @@ static int finish(Reading *r) {
     }
     if (l->processes.count)
         qsort(l->processes.rows, l->processes.count, sizeof(ProcessLevels), compare_growth);
+    *ret = *l;
+    *l = (Levels){0};
     return 0;
 }
 
+int levels_of_result(const Result *from, Selector *selector, Levels *ret) {
+    AUTO(reading_done) Reading r = {0};
+    int status = start(&r, from->window, selector);
+    for (uint32_t i = 0; status >= 0 && i < from->coverage.count; i++)
+        status = result_add_coverage(&r.levels.result, *(Window *)table_row(&from->coverage, i));
+    if (status >= 0)
+        status = add_levels(&r, from);
+    return status < 0 ? status : finish(&r, ret);
+}
+
 int levels_read(History *h, Window window, Selector *selector, Levels *ret) {
-    AUTO(reading_done) Reading r = {.levels.processes = TABLE_OF(ProcessLevels),
-                                    .selector = selector};
-    Result *result = &r.levels.result;
-    if (result_init(result) < 0)
-        return -ENOMEM;
-    result_set_window(result, window, LEVELS_SLICES_MAX);
+    AUTO(reading_done) Reading r = {0};
     h->extras = EXTRA_MEMORY;
     Window wanted = {window.since - MIN(window.since, LEVEL_LASTS_NS), window.until};
-    int status = history_read(h, wanted, selector, add_chunk, &r);
+    int status = start(&r, window, selector);
     if (status >= 0)
-        status = finish(&r);
-    if (status < 0)
-        return status;
-    *ret = r.levels;
-    r.levels = (Levels){0};
-    return 0;
+        status = history_read(h, wanted, selector, add_chunk, &r);
+    return status < 0 ? status : finish(&r, ret);
 }

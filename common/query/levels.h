@@ -1,11 +1,16 @@
 /* What history says of each process's resident memory in a window. */
 #pragma once
 
+#include "common/profile/memory.h"
 #include "common/query/history.h"
 #include "common/query/result.h"
 #include "common/query/selector.h"
 
 #define LEVELS_SLICES_MAX 60
+
+/* Without a sample for so long, perfd was not watching the process. So the levels of a window need
+ * this much of the history before it. */
+#define LEVEL_LASTS_NS (2 * RESIDENT_REPEAT_NS)
 
 /* Sizes are in bytes, and times on the wall clock. */
 typedef struct ProcessLevels {
@@ -35,5 +40,13 @@ typedef struct Levels {
 
 void levels_done(Levels *l);
 
-/* Sets the history's extras. The window has both ends. */
+bool event_has_levels(const Profile *profile, EventId event);
+
+/* Appends the chunk's samples of memory to a table of Level, in time order. */
+int levels_collect(const Chunk *chunk, Copier *copier, Table *levels);
+
+/* From a result with DETAIL_LEVELS. */
+int levels_of_result(const Result *from, Selector *selector, Levels *ret);
+
+/* Reads nothing else. Sets the history's extras. The window has both ends. */
 int levels_read(History *h, Window window, Selector *selector, Levels *ret);

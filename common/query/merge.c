@@ -5,6 +5,9 @@
 /* Chunks adjoin on the monotonic clock; on the wall clock they may be this far apart. */
 #define SEAM_NS (20 * NS_PER_MS)
 
+#define BUSY_SHARE 1000 /* a process with one part in this many is busy */
+#define NO_SLICE UINT32_MAX
+
 static bool extend(Window *known, Window span) {
     if (span.since > known->until + SEAM_NS || known->since > span.until + SEAM_NS)
         return false;
@@ -139,34 +142,99 @@ static int merge_totals(Result *r, Copier *c, const Result *part) {
     return 0;
 }
 
-static int merge_ticks(Result *r, const Table *more, const uint32_t *moved) {
-    uint32_t first = r->ticks.count;
-    for (uint32_t i = 0; i < more->count; i++)
-        if (table_append(&r->ticks, table_row(more, i)) < 0)
-            return -ENOMEM;
-    result_move_ticks(r, first, moved);
+static uint32_t slice_at(const Result *r, uint64_t wall_ns) {
+    return wall_ns >= r->slices_since && wall_ns < r->window.until
+               ? (wall_ns - r->slices_since) / r->slice_ns
+               : NO_SLICE;
+}
+
+/* Where each of the part's slices lies in the result. */
+static uint32_t *map_slices(const Result *r, const Result *part) {
+    uint32_t *slices = calloc(part->slice_count + 1, sizeof *slices);
+    for (size_t i = 0; slices && i < part->slice_count; i++)
+        slices[i] = slice_at(r, part->slices_since + i * part->slice_ns);
+    return slices;
+}
+
+static int merge_ticks(Result *r, const Table *more, const uint32_t *moved,
+                       const uint32_t *slices) {
+    if (table_reserve(&r->ticks, (size_t)r->ticks.count + more->count) < 0)
+        return -ENOMEM;
+    Tick *last = NULL;
+    for (uint32_t i = 0; i < more->count; i++) {
+        Tick tick = ((const Tick *)more->rows)[i];
+        tick = (Tick){moved[tick.sum], slices[tick.slice], tick.weight};
+        if (last && last->sum == tick.sum && last->slice == tick.slice)
+            last->weight += tick.weight;
+        else if (tick.slice != NO_SLICE)
+            *(last = (Tick *)r->ticks.rows + r->ticks.count++) = tick;
+    }
     return 0;
 }
 
-/* `ticks` are those of `more`, or NULL. */
-static int merge_sums(Result *r, Copier *c, Table *sums, const Table *more, const Table *ticks) {
-    AUTO_FREE uint32_t *moved = calloc(more->count + 1, sizeof *moved);
-    int status = moved ? 0 : -ENOMEM;
+/* `moved` gets the new number of each, unless it is NULL. */
+static int merge_sums(Copier *c, Table *sums, const Table *more, uint32_t *moved) {
+    int status = 0;
     for (uint32_t i = 0; status >= 0 && i < more->count; i++) {
         Sum sum = *(const Sum *)table_row(more, i);
-        status = sums == &r->tasks ? copy_task_detail(c, sum.task, result_task_detail(r), &sum.task)
-                                   : copier_task(c, sum.task, &sum.task);
+        status = copier_task(c, sum.task, &sum.task);
         if (status >= 0)
             status = copier_stack(c, sum.stack, &sum.stack);
         if (status >= 0)
             status = copier_event(c, sum.event, &sum.event);
         if (status >= 0)
-            moved[i] = status = sums_add(sums, &sum);
+            status = sums_add(sums, &sum);
+        if (moved)
+            moved[i] = status;
     }
-    return status < 0 || !ticks ? status : merge_ticks(r, ticks, moved);
+    return status;
 }
 
-static int merge_series(Result *r, Copier *c, const Result *part) {
+typedef struct ProcessWeight {
+    uint32_t pid;
+    EventId event;
+    uint64_t weight;
+} ProcessWeight;
+
+static ProcessWeight *find_process(Table *processes, const Result *part, const Sum *sum) {
+    return table_ensure(processes,
+                        &(ProcessWeight){profile_task(part->profile, sum->task)->pid, sum->event});
+}
+
+static int merge_tasks(Result *r, Copier *c, const Result *part) {
+    AUTO(table_done) Table processes = TABLE_KEYED(ProcessWeight, weight);
+    for (uint32_t i = 0; i < part->tasks.count; i++) {
+        const Sum *sum = table_row(&part->tasks, i);
+        ProcessWeight *process = find_process(&processes, part, sum);
+        if (!process)
+            return -ENOMEM;
+        process->weight += sum->values[0];
+    }
+    for (uint32_t i = 0; i < part->tasks.count; i++) {
+        Sum sum = *(const Sum *)table_row(&part->tasks, i);
+        const ProcessWeight *process = find_process(&processes, part, &sum);
+        unsigned detail = result_task_detail(r);
+        if (process && process->weight > result_total(part, sum.event)->values[0] / BUSY_SHARE)
+            detail |= DETAIL_PID;
+        if (copy_task_detail(c, sum.task, detail, &sum.task) < 0 ||
+            copier_event(c, sum.event, &sum.event) < 0 || sums_add(&r->tasks, &sum) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int merge_levels(Result *r, Copier *c, const Result *part) {
+    for (uint32_t i = 0; i < part->levels.count; i++) {
+        Level level = *(const Level *)table_row(&part->levels, i);
+        if (copier_task(c, level.task, &level.task) < 0 ||
+            copier_string(c, level.boot_id, &level.boot_id) < 0 ||
+            table_append(&r->levels, &level) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int merge_series(Result *r, Copier *c, const Result *part, const uint32_t *slices) {
     for (uint32_t i = 0; i < part->series.count; i++) {
         TimeSeries series = *(const TimeSeries *)table_row(&part->series, i);
         uint64_t *weights;
@@ -174,8 +242,9 @@ static int merge_series(Result *r, Copier *c, const Result *part) {
             copier_string(c, series.unit, &series.unit) < 0 ||
             result_find_series(r, series.event, series.unit, &weights) < 0)
             return -ENOMEM;
-        for (size_t slice = 0; slice < r->slice_count; slice++)
-            weights[slice] += series.weights[slice];
+        for (size_t slice = 0; slice < part->slice_count; slice++)
+            if (slices[slice] != NO_SLICE)
+                weights[slices[slice]] += series.weights[slice];
     }
     return 0;
 }
@@ -188,29 +257,42 @@ static int merge_circumstances(Result *r, Copier *c, const Result *part) {
     }
     for (uint32_t i = 0; status >= 0 && i < part->counters.count; i++) {
         TimedCounter counter = *(const TimedCounter *)table_row(&part->counters, i);
+        uint32_t slice = slice_at(r, counter.wall_ns);
+        if (slice == NO_SLICE)
+            continue;
+        counter.wall_ns = r->slices_since + slice * r->slice_ns;
         status = copier_string(c, counter.subject, &counter.subject);
         if (status >= 0)
             status = result_add_counter(r, counter);
     }
     for (uint32_t i = 0; status >= 0 && i < part->coverage.count; i++)
-        status = result_add_coverage(r, *(const Window *)table_row(&part->coverage, i));
+        status = result_add_coverage(
+            r, window_overlap(*(const Window *)table_row(&part->coverage, i), r->window));
     result_sort_coverage(r);
     r->passed_count += part->passed_count;
     return status;
 }
 
 int result_merge(Result *r, const Result *part) {
-    assert(!(r->detail & DETAIL_SAMPLES) && r->slice_count == part->slice_count);
+    assert(!(r->detail & DETAIL_SAMPLES));
     AUTO(copier_done) Copier c = {0};
     copier_bind(&c, part->profile, r->profile);
-    int status = merge_totals(r, &c, part);
+    AUTO_FREE uint32_t *slices = map_slices(r, part);
+    AUTO_FREE uint32_t *moved = calloc(part->sums.count + 1, sizeof *moved);
+    int status = slices && moved ? merge_totals(r, &c, part) : -ENOMEM;
     if (status >= 0)
-        status = merge_sums(r, &c, &r->sums, &part->sums, &part->ticks);
+        status = merge_sums(&c, &r->sums, &part->sums, moved);
     if (status >= 0)
-        status = merge_sums(r, &c, &r->passed, &part->passed, NULL);
+        status = merge_ticks(r, &part->ticks, moved, slices);
     if (status >= 0)
-        status = merge_sums(r, &c, &r->tasks, &part->tasks, NULL);
+        status = merge_sums(&c, &r->passed, &part->passed, NULL);
     if (status >= 0)
-        status = merge_series(r, &c, part);
+        status = merge_sums(&c, &r->calls, &part->calls, NULL);
+    if (status >= 0)
+        status = merge_tasks(r, &c, part);
+    if (status >= 0)
+        status = merge_levels(r, &c, part);
+    if (status >= 0)
+        status = merge_series(r, &c, part, slices);
     return status < 0 ? status : merge_circumstances(r, &c, part);
 }

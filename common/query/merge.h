@@ -3,7 +3,8 @@
 
 #include "common/query/result.h"
 
-/* Adds `part`, which answers the same query for other chunks. */
+/* Adds `part`, which answers the same query for other chunks. It may have finer slices, if each
+ * lies within one of the result's. Of those that lie outside, it adds only the sums. */
 int result_merge(Result *r, const Result *part);
 
 int result_add_origin(Result *r, const Origin *origin);
@@ -22,9 +23,13 @@ int result_find_series(Result *r, EventId event, StringId unit, uint64_t **ret);
 /* Copies so much of the task as the detail keeps. */
 int copy_task_detail(Copier *copier, TaskId task, unsigned detail, TaskId *ret);
 
-/* Past so many tasks, as after a fork storm, further ones are listed without their IDs. */
+/* Past so many tasks, as after a fork storm, further ones are listed without their IDs. A merge
+ * still keeps those of the busy processes. */
+#define RESULT_TASKS_FULL 100000
+
 static inline unsigned result_task_detail(const Result *r) {
-    return r->tasks.count < 100000 ? DETAIL_TASKS : DETAIL_TASKS & ~(DETAIL_PID | DETAIL_THREAD);
+    return r->tasks.count < RESULT_TASKS_FULL ? DETAIL_TASKS
+                                              : DETAIL_TASKS & ~(DETAIL_PID | DETAIL_THREAD);
 }
 
 /* So that there is always an event to look at. `name` may be NULL. */

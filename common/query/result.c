@@ -7,6 +7,8 @@ int result_init(Result *r) {
     *r = (Result){
         .sums = TABLE_KEYED(Sum, count),
         .passed = TABLE_KEYED(Sum, count),
+        .calls = TABLE_KEYED(Sum, count),
+        .levels = TABLE_OF(Level),
         .tasks = TABLE_KEYED(Sum, count),
         .totals = TABLE_OF(EventTotal),
         .series = TABLE_KEYED(TimeSeries, weights),
@@ -38,6 +40,15 @@ void result_set_window(Result *r, Window window, size_t slice_limit) {
     r->slice_count = length_ns ? (length_ns - 1) / r->slice_ns + 1 : 0;
 }
 
+void result_set_window_by_minutes(Result *r, Window window, size_t slice_limit) {
+    uint64_t lead_ns = window_length_ns(window) ? window.since % NS_PER_MIN : 0;
+    Window whole = {window.since - lead_ns, window.until};
+    result_set_window(r, whole, slice_limit);
+    r->slice_ns = MAX(r->slice_ns, NS_PER_MIN);
+    r->slice_count = (window_length_ns(whole) + r->slice_ns - 1) / r->slice_ns;
+    r->window = window;
+}
+
 int result_init_like(Result *r, const Result *other) {
     int status = result_init(r);
     r->detail = other->detail;
@@ -51,8 +62,8 @@ int result_init_like(Result *r, const Result *other) {
 void result_done(Result *r) {
     for (uint32_t i = 0; i < r->series.count; i++)
         free(((TimeSeries *)table_row(&r->series, i))->weights);
-    Table *tables[] = {&r->sums,   &r->passed, &r->tasks,    &r->totals,
-                       &r->series, &r->ticks,  &r->counters, &r->coverage};
+    Table *tables[] = {&r->sums,   &r->passed, &r->calls, &r->levels,   &r->tasks,
+                       &r->totals, &r->series, &r->ticks, &r->counters, &r->coverage};
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
         table_done(tables[i]);
     string_pool_done(&r->hosts);
@@ -65,10 +76,7 @@ int sums_add(Table *sums, const Sum *sum) {
     int r = table_intern(sums, sum, &id);
     if (r != 0)
         return r < 0 ? r : (int)id;
-    Sum *row = table_row(sums, id);
-    row->count += sum->count;
-    for (size_t i = 0; i < PROFILE_VALUES_MAX; i++)
-        row->values[i] += sum->values[i];
+    sum_add(table_row(sums, id), sum);
     return (int)id;
 }
 
@@ -232,6 +240,8 @@ int result_rewrite(Result *r, const Rewriter *rewriter) {
     if (status >= 0)
         status = rewrite_sums(&w, r, &r->passed);
     if (status >= 0)
+        status = rewrite_sums(&w, r, &r->calls);
+    if (status >= 0)
         status = rewrite_sums(&w, r, &r->tasks);
     for (uint32_t i = 0; status >= 0 && i < r->series.count; i++)
         status = rewrite_text(&w, &((TimeSeries *)table_row(&r->series, i))->unit);
@@ -239,6 +249,7 @@ int result_rewrite(Result *r, const Rewriter *rewriter) {
         status = rewrite_text(&w, &((TimedCounter *)table_row(&r->counters, i))->subject);
     if (status < 0)
         return status;
+    table_done(&r->levels);
     profile_free(r->profile);
     r->profile = TAKE(profile);
     return 0;

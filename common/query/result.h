@@ -19,6 +19,7 @@ typedef enum Detail {
     DETAIL_SAMPLES = 1 << 9, /* nothing is summed: a row is a sample, and rows are in time order */
     DETAIL_TICKS = 1 << 10,  /* the result has ticks, which cost far less than DETAIL_SLICES */
     DETAIL_LINES = 1 << 11,  /* a frame keeps its line, if not its address */
+    DETAIL_LEVELS = 1 << 12, /* the result keeps the samples of resident memory, for levels.h */
     DETAIL_TASKS = DETAIL_PROCESS | DETAIL_PID | DETAIL_THREAD | DETAIL_CGROUP | DETAIL_HOST,
     DETAIL_EVERYTHING =
         DETAIL_STACKS | DETAIL_ADDRESSES | DETAIL_TASKS | DETAIL_CPU | DETAIL_SAMPLES,
@@ -38,6 +39,22 @@ typedef struct Sum {
 /* As a sum's time: its stack has only its outermost frame, its innermost, and its language's
  * innermost, so it is not one to show. Only a scan that is given a way to abridge makes these. */
 #define SUM_ABRIDGED UINT64_MAX
+
+/* As a sum's time, in a condensed result: its one frame is a further part of stacks that other sums
+ * begin, so it counts for that function and for no total. See condense.h. */
+#define SUM_FURTHER (UINT64_MAX - 1)
+#define FURTHER_HEIGHT                                                                             \
+    1 /* its column with each weight times the frames that the function called                     \
+       */
+
+/* A sample of common/profile/memory.h. */
+typedef struct Level {
+    uint64_t wall_ns;
+    uint64_t bytes, anonymous_bytes;
+    TaskId task;
+    StringId boot_id;
+    bool is_kill;
+} Level;
 
 /* Some of the weight that a sum has in a slice of the timeline. */
 typedef struct Tick {
@@ -78,7 +95,8 @@ typedef struct Result {
 
     Table sums;   /* of Sum, in order of first appearance */
     Table passed; /* of Sum with one frame: what SUM_ABRIDGED sums left out */
-    Table tasks;  /* of Sum: whole tasks with no stack, whatever the detail */
+    Table calls; /* of Sum with a caller and its callee, or alone for all its rare ones: likewise */
+    Table tasks; /* of Sum: whole tasks with no stack, whatever the detail */
     Table totals; /* of EventTotal, by EventId. An event may have no samples. */
 
     uint64_t slice_ns; /* slice I starts at slices_since + I * slice_ns */
@@ -86,6 +104,8 @@ typedef struct Result {
     size_t slice_count;
     Table series; /* of TimeSeries */
     Table ticks;  /* of Tick, in no order */
+
+    Table levels; /* of Level, in the order of the history */
 
     Table counters;        /* of TimedCounter. They are not divided by task. */
     Table coverage;        /* of Window: when sampling ran, in order and apart */
@@ -97,6 +117,9 @@ int result_init(Result *r);
 
 /* Divides the window into at most so many slices, of a round length. */
 void result_set_window(Result *r, Window window, size_t slice_limit);
+
+/* The same with slices of whole minutes of the clock. The first may start before the window. */
+void result_set_window_by_minutes(Result *r, Window window, size_t slice_limit);
 
 /* Empty, with the other's detail, window and slices. */
 int result_init_like(Result *r, const Result *other);
@@ -117,6 +140,12 @@ static inline Sample sum_as_sample(const Sum *sum) {
                      {0}};
     memcpy(sample.values, sum->values, sizeof sample.values);
     return sample;
+}
+
+static inline void sum_add(Sum *to, const Sum *more) {
+    to->count += more->count;
+    for (size_t i = 0; i < PROFILE_VALUES_MAX; i++)
+        to->values[i] += more->values[i];
 }
 
 /* Adds `sum` to the row with its key in `sums`, and returns that row's number. */
@@ -160,6 +189,6 @@ typedef struct Rewriter {
 } Rewriter;
 
 /* Moves the result to a new profile, which has only what the rewriter puts there. Events keep
- * their IDs. `origin` and `hosts` are the caller's to change. After a failure only result_done may
- * be called. */
+ * their IDs, and levels are dropped. `origin` and `hosts` are the caller's to change. After a
+ * failure only result_done may be called. */
 int result_rewrite(Result *r, const Rewriter *rewriter);

@@ -25,6 +25,10 @@ static inline Window window_hull(Window a, Window b) {
     return (Window){MIN(a.since, b.since), MAX(a.until, b.until)};
 }
 
+static inline Window window_widen(Window w, uint64_t ns) {
+    return (Window){w.since - MIN(w.since, ns), w.until + MIN(UINT64_MAX - w.until, ns)};
+}
+
 static inline bool window_meets(Window a, Window b) {
     return window_length_ns(window_overlap(a, b)) > 0;
 }

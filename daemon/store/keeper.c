@@ -2,22 +2,25 @@
 
 #include <dirent.h>
 #include <inttypes.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "common/profile/snapshot.h"
-#include "common/query/window.h"
+#include "common/query/sums_file.h"
 
 #define HOLD_NS NS_PER_HOUR
 #define LIMITS_KEYWORD "limits"
+#define SUMS_UNNAMED SUMS_STEM ".new" /* one that is left behind is useless, and so is deleted */
 
 DEFINE_AUTO(DIR, closedir)
 
 void keeper_done(Keeper *k) {
     free(k->space.history.items);
     free(k->space.incidents.items);
+    free(k->space.sums.items);
     buffer_done(&k->names);
     index_cache_unref(k->indexes);
 }
@@ -40,20 +43,29 @@ static void share_by_name(const Keeper *k, const char *name, const struct stat *
     keeper_share(k, fd);
 }
 
-static const char *name_of(const Keeper *k, const KeptFile *file) {
+const char *keeper_name(const Keeper *k, const KeptFile *file) {
     return (const char *)k->names.data + file->name;
+}
+
+bool keeper_share_hour(const char *a, const char *b) {
+    return strncmp(path_basename(a), path_basename(b), SUMS_HOUR_LENGTH) == 0;
+}
+
+static int compare_names(const void *left, const void *right, void *keeper) {
+    return strcmp(keeper_name(keeper, left), keeper_name(keeper, right));
 }
 
 static int compare_age(const void *left, const void *right, void *keeper) {
     const KeptFile *a = left, *b = right;
     if (a->modified_wall_ns != b->modified_wall_ns)
         return a->modified_wall_ns < b->modified_wall_ns ? -1 : 1;
-    return strcmp(name_of(keeper, a), name_of(keeper, b));
+    return compare_names(a, b, keeper);
 }
 
 /* Also gives the files to the group. Adds their sizes to `bytes`. */
 static int list_files(Keeper *k, const char *place, const char *open_name, KeptFiles *files,
                       uint64_t *bytes) {
+    bool are_sums = files == &k->space.sums;
     files->count = 0;
     AUTO_CLOSE int fd = openat(k->directory_fd, place, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     AUTO(closedir_at) DIR *directory = fd < 0 ? NULL : fdopendir(fd);
@@ -65,7 +77,8 @@ static int list_files(Keeper *k, const char *place, const char *open_name, KeptF
         char name[2 * NAME_MAX];
         snprintf(name, sizeof name, "%s/%s", place, entry->d_name);
         struct stat st;
-        if (!text_ends_with(name, SNAPSHOT_SUFFIX) ||
+        if (!(are_sums ? strstr(entry->d_name, SUMS_STEM) != NULL
+                       : text_ends_with(name, SNAPSHOT_SUFFIX)) ||
             fstatat(k->directory_fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(st.st_mode))
             continue;
         share_by_name(k, name, &st);
@@ -80,12 +93,13 @@ static int list_files(Keeper *k, const char *place, const char *open_name, KeptF
         *bytes += st.st_size;
     }
     if (files->count)
-        qsort_r(files->items, files->count, sizeof *files->items, compare_age, k);
+        qsort_r(files->items, files->count, sizeof *files->items,
+                are_sums ? compare_names : compare_age, k);
     return 0;
 }
 
 static Window read_span(const Keeper *k, const KeptFile *file) {
-    AUTO_CLOSE int fd = file_open_regular(k->directory_fd, name_of(k, file));
+    AUTO_CLOSE int fd = file_open_regular(k->directory_fd, keeper_name(k, file));
     AUTO(snapshot_reader_free_at) SnapshotReader *reader = NULL;
     if (fd < 0 || snapshot_reader_new(fd, 0, &reader, NULL) < 0)
         return WINDOW_NONE;
@@ -94,12 +108,30 @@ static Window read_span(const Keeper *k, const KeptFile *file) {
                                : WINDOW_NONE;
 }
 
+/* Marks those of another release, and those whose snapshots are gone. */
+static void find_useless_sums(Keeper *k) {
+    const KeptFiles *history = &k->space.history;
+    size_t place = 0; /* both lists are mostly in order */
+    for (KeptFile *f = k->space.sums.items; f < k->space.sums.items + k->space.sums.count; f++) {
+        size_t left = text_ends_with(keeper_name(k, f), SUMS_SUFFIX) ? history->count : 0;
+        for (;
+             left && !keeper_share_hour(keeper_name(k, f), keeper_name(k, &history->items[place]));
+             left--)
+            place = (place + 1) % history->count;
+        f->is_useless = !left;
+    }
+}
+
 static void list(Keeper *k, const char *open_name) {
     KeptFiles *history = &k->space.history;
     buffer_clear(&k->names);
     k->usage.bytes = k->usage.oldest_wall_ns = 0;
     k->is_listed = list_files(k, ".", open_name, history, &k->usage.bytes) >= 0 &&
                    list_files(k, STATE_INCIDENTS, NULL, &k->space.incidents, &(uint64_t){0}) >= 0;
+    /* Sums that cannot be listed must not keep history from expiring. */
+    list_files(k, STATE_SUMS, NULL, &k->space.sums, &(uint64_t){0});
+    find_useless_sums(k);
+    k->listing_count++;
     k->usage.files = history->count;
     for (size_t i = 0; i < history->count && !k->usage.oldest_wall_ns; i++) {
         Window span = read_span(k, &history->items[i]);
@@ -127,6 +159,32 @@ void keeper_save_runtimes(const Keeper *k, const char *text) {
                                O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
     keeper_share(k, fd);
     file_write_all(fd, text, strlen(text));
+}
+
+int keeper_save_sums(Keeper *k, const char *hour, int fd) {
+    struct stat st;
+    if (fstat(fd, &st) < 0 || (uint64_t)st.st_size > MIN(k->sums_room_bytes, SUMS_BYTES_MAX))
+        return -ENOSPC;
+    mkdirat(k->directory_fd, STATE_SUMS, 0700);
+    AUTO_CLOSE int place =
+        openat(k->directory_fd, STATE_SUMS, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (place < 0)
+        return -errno;
+    char name[NAME_MAX];
+    snprintf(name, sizeof name, "%s" SUMS_SUFFIX, hour);
+    unlinkat(place, SUMS_UNNAMED, 0);
+    AUTO_CLOSE int file =
+        openat(place, SUMS_UNNAMED, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file < 0)
+        return -errno;
+    k->is_listed = false;
+    keeper_share(k, place);
+    keeper_share(k, file);
+    errno = ENOSPC; /* for a write that is only short */
+    if (sendfile(file, fd, &(off_t){0}, st.st_size) != st.st_size || fdatasync(file) < 0 ||
+        renameat(place, SUMS_UNNAMED, place, name) < 0)
+        return -errno;
+    return 0;
 }
 
 void keeper_enter(Keeper *k, const char *path, int directory_fd, const SpaceLimits *limits) {
@@ -197,7 +255,7 @@ static bool delete_files(Keeper *k, const KeptFiles *files, AbsenceCause cause) 
         if (f->cause != cause)
             continue;
         Window span = read_span(k, f);
-        if (unlinkat(k->directory_fd, name_of(k, f), 0) < 0)
+        if (unlinkat(k->directory_fd, keeper_name(k, f), 0) < 0)
             continue;
         count++;
         bytes += f->bytes;
@@ -214,6 +272,23 @@ static bool delete_files(Keeper *k, const KeptFiles *files, AbsenceCause cause) 
                     window_length_ns(all) ? format_window(all).text : "no known time", count,
                     count == 1 ? "" : "s", absence_explanations[cause]);
     return count;
+}
+
+/* Returns the space that they had. */
+static uint64_t delete_sums(Keeper *k) {
+    uint64_t bytes = 0, short_bytes = 0;
+    const KeptFiles *sums = &k->space.sums;
+    for (const KeptFile *f = sums->items; f < sums->items + sums->count; f++) {
+        if (!f->cause || unlinkat(k->directory_fd, keeper_name(k, f), 0) < 0)
+            continue;
+        k->is_listed = false;
+        bytes += f->bytes;
+        short_bytes += f->is_useless ? 0 : f->bytes;
+    }
+    if (short_bytes)
+        log_info("Deleted %s of sums, which can be built again: there is no room for them",
+                 format_size(short_bytes).text);
+    return bytes;
 }
 
 static bool dooms_a_file(const Space *s) {
@@ -240,6 +315,8 @@ void keeper_make_room(Keeper *k, OpenSnapshot open) {
                  format_size(freed_bytes).text,
                  plan.index_bytes_max < limits.index_bytes ? "the disk is short of space"
                                                            : "over Storage.IndexCacheSize");
+    freed_bytes += delete_sums(k);
+    k->sums_room_bytes = plan.sums_room_bytes;
     if (open.write_failed && freed_bytes >= k->space.coming_bytes && freed_bytes) {
         k->space.write_failed = false;
         policy_decide(&limits, &k->space);
@@ -248,7 +325,7 @@ void keeper_make_room(Keeper *k, OpenSnapshot open) {
     bool has_deleted = delete_files(k, &k->space.incidents, ABSENCE_INCIDENTS_SIZE);
     for (AbsenceCause cause = ABSENCE_MAX_AGE; cause <= ABSENCE_DISK_FULL; cause++)
         has_deleted |= delete_files(k, &k->space.history, cause);
-    if (has_deleted)
+    if (has_deleted || !k->is_listed)
         list(k, open.name);
     if (k->absences_changed)
         save_absences(k);

@@ -24,6 +24,8 @@ typedef struct Keeper {
     Space space; /* its files are as last listed */
     Buffer names;
     bool is_listed;
+    uint64_t listing_count;
+    uint64_t sums_room_bytes; /* for more of them, as last decided */
     uint64_t block_bytes;
     KeeperUsage usage;
 } Keeper;
@@ -49,6 +51,15 @@ void keeper_make_room(Keeper *k, OpenSnapshot open);
 
 /* Replaces STATE_RUNTIMES, unless that fails: it is worth no history. */
 void keeper_save_runtimes(const Keeper *k, const char *text);
+
+/* Of a listed file, from the state directory. */
+const char *keeper_name(const Keeper *k, const KeptFile *file);
+
+/* Whether two files, snapshots or sums, are named for the same hour. */
+bool keeper_share_hour(const char *a, const char *b);
+
+/* Copies an hour's sums from a worker's output. -ENOSPC: the policy leaves no room for them. */
+int keeper_save_sums(Keeper *k, const char *hour, int fd);
 
 void keeper_note_written(Keeper *k, uint64_t bytes);
 void keeper_note_absence(Keeper *k, Absence absence);

@@ -1,6 +1,7 @@
 #include "daemon/store/policy.h"
 
 #define AUTOMATIC_FLOOR_MAX (4 * GIB)
+#define SUMS_SHARE 8 /* of the limit on history's size */
 
 static uint64_t less(uint64_t a, uint64_t b) {
     return a - MIN(a, b);
@@ -32,14 +33,28 @@ static void decide_incidents(const SpaceLimits *l, KeptFiles *incidents) {
     }
 }
 
+/* Returns the room that is left. */
+static uint64_t decide_sums(KeptFiles *sums, uint64_t room) {
+    bool is_full = false;
+    for (size_t i = sums->count; i-- > 0;) {
+        KeptFile *f = &sums->items[i];
+        is_full |= !f->is_useless && f->bytes > room;
+        f->cause = f->is_useless ? ABSENCE_MAX_AGE : is_full ? ABSENCE_KEEP_FREE : ABSENCE_NONE;
+        room -= f->cause ? 0 : f->bytes;
+    }
+    return room;
+}
+
 SpacePlan policy_decide(const SpaceLimits *l, Space *s) {
     keep_all(&s->history);
     keep_all(&s->incidents);
+    keep_all(&s->sums);
     decide_incidents(l, &s->incidents);
 
-    /* Indexes can be built again, so history counts their space as its own. */
+    /* Indexes and sums can be built again, so history counts their space as its own. */
     uint64_t history = kept_bytes(&s->history) + s->open_bytes + s->coming_bytes;
-    uint64_t shared = history - s->coming_bytes + s->index_bytes + s->free_bytes;
+    uint64_t shared =
+        history - s->coming_bytes + s->index_bytes + kept_bytes(&s->sums) + s->free_bytes;
     uint64_t above_floor = less(shared, floor_bytes(l, s));
     uint64_t lacking = s->write_failed && !s->unrepaid_bytes ? s->coming_bytes : 0;
     for (size_t i = 0; i < s->history.count; i++) {
@@ -60,8 +75,13 @@ SpacePlan policy_decide(const SpaceLimits *l, Space *s) {
 
     uint64_t reserved = MAX(history, MIN(l->reserve_bytes, l->max_bytes));
     uint64_t spare = MIN(less(above_floor, history), less(shared, reserved));
+    uint64_t index_bytes_max = s->write_failed ? 0 : MIN(l->index_bytes, spare);
+    /* Recording needs the indexes, so they come first. */
+    uint64_t sums_bytes_max =
+        MIN(spare - MIN(s->index_bytes, index_bytes_max), l->max_bytes / SUMS_SHARE);
     return (SpacePlan){
-        .index_bytes_max = s->write_failed ? 0 : MIN(l->index_bytes, spare),
+        .index_bytes_max = index_bytes_max,
+        .sums_room_bytes = decide_sums(&s->sums, s->write_failed ? 0 : sums_bytes_max),
         .history_bytes_max = MIN(l->max_bytes, MAX(above_floor, MIN(l->reserve_bytes, shared))),
     };
 }

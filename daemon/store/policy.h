@@ -10,12 +10,13 @@ typedef struct SpaceLimits {
     uint64_t incidents_bytes, index_bytes;
 } SpaceLimits;
 
-/* A closed snapshot. */
+/* A closed snapshot, or an hour's sums. */
 typedef struct KeptFile {
     uint64_t modified_wall_ns;
     uint64_t bytes;     /* in whole blocks */
     AbsenceCause cause; /* for which it has to go; set by the policy */
     size_t name;        /* the caller's */
+    bool is_useless;    /* sums that no reader would use */
 } KeptFile;
 
 /* Oldest first. */
@@ -35,12 +36,13 @@ typedef struct Space {
     /* What failed writes have cost, less what has been written since. Until that is made good no
      * more is given up: another program may be taking every block that perfd frees. */
     uint64_t unrepaid_bytes;
-    KeptFiles history, incidents;
+    KeptFiles history, incidents, sums;
 } Space;
 
 typedef struct SpacePlan {
     uint64_t index_bytes_max;
     uint64_t history_bytes_max; /* by the limits and the disk as it is */
+    uint64_t sums_room_bytes;   /* beside those that stay */
 } SpacePlan;
 
 /* Sets the cause of every file. Those that go are the oldest. */

@@ -5,9 +5,11 @@
 #include <sys/eventfd.h>
 
 #include "common/base/clock.h"
+#include "daemon/store/summer.h"
 
 struct Writer {
     Archive archive; /* the thread's alone */
+    Summer summer;   /* likewise */
     pthread_t thread;
     int event_fd;
 
@@ -54,12 +56,15 @@ static void *run(void *userdata) {
     Writer *w = userdata;
     pthread_setname_np(pthread_self(), "perfd-store");
     for (WriteJob *job; (job = wait_for_job(w));) {
-        run_job(&w->archive, job);
+        Archive *a = &w->archive;
+        run_job(a, job);
+        summer_step(&w->summer, &a->keeper, a->fd < 0 ? NULL : a->name, job->confirms_limits);
         pthread_mutex_lock(&w->lock);
         w->finished++;
         pthread_mutex_unlock(&w->lock);
         eventfd_write(w->event_fd, 1);
     }
+    summer_done(&w->summer);
     archive_rotate(&w->archive);
     return NULL;
 }

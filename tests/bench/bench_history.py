@@ -1,21 +1,24 @@
-"""Reports over a day of history for 8 busy CPUs, beside `zstd -t` and `perf report`."""
+"""Reports over a day and a week of history for 8 busy CPUs, beside `zstd -t` and `perf report`."""
 
 import collections
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import BUILD, Cgroup, Perfd, run
+from harness import BUILD, Cgroup, Perfd, cpu_seconds, run
 from loads import MIXED
 from meter import MB, SCALE
 from table import Row
 
 CPUS = 8
 SINCE = 1766620800
-DAY = 24 * 3600
+HOUR = 3600
+DAY = 24 * HOUR
 
 Cost = collections.namedtuple("Cost", "seconds cpu_seconds peak_bytes")
 
@@ -54,6 +57,60 @@ def perf_report_seconds_per_sample(directory):
                    repeats=1).seconds / samples
 
 
+def write_changing_hours(seed, directory, count):
+    def write_hour(hour):
+        run(BUILD / "tools/stretch_history", "--changing", seed, directory, SINCE + hour * HOUR,
+            HOUR, CPUS, timeout=1800)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(write_hour, range(count)))
+    for path in sorted(directory.iterdir()):
+        path.touch()
+
+
+def make_sums(history, count):
+    """Has a perfd make them. Returns the CPU time of its workers, and its own."""
+    with Cgroup() as idle:
+        perfd = Perfd(idle, "Storage.MaxSize=100G", "Storage.KeepFree=1M")
+        shutil.copytree(history, perfd.state, copy_function=os.link)
+        with perfd:
+            while len(list(perfd.state.glob("sums/2*"))) < count:
+                assert "no sums" not in perfd.log(), perfd.log()
+                perfd.ctl("vacuum")
+                time.sleep(0.5)
+            shutil.move(perfd.state / "sums", history)
+            own = cpu_seconds(perfd.process.pid)
+            return perfd.home.cpu_seconds() - own, own
+
+
+def measure_week(seed, history):
+    """The window cuts its first hour, and the last half hour has no sums yet, as in a live one."""
+    hours = max(round(7 * 24 * min(SCALE, 1)), 8)
+    write_changing_hours(seed, history, hours + 1)
+    files = sorted(history.iterdir())
+    for path in files[-3:]:
+        path.unlink()
+    del files[-3:]
+    workers, own = make_sums(history, hours + 1)
+    max((history / "sums").iterdir()).unlink()
+    profiled = (hours + 0.5) * HOUR * CPUS
+    yield Row("making sums, of the profiled CPU time", 100 * workers / profiled, unit="%")
+    yield Row("the same in perfd itself", 100 * own / profiled, unit="%")
+    yield Row("their size, beside the snapshots'",
+              *(sum(path.stat().st_size for path in paths) / MB
+                for paths in ((history / "sums").iterdir(), files)), "MB")
+
+    zstd = cost_of("zstd", "-t", *files)
+    window = [history, "--since", f"@{SINCE + HOUR // 2 + 7}"]
+    for verb in ("report", "changes"):
+        cost = cost_of(BUILD / "perfctl", verb, *window)
+        yield Row(f"{verb} of {hours} changing hours, beside zstd -t", cost.seconds, zstd.seconds,
+                  "s", at_most=1 / 5 if SCALE >= 1 else None, of_peer=True)
+        yield Row("its CPU time, beside zstd -t", cost.cpu_seconds, zstd.cpu_seconds, "s")
+        yield Row("its peak memory", cost.peak_bytes / MB, unit="MB")
+    found = json.loads(run(BUILD / "perfctl", "changes", *window, "--json").stdout)["changes"]
+    assert {change["function"] for change in found} <= {"burst"}
+
+
 def measure():
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
@@ -80,3 +137,5 @@ def measure():
         yield Row("time per sample, beside perf report", day.seconds / samples * 1e9,
                   perf_report_seconds_per_sample(directory) * 1e9, "ns", at_most=1 / 50,
                   of_peer=True)
+        shutil.rmtree(history)
+        yield from measure_week(seed, directory / "week")

@@ -168,6 +168,34 @@ def test_a_leak_and_a_kill_are_found_and_a_heaps_sawtooth_is_not(tmp_path):
     assert "leak" in report(*args, verb=verb).stdout
 
 
+def test_idle_threads_are_no_culprit_of_a_diff(tmp_path):
+    path = history(tmp_path, 120, [
+        waits("main;query;lock_table;[lock]", 0, 60, "db", 1),
+        waits("main;query;lock_table;[lock]", 60, 120, "db", 1, threads=5),
+        waits("main;pool;[idle condition]", 60, 120, "db", 2, threads=50)])
+    text = report(path, "--off-cpu", "--until", at(60), "--vs", "--since", at(60),
+                  verb="diff").stdout
+    [_, row] = text.split("Culprits, with all that they call (threads)\n")[1].split(
+        "\n\n")[0].splitlines()
+    assert row.split()[0] == "+4.000" and "lock_table" in row
+
+
+def test_a_stripped_interpreters_plumbing_is_not_where_the_time_went(tmp_path):
+    native = {"object": "/usr/bin/python3.11"}
+    slow = [*GUILTY[:-1], frame("PyObject_Vectorcall", **native), frame("", start=64, **native)]
+    path = history(tmp_path, 120, draw(random.Random(3), (0, 120),
+                                       lambda time: [(0.4 * (60 <= time < 80), slow), *USUAL]))
+    [found] = changes(path)
+    assert (found["function"], found["mostly_in"]) == ("check_address", "match")
+
+
+def test_a_step_is_found_in_a_window_that_is_mostly_a_gap(tmp_path):
+    path = history(tmp_path, 240, draw(
+        random.Random(4), (0, 240), lambda time: [(0.15 if time < 185 else 0.45, "main;scan")]))
+    [found] = changes(path, "--since", at(-3000), "--until", at(240))
+    assert found["function"] == "scan" and seconds(found) == pytest.approx([185, 240], abs=3)
+
+
 def test_a_gap_in_history_is_no_change(tmp_path):
     rng = random.Random(8)
     path = write(tmp_path / "a.perfd.zst",

@@ -218,10 +218,12 @@ def test_the_page_opens_on_the_largest_change(show, hour):
     page = show(hour, fragment="")
     assert page.texts("#findings button") == [
         "1 03:30:00 to 03:32:00 check_address in api 0.020 → 0.220 cores",
-        "2 03:50:00 to 04:00:00 scan in db 0.100 → 0.200 cores"]
-    assert {"check_address", "scan"} <= {
-        each["function"] for change in report_json(hour, verb="changes")["changes"]
-        for each in [change, *change["with_it"]]}
+        "2 03:40:30 to 03:40:30 hog 900 MiB → 0 resident (killed for lack of memory)",
+        "3 03:50:00 to 04:00:00 scan in db 0.100 → 0.200 cores",
+        "4 03:30:00 to 04:00:00 api 100 MiB → 300 MiB resident"]
+    assert [change["process"] for change in report_json(hour, verb="changes")["changes"]] == [
+        "api", "hog", "db", "api"]
+    assert "300 MiB resident" in tip_at(page, 0.9, index=2, y=6)[0]
     assert page.texts("h1") == ["Change in CPU time of api on alpha"]
     assert "03:30:00 to 03:32:00 UTC (2 min), compared with the rest" in page.texts("#windows")[0]
     assert pointed(page) == ("check_address", "0.020 → 0.220 cores")
@@ -235,6 +237,22 @@ def test_the_page_opens_on_the_largest_change(show, hour):
     page("reload")
     page("waitForSelector", "body:not([aria-busy])")
     assert page.texts("h1") == ["CPU time on alpha"]
+
+
+def test_the_page_opens_on_a_wait_and_scrolls_to_its_culprit(show, tmp_path):
+    deep = ";".join(f"layer{i}" for i in range(20))
+    path = write(tmp_path / "a.perfd.zst", chunk(
+        0, 120, samples("main;serve", busy(0, 120, 0.2), "api"),
+        scenes.waits(f"{deep};read_request;[network]", 0, 120, "api", 100),
+        scenes.waits(f"{deep};take_lock;[lock]", 60, 80, "api", 100, threads=8),
+        scenes.resident(0, "api", 100, 100)))
+    page = show(path, fragment="")
+    assert page.texts("#findings button") == [
+        "1 03:01:00 to 03:01:20 take_lock in api <0.001 → 8.00 threads waiting"]
+    assert page.texts("h1") == ["Change in waiting time of api on alpha"]
+    assert "take_lock" in tip_at(page, 0.6, index=1, y=6)[0]
+    flame, cursor = page.box("#flame"), page.box("#cursor")
+    assert pointed(page)[0] == "take_lock" and flame["top"] <= cursor["top"] < flame["bottom"]
 
 
 def test_a_steady_page_has_no_changes_and_opens_whole(show):

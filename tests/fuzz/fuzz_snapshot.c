@@ -1,9 +1,12 @@
-/* Reads the input as a file, and as a chunk's columns, which checksums would otherwise hide. */
+/* Reads the input as a file, and as the columns of a chunk and of sums, which checksums would
+ * otherwise hide. */
 #include <sys/mman.h>
 
 #include "common/base/file.h"
 #include "common/profile/codec/envelope.h"
 #include "common/profile/copier.h"
+#include "common/query/merge.h"
+#include "common/query/result_codec.h"
 #include "tests/fuzz/columns.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -42,7 +45,16 @@ static void read_as_columns(Cursor c) {
         follow_ids(decoder.profile, &batch);
 }
 
+static void read_as_sums(const uint8_t *data, size_t size) {
+    AUTO(result_done) Result part = {0};
+    AUTO(result_done) Result all = {0};
+    if (result_decode(&(Buffer){(uint8_t *)data, size}, &part) >= 0 &&
+        result_init_like(&all, &part) >= 0)
+        result_merge(&all, &part);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    read_as_sums(data, size);
     read_as_file(data, size);
     read_as_columns(cursor_make(data, size));
     return 0;

@@ -11,7 +11,7 @@
 typedef struct Case {
     SpaceLimits limits;
     Space space;
-    KeptFile history[FILES_MAX], incidents[FILES_MAX];
+    KeptFile history[FILES_MAX], incidents[FILES_MAX], sums[FILES_MAX];
 } Case;
 
 static uint64_t seed;
@@ -147,6 +147,36 @@ static bool indexes_get_only_space_that_nobody_needs(Case *c) {
     return true;
 }
 
+static bool sums_cost_no_history_and_no_indexes(Case *c) {
+    Space *s = &c->space;
+    KeptFiles sums = some_files(c->sums, s->now_wall_ns);
+    uint64_t all = 0, kept = 0;
+    for (size_t i = 0; i < sums.count; i++)
+        all += c->sums[i].bytes;
+    s->free_bytes += all;
+    s->write_failed = !below(4);
+    SpacePlan without = policy_decide(&c->limits, s);
+    uint64_t history = history_kept(s);
+
+    s->free_bytes -= all;
+    s->sums = sums;
+    SpacePlan with = policy_decide(&c->limits, s);
+    assert_int_equal(history_kept(s), history);
+    assert_int_equal(with.index_bytes_max, without.index_bytes_max);
+    for (size_t i = 0; i < sums.count; i++) {
+        assert_true(!kept || !c->sums[i].cause);
+        kept += c->sums[i].cause ? 0 : c->sums[i].bytes;
+    }
+    assert_int_equal(kept + with.sums_room_bytes, without.sums_room_bytes);
+    assert_true(without.sums_room_bytes <= (s->write_failed ? 0 : c->limits.max_bytes / 8));
+    uint64_t room = s->free_bytes + all + s->index_bytes + s->open_bytes;
+    for (size_t i = 0; i < s->history.count; i++)
+        room += c->history[i].bytes;
+    if (kept && c->limits.keep_free_bytes != UINT64_MAX)
+        assert_true(room >= history + kept + c->limits.keep_free_bytes);
+    return kept && kept < all;
+}
+
 static bool a_failed_write_costs_only_what_it_needs(Case *c) {
     const KeptFiles *files = &c->space.history;
     c->space.write_failed = true;
@@ -197,6 +227,7 @@ int main(void) {
         PROMISE(free_space_never_costs_the_reserve),
         PROMISE(indexes_cost_no_history),
         PROMISE(indexes_get_only_space_that_nobody_needs),
+        PROMISE(sums_cost_no_history_and_no_indexes),
         PROMISE(a_failed_write_costs_only_what_it_needs),
         PROMISE(limits_that_halve_history_can_be_held_back),
     };

@@ -1,5 +1,5 @@
-#include "client/report/abridge.h"
 #include "client/report/tally.h"
+#include "common/query/abridge.h"
 #include "common/query/aggregate.h"
 #include "common/query/merge.h"
 #include "common/symbols/demangle.h"

@@ -5,6 +5,6 @@
 
 #include "common/query/result.h"
 
-/* Reduces the rare stacks of CPU time to SUM_ABRIDGED sums and rows of `passed`. Every function's
- * self and total stay exact, for symbols that match by object. */
+/* Reduces the rare stacks of CPU time to SUM_ABRIDGED sums and rows of `passed` and `calls`. Every
+ * function's self and total stay exact, for symbols that match by object. */
 int abridge(Result *result);
