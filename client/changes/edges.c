@@ -160,6 +160,17 @@ static void sharpen(const Courses *c, Span within, Candidate *best) {
     }
 }
 
+/* An edge fits anywhere in a gap equally well, so the span takes in only a gap that ends the
+ * search. */
+static Span settle_in_gaps(const Courses *c, Span within, Span span) {
+    while (span_length(span) > 1 && !sampled_length(c, (Span){span.since, span.since + 1}))
+        span.since++;
+    while (span_length(span) > 1 && !sampled_length(c, (Span){span.until - 1, span.until}))
+        span.until--;
+    return (Span){sampled_length(c, (Span){within.since, span.since}) ? span.since : within.since,
+                  sampled_length(c, (Span){span.until, within.until}) ? span.until : within.until};
+}
+
 static bool holds(const Courses *c, Span within, const Candidate *candidate) {
     uint32_t course = candidate->course;
     Span span = candidate->span;
@@ -188,7 +199,7 @@ static bool find_break(const Courses *c, Span within, Candidate *best, Span *ret
     qsort(best, c->count, sizeof *best, compare_candidates);
     for (Candidate *next = best; next < best + c->count && span_length(next->span); next++) {
         sharpen(c, within, next);
-        *ret = next->span;
+        *ret = next->span = settle_in_gaps(c, within, next->span);
         if (holds(c, within, next))
             return true;
     }

@@ -192,8 +192,9 @@ def test_a_stripped_interpreters_plumbing_is_not_where_the_time_went(tmp_path):
 def test_a_step_is_found_in_a_window_that_is_mostly_a_gap(tmp_path):
     path = history(tmp_path, 240, draw(
         random.Random(4), (0, 240), lambda time: [(0.15 if time < 185 else 0.45, "main;scan")]))
-    [found] = changes(path, "--since", at(-3000), "--until", at(240))
-    assert found["function"] == "scan" and seconds(found) == pytest.approx([185, 240], abs=3)
+    [found] = changes(path, "--since", at(-3000), "--until", at(400))
+    assert found["function"] == "scan" and found["lasts"]
+    assert seconds(found)[0] == pytest.approx(185, abs=3)
 
 
 def test_a_gap_in_history_is_no_change(tmp_path):
