@@ -289,8 +289,10 @@ static void extras_are_read_only_when_asked_for(void **state) {
     type.name = EXTRA_PREFIX "resident";
     assert_ok(profile_intern_event_type(f->profile, &type, &resident));
     fill_batch(f, 100);
-    for (size_t i = 0; i < 30; i++)
+    for (size_t i = 0; i < 30; i++) {
         f->batch.samples[i].event = i < 10 ? waits : resident;
+        f->batch.samples[i].count = 1; /* a wait of several threads is read as several */
+    }
     write_batch(f);
     assert_ok(snapshot_writer_finish(f->writer));
 
