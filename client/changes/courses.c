@@ -74,7 +74,7 @@ static int choose_courses(Courses *c, Building *b, size_t symbol_count, double l
 
 static void turn_lists_into_courses(const Courses *c, Building *b) {
     uint32_t *items = (uint32_t *)b->lists.rows, kept = 0;
-    for (uint32_t i = 0, next = 0; i < b->service->sum_count; i++) {
+    for (uint32_t i = 0, next = 0; items && i < b->service->sum_count; i++) {
         for (; next < b->starts[i + 1]; next++)
             if (b->presences[items[next]].last_sum)
                 items[kept++] = c->of_symbol[items[next]];
@@ -90,7 +90,7 @@ static void add_ticks(Courses *c, const Building *b) {
         float *row = c->sums + (size_t)(tick->slice + 1) * c->count, amount = tick->weight * per_ns;
         if (service_sum(s, tick->sum)->wall_ns != SUM_FURTHER)
             row[COURSE_ALL] += amount;
-        for (uint32_t i = b->starts[tick->sum]; i < b->starts[tick->sum + 1]; i++)
+        for (uint32_t i = b->starts[tick->sum]; items && i < b->starts[tick->sum + 1]; i++)
             row[items[i]] += amount;
     }
     const Result *result = s->view->result;

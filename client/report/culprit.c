@@ -24,8 +24,8 @@ typedef struct Suspect {
 } Suspect;
 
 #define FOR_CLUES(clue, c)                                                                         \
-    for (const Clue *clue = (const Clue *)(c)->clues.rows;                                         \
-         clue && clue < (const Clue *)(c)->clues.rows + (c)->clues.count; clue++)
+    for (const Clue *(clue) = (const Clue *)(c)->clues.rows;                                       \
+         (clue) && (clue) < (const Clue *)(c)->clues.rows + (c)->clues.count; (clue)++)
 
 static double growth_of(const Case *c, const Clue *clue) {
     double value = (double)clue->amount.value * c->scales[clue->side];
@@ -37,8 +37,8 @@ static const ProfileNode *node_of(const Clue *clue, StackId stack) {
 }
 
 #define FOR_NODES(node, clue)                                                                      \
-    for (const ProfileNode *node = node_of(clue, (clue)->sum->stack); node;                        \
-         node = node_of(clue, node->parent))
+    for (const ProfileNode *(node) = node_of(clue, (clue)->sum->stack); (node);                    \
+         (node) = node_of(clue, (node)->parent))
 
 static const ProfileNode *find_node(const Clue *clue, SymbolId symbol) {
     FOR_NODES (node, clue)
@@ -129,7 +129,7 @@ int culprit_find(const Case *c, int direction, Culprit *ret) {
         return 0;
     Nearness nearest = NEARNESS_NAMELESS;
     for (Suspect *s = suspects; s < suspects + c->report->symbols.rows.count; s++) {
-        s->is_candidate = s->change >= MOST * largest;
+        s->is_candidate = s->last_clue && s->change >= MOST * largest;
         if (s->is_candidate)
             s->nearness = frame_nearness(c->report, s->last_clue->view, s->frame);
         nearest = MAX(nearest, s->nearness);

@@ -25,8 +25,8 @@ enum {
     { &(r)->sums, &(r)->passed, &(r)->calls, &(r)->tasks }
 
 #define FOR_ROWS(Type, row, table)                                                                 \
-    for (const Type *row = (const Type *)(table)->rows;                                            \
-         row && row < (const Type *)(table)->rows + (table)->count; row++)
+    for (const Type *(row) = (const Type *)(table)->rows;                                          \
+         (row) && (row) < (const Type *)(table)->rows + (table)->count; (row)++)
 
 typedef struct Encoder {
     const Result *result;
