@@ -89,7 +89,8 @@ static __always_inline bool reader_open(void *context, Reader *ret) {
     static __always_inline long name(__u32 index, Reader *r);                                      \
     __noinline int name##_turn(struct bpf_perf_event_data *context, __u32 index) {                 \
         Reader reader;                                                                             \
-        OPAQUE(index); /* or the caller may leave an unused one unset */                           \
+        OPAQUE(context); /* or the caller may leave an unused argument unset */                    \
+        OPAQUE(index);                                                                             \
         return !reader_open(context, &reader) || name(index, &reader);                             \
     }                                                                                              \
     __noinline int name##_turns(struct bpf_perf_event_data *context, __u64 first, __u64 count) {   \

@@ -165,7 +165,7 @@ class Image:
         call("rsync", "-a", "--delete", "--chown=0:0", "--exclude=/.git", "--exclude=/build*/",
              "--exclude=node_modules", "--exclude=__pycache__", f"{ROOT}/", self.checkout)
         make = ["make", f"-j{os.cpu_count()}", *self.variables,
-                "all", "build/tools/load_readers"]
+                "all", "man", "build/tools/load_readers"]
         if self.native:
             self.chroot(" ".join([*make, ">/dev/null"]))
         else:

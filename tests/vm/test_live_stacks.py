@@ -72,8 +72,8 @@ def test_it_loads_and_reads_python_frames(service):
     service.run("perfctl capture --unit load-calls.service --secs 3")
     stacks = service.folded("capture --unit load-calls.service --secs 3")
     assert share(stacks, lambda s: s.mark is None and has_chain(s, "run_[j]", "outer_[j]")) > 0.95
-    # Before Linux 6.1 the table of processes has all its memory from the start.
-    table_bytes = 2_400_000 if service.image.linux < (6, 1) else 0
+    # Before Linux 6.1 the table of processes has all its memory, and until 6.4 is said to have.
+    table_bytes = 2_400_000 if service.image.linux < (6, 4) else 0
     assert service.status()["usage"]["kernel_bytes_per_cpu"] <= 2_000_000 + table_bytes / 2
 
 
