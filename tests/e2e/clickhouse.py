@@ -78,8 +78,8 @@ class CurrentNode(Node):
         self.log = directory / "log"
         with open(self.log, "w") as log:
             self.process = subprocess.Popen(
-                ["node", Path(__file__).with_name("chdb_server.cjs"), package, str(port), directory],
-                stdout=log, stderr=log)
+                ["node", Path(__file__).with_name("chdb_server.cjs"), package, str(port),
+                 directory], stdout=log, stderr=log)
 
     def __enter__(self):
         wait_for(self.answers, "chdb to answer")

@@ -6,6 +6,9 @@
 
 #define GAP_BYTES_MAX (16 * MIB)
 #define INSTRUCTIONS_MAX 6000000 /* about a second's work */
+/* With more code than this to read, the budget would cover too little for any stack to be whole. */
+#define HOPELESS_BYTES (64 * MIB)
+#define STUB_BYTES_MAX (4 * KIB)
 #define ALIGNMENT 16
 /* In a binary this small, such as a vDSO, even a range the size of padding may be a trampoline. */
 #define TINY_BINARY_BYTES (32 * KIB)
@@ -22,7 +25,8 @@ typedef struct Gap {
 
 typedef struct Inference {
     Builder *builder;
-    Table gaps; /* of Gap */
+    Table gaps;         /* of Gap */
+    uint64_t gap_bytes; /* also of those that are too large to be listed */
     EntryPoint *entries;
     size_t entry_count, entry_capacity;
     Buffer code;
@@ -35,6 +39,7 @@ static void add_gap(Inference *s, uint64_t start, uint64_t end, uint32_t rule_be
     bool is_padding = rule_before && s->builder->extent > TINY_BINARY_BYTES &&
                       s->flow.arch != ARCH_I386 && size < ALIGNMENT && end % ALIGNMENT == 0 &&
                       size != CLONE_TAIL_BYTES;
+    s->gap_bytes += is_padding ? 0 : size;
     if (!is_padding && size <= GAP_BYTES_MAX &&
         table_append(&s->gaps, &(Gap){start, end, rule_before}) < 0)
         s->builder->failed = true;
@@ -86,7 +91,7 @@ static bool is_built_in_code(const Builder *b, uint64_t size) {
     return false;
 }
 
-static void set_built_in_code_aside(Inference *s) {
+static void set_gaps_aside(Inference *s) {
     for (uint32_t i = 0; i < s->gaps.count; i++) {
         Gap *gap = table_row(&s->gaps, i);
         if (is_built_in_code(s->builder, gap->end - gap->start)) {
@@ -94,6 +99,8 @@ static void set_built_in_code_aside(Inference *s) {
                              &(UnwindRule){.kind = RULE_NONE, .flags = RULE_BUILT_IN});
             gap->end = gap->start;
         }
+        if (s->gap_bytes > HOPELESS_BYTES && gap->end - gap->start > STUB_BYTES_MAX)
+            gap->end = gap->start;
     }
 }
 
@@ -293,7 +300,7 @@ void infer_cfi(Builder *b) {
                    .gaps = TABLE_OF(Gap),
                    .flow = {.arch = b->binary->arch, .budget = INSTRUCTIONS_MAX}};
     find_gaps(&s);
-    set_built_in_code_aside(&s);
+    set_gaps_aside(&s);
     add_declared_entries(&s);
     add_found_entries(&s);
     settle_entries(&s);
