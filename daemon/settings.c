@@ -9,6 +9,8 @@
 #include "common/base/cpus.h"
 #include "common/base/pid_namespace.h"
 
+#define ROOT_CGROUP_ID 1
+
 static int read_scope(const char *directory, Origin *origin, Problem *problem) {
     AUTO(buffer_done) Buffer path = {0};
     int r = cgroup_path_of_directory(directory, &path);
@@ -26,13 +28,24 @@ static int read_scope(const char *directory, Origin *origin, Problem *problem) {
                        buffer_string(&path));
 }
 
-/* The kernel would report every process outside the namespace as PID 0. */
 static int check_machine_is_visible(Problem *problem) {
-    if (pid_namespace_own() == 0)
-        return 0;
-    return problem_set(problem, -ENOTSUP,
-                       "Cannot sample the whole machine from inside a PID namespace. Give the "
-                       "container the host's (--pid=host), or name its own cgroup with --cgroup");
+    /* The kernel would report every process outside the namespace as PID 0. */
+    if (pid_namespace_own() != 0)
+        return problem_set(
+            problem, -ENOTSUP,
+            "Cannot sample the whole machine from inside a PID namespace. Give the "
+            "container the host's (--pid=host), or name its own cgroup with --cgroup");
+    /* Cgroups outside the mount would have no path, and so no unit or container. */
+    AUTO(buffer_done) Buffer mount = {0};
+    struct stat st;
+    if (cgroup_mount_point(&mount) >= 0 && stat(buffer_string(&mount), &st) == 0 &&
+        st.st_ino != ROOT_CGROUP_ID)
+        return problem_set(problem, -ENOTSUP,
+                           "Cannot sample the whole machine: %s has only this container's cgroup. "
+                           "Mount the host's there (-v /sys/fs/cgroup:/sys/fs/cgroup:ro), or name "
+                           "it with --cgroup",
+                           buffer_string(&mount));
+    return 0;
 }
 
 int settings_origin(const Config *c, Origin *ret, Problem *problem) {
@@ -43,7 +56,7 @@ int settings_origin(const Config *c, Origin *ret, Problem *problem) {
     Origin origin = {.cpu_count = sysconf(_SC_NPROCESSORS_ONLN)};
     struct utsname system;
     uname(&system);
-    snprintf(origin.host, sizeof origin.host, "%s", system.nodename);
+    snprintf(origin.host, sizeof origin.host, "%s", c->host_name ?: system.nodename);
     snprintf(origin.kernel, sizeof origin.kernel, "%s", system.release);
     snprintf(origin.machine, sizeof origin.machine, "%.15s", system.machine);
     snprintf(origin.labels, sizeof origin.labels, "%s", c->labels);

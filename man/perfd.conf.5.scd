@@ -136,6 +136,10 @@ after a restart. perfd logs a warning, and *perfctl status* shows it. Mend them 
 *IndexCacheSize=*512M
 	Disk for the unwind rules and symbols that are compiled from binaries.
 
+*HostName=*
+	The host's name in snapshots. By default it is the kernel's, which in a container is the
+	container's own.
+
 # [Limits]
 
 *CPU=*

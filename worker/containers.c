@@ -32,6 +32,19 @@ static void read_config(json_object *file, ContainerNames *n) {
               sizeof n->namespace);
 }
 
+/* Docker's OCI config.json has no name, but mounts DATA_ROOT/containers/ID/hostname and the like.
+ */
+static void find_data_root(json_object *mounts, const char *id, char out[static PATH_MAX]) {
+    char middle[CONTAINER_ID_LENGTH + sizeof "/containers//"];
+    snprintf(middle, sizeof middle, "/containers/%s/", id);
+    for (size_t i = 0; i < json_length(mounts) && !*out; i++) {
+        const char *source = json_get_string(json_object_array_get_idx(mounts, i), "source");
+        const char *end = source[0] == '/' ? strstr(source, middle) : NULL;
+        if (end)
+            snprintf(out, PATH_MAX, "%.*s", (int)(end - source), source);
+    }
+}
+
 /* podman's list of all its containers. */
 static void read_list(json_object *list, const char *id, ContainerNames *n) {
     for (size_t i = 0; i < json_length(list); i++) {
@@ -48,16 +61,17 @@ int containers_decode(int id_fd, const int *file_fds, size_t file_count, int out
     /* The default hash wants a random seed, which the sandbox does not give. */
     json_global_set_string_hash(JSON_C_STR_HASH_PERLLIKE);
 
-    ContainerNames names = {0};
-    for (size_t i = 0; i < file_count && !*names.name; i++) {
+    ContainerReply reply = {0};
+    for (size_t i = 0; i < file_count && !*reply.names.name; i++) {
         AUTO(buffer_done) Buffer text = {0};
         if (file_read_fd(file_fds[i], FILE_BYTES_MAX, &text) < 0)
             continue;
         AUTO_JSON json_object *file = json_tokener_parse(buffer_string(&text));
         if (json_object_is_type(file, json_type_array))
-            read_list(file, id, &names);
+            read_list(file, id, &reply.names);
         else
-            read_config(file, &names);
+            read_config(file, &reply.names);
+        find_data_root(json_get(file, "mounts"), id, reply.data_root);
     }
-    return file_write_all(output_fd, &names, sizeof names);
+    return file_write_all(output_fd, &reply, sizeof reply);
 }

@@ -45,6 +45,7 @@ typedef struct Config {
     uint64_t reserve_bytes;     /* Reserve */
     uint64_t incidents_bytes;   /* IncidentsSize */
     uint64_t index_cache_bytes; /* IndexCacheSize */
+    char *host_name;            /* HostName, or NULL */
 
     /* [Limits] */
     uint64_t cpu_percent;          /* CPU: of one */

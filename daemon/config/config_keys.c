@@ -41,6 +41,7 @@ const ConfigKey config_keys[] = {
     KEY("Storage", "Reserve", SIZE, reserve_bytes, "64M"),
     KEY("Storage", "IncidentsSize", SIZE, incidents_bytes, "256M", KIB),
     KEY("Storage", "IndexCacheSize", SIZE, index_cache_bytes, "512M"),
+    KEY("Storage", "HostName", TEXT, host_name, ""),
 
     KEY("Limits", "CPU", PERCENT, cpu_percent, "10%", 1, 100000, .per_cpu = 1),
     KEY("Limits", "Memory", SIZE, memory_bytes, "256M", MIB, .per_cpu = 4 * MIB),

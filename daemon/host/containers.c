@@ -25,10 +25,14 @@ static const char *const system_files[] = {
     "/var/lib/docker/containers/%s/config.v2.json",
     "/var/snap/docker/common/var-lib-docker/containers/%s/config.v2.json",
     "/run/containerd/io.containerd.runtime.v2.task/*/%s/config.json",
+    "/run/docker/containerd/daemon/io.containerd.runtime.v2.task/*/%s/config.json",
     "/run/k3s/containerd/io.containerd.runtime.v2.task/*/%s/config.json",
     "/run/containers/storage/*-containers/%s/userdata/config.json",
     "/var/lib/containers/storage/*-containers/*containers.json",
 };
+
+/* Below Docker's data-root, wherever that has been moved to. */
+static const char *const docker_files[] = {"/containers/%s/config.v2.json"};
 
 /* Below a home directory. There is no wildcard, so root never lists what a user has filled. */
 static const char *const rootless_files[] = {
@@ -55,7 +59,8 @@ static void request_done(Request *q) {
 
 static void find_files(const char *directory, const char *pattern, const char *id, glob_t *ret) {
     AUTO(buffer_done) Buffer path = {0};
-    buffer_puts(&path, directory);
+    for (const char *p = directory; *p; p++)
+        buffer_printf(&path, "%s%c", strchr("\\*?[{", *p) ? "\\" : "", *p);
     buffer_printf(&path, pattern, id);
     glob(buffer_string(&path), GLOB_BRACE, NULL, ret);
 }
@@ -76,7 +81,7 @@ static void add_files(Request *q, const char *directory, const char *pattern, co
 }
 
 static int decode(const char *directory, const char *const *patterns, size_t pattern_count,
-                  const char *id, uid_t owner, WorkerMeter *meter, ContainerNames *ret) {
+                  const char *id, uid_t owner, WorkerMeter *meter, ContainerReply *reply) {
     AUTO(request_done) Request q = {.fds = {memfd_create("container", MFD_CLOEXEC)}, .count = 1};
     int r = q.fds[0] < 0 ? -errno : file_write_all(q.fds[0], id, strlen(id));
     if (r < 0)
@@ -90,15 +95,22 @@ static int decode(const char *directory, const char *const *patterns, size_t pat
     AUTO_CLOSE int fd = worker_run(WORKER_CONTAINER, q.fds, q.count, &limits, meter, &problem);
     if (fd < 0)
         log_debug("Cannot read the names of container %s: %s", id, problem.text);
-    ContainerNames n;
-    if (fd < 0 || pread(fd, &n, sizeof n, 0) != sizeof n)
+    if (fd < 0 || pread(fd, reply, sizeof *reply, 0) != sizeof *reply)
         return fd < 0 ? fd : -EPROTO;
-    if (n.name[sizeof n.name - 1] || n.pod[sizeof n.pod - 1] || n.namespace[sizeof n.namespace - 1])
+    const ContainerNames *n = &reply->names;
+    if (n->name[sizeof n->name - 1] || n->pod[sizeof n->pod - 1] ||
+        n->namespace[sizeof n->namespace - 1] || reply->data_root[sizeof reply->data_root - 1])
         return -EPROTO;
-    if (!*n.name && !*n.pod)
-        return -ENOENT;
-    *ret = n;
-    return 0;
+    return *n->name || *n->pod ? 0 : -ENOENT;
+}
+
+static int read_system(const char *root, const char *id, ContainerReply *reply) {
+    int r = decode(root, system_files, ARRAY_SIZE(system_files), id, ANY_OWNER, NULL, reply);
+    if (r != -ENOENT || !*reply->data_root)
+        return r;
+    char directory[2 * PATH_MAX];
+    snprintf(directory, sizeof directory, "%s%s", root, reply->data_root);
+    return decode(directory, docker_files, ARRAY_SIZE(docker_files), id, ANY_OWNER, NULL, reply);
 }
 
 /* A queue lasts until exit. There is one for each user who has had a container. */
@@ -124,7 +136,7 @@ static const struct passwd *find_slice_user(const char *cgroup, struct passwd *e
 }
 
 static int read_rootless(const char *root, const char *id, const char *cgroup,
-                         ContainerNames *ret) {
+                         ContainerReply *reply) {
     char text[16 * KIB], home[PATH_MAX];
     const struct passwd *user = find_slice_user(cgroup, &(struct passwd){0}, text, sizeof text);
     UserQueue *queue = user ? find_queue(user->pw_uid) : NULL;
@@ -136,7 +148,8 @@ static int read_rootless(const char *root, const char *id, const char *cgroup,
     struct timespec start = {queue->next_start_ns / NS_PER_SEC, queue->next_start_ns % NS_PER_SEC};
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &start, NULL);
     WorkerMeter meter = {0};
-    int r = decode(home, rootless_files, ARRAY_SIZE(rootless_files), id, user->pw_uid, &meter, ret);
+    int r =
+        decode(home, rootless_files, ARRAY_SIZE(rootless_files), id, user->pw_uid, &meter, reply);
     queue->next_start_ns = clock_now_ns() + PAUSE_FACTOR * meter.cpu_ns;
     pthread_mutex_unlock(&queue->lock);
     return r;
@@ -160,6 +173,11 @@ int container_names_read(const char *root, const char *id, const char *cgroup,
                          ContainerNames *ret) {
     if (read_kubelet_link(root, id, ret))
         return 0;
-    int r = decode(root, system_files, ARRAY_SIZE(system_files), id, ANY_OWNER, NULL, ret);
-    return r == -ENOENT ? read_rootless(root, id, cgroup, ret) : r;
+    ContainerReply reply = {0};
+    int r = read_system(root, id, &reply);
+    if (r == -ENOENT)
+        r = read_rootless(root, id, cgroup, &reply);
+    if (r >= 0)
+        *ret = reply.names;
+    return r;
 }

@@ -151,8 +151,9 @@ static int read_cgroup(Host *h, uint64_t id, uint32_t tid, Buffer *out) {
 }
 
 static int read_container(Host *h, const char *id, const char *cgroup, ContainerNames *ret) {
-    (void)h;
-    return container_names_read("", id, cgroup, ret);
+    /* To sample the whole machine perfd has its PIDs, but may well be in a container itself. */
+    const char *root = *((LiveHost *)h)->cgroup_directory ? "" : "/proc/1/root";
+    return container_names_read(root, id, cgroup, ret);
 }
 
 Host *host_live(const char *cgroup_directory) {

@@ -16,6 +16,7 @@ cp -r "$tree/etc/perfd" "$root/etc"
 dpkg-query --listfiles libc6 | grep -E '^/lib.*\.so' | xargs cp -P --parents -t "$root"
 cp -a --parents /usr/lib/locale/C.UTF-8 /lib/terminfo /usr/share/zoneinfo \
     /etc/ssl/certs/ca-certificates.crt /usr/share/doc/{libc6,ca-certificates}/copyright "$root"
+rm -r "$root"/usr/share/zoneinfo/{posix,right}
 dpkg-query --show libc6 ca-certificates ncurses-base tzdata \
     >>"$root/usr/local/share/doc/perfd/licenses/PACKAGES"
 # Without user namespaces this is a UID of the host, so it is one that hosts don't give out.

@@ -44,15 +44,21 @@ static int remove_entry(const char *path, const struct stat *st, int kind, struc
     return remove(path);
 }
 
-/* "namespace/pod/name" from a machine that has only this file. */
-static void assert_names_in(const char *cgroup, const char *file, const char *text, const char *expected) {
-    char root[] = "/tmp/perfd-test-XXXXXX", path[PATH_MAX], found[1024];
-    assert_non_null(mkdtemp(root));
+static void write_file(const char *root, const char *file, const char *text) {
+    char path[PATH_MAX];
     snprintf(path, sizeof path, "%s%s", root, file);
     AUTO_FREE char *directory = strdup(path);
     assert_ok(directory_create(dirname(directory), 0700));
     AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT, 0600);
     assert_ok(file_write_all(fd, text, strlen(text)));
+}
+
+/* "namespace/pod/name" from a machine that has only this file. */
+static void assert_names_in(const char *cgroup, const char *file, const char *text,
+                            const char *expected) {
+    char root[] = "/tmp/perfd-test-XXXXXX", found[1024];
+    assert_non_null(mkdtemp(root));
+    write_file(root, file, text);
 
     ContainerNames names = {0};
     container_names_read(root, ID, cgroup, &names);
@@ -94,11 +100,25 @@ static void each_runtime_s_files_give_the_names(void **state) {
     assert_names("/var/log/containers/api-1_shop_side-car-" ID ".log", "", "shop/api-1/side-car");
 }
 
+static void a_moved_data_root_is_found_through_the_bundle(void **state) {
+    (void)state;
+    char root[] = "/tmp/perfd-test-XXXXXX";
+    assert_non_null(mkdtemp(root));
+    write_file(root, "/run/containerd/io.containerd.runtime.v2.task/moby/" ID "/config.json",
+               "{\"mounts\":[{\"source\":\"proc\"},{\"source\":\"/srv/containers/x/data\"},"
+               "{\"source\":\"/srv/[a]{b,c}/containers/" ID "/hostname\"}]}");
+    write_file(root, "/srv/[a]{b,c}/containers/" ID "/config.v2.json", "{\"Name\":\"/web\"}");
+    ContainerNames names = {0};
+    container_names_read(root, ID, "/system.slice", &names);
+    nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    assert_string_equal(names.name, "web");
+}
+
 static void damaged_files_name_nothing(void **state) {
     (void)state;
     assert_names("/var/lib/docker/containers/" ID "/config.v2.json", "{\"Name\":", "//");
     assert_names("/var/lib/docker/containers/" ID "/config.v2.json", "{\"Name\":[1]}", "//");
-    }
+}
 
 #define PODMAN_LIST "containers/storage/overlay-containers/containers.json"
 #define ENTRY "{\"id\":\"" ID "\",\"names\":[\"web\"]}"
@@ -149,6 +169,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cgroup_paths_give_units_and_container_ids),
         cmocka_unit_test(each_runtime_s_files_give_the_names),
+        cmocka_unit_test(a_moved_data_root_is_found_through_the_bundle),
         cmocka_unit_test(damaged_files_name_nothing),
         cmocka_unit_test(a_user_s_files_name_only_that_user_s_containers),
         cmocka_unit_test(a_list_of_empty_objects_costs_only_a_bounded_worker),
