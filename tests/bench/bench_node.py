@@ -10,6 +10,7 @@ import collections
 import contextlib
 import json
 import os
+import random
 import subprocess
 import tempfile
 import time
@@ -90,14 +91,19 @@ def work(cgroup, seconds):
 
 
 def always_on(name, source):
-    with Cgroup() as cgroup, Perfd(cgroup) as perfd, running(cgroup, source):
-        work(cgroup, 5)
-        early = stacks_of(perfd)
-        work(cgroup, 25 * SCALE)
-        first, since = meter.read(perfd), time.time()
-        work(cgroup, 30 * SCALE)
-        used = meter.read(perfd) - first
-        yield Row(f"{name}: whole stacks, first 5 s", percent_whole(early), unit="%", at_least=95)
+    with Cgroup() as cgroup, Perfd(cgroup) as perfd:
+        for title in f"{name}: whole stacks, first 5 s of a new binary", "  of its next process":
+            cgroup.kill()
+            with running(cgroup, source) as (process, _):
+                work(cgroup, 5)
+                yield Row(title, percent_whole(stacks_of(perfd, "--pid", process.pid)), unit="%",
+                          at_least=95)
+        cgroup.kill()
+        with running(cgroup, source):
+            work(cgroup, 5 + 25 * SCALE)
+            first, since = meter.read(perfd), time.time()
+            work(cgroup, 30 * SCALE)
+            used = meter.read(perfd) - first
         yield Row("  once warm", percent_whole(stacks_of(perfd, "--since", f"@{since:.3f}")),
                   unit="%", at_least=99)
         yield Row("  perfd's share of its CPU time", 100 * used.cpu_seconds / used.load_seconds,
@@ -134,19 +140,28 @@ def shares(chains, functions_of):
     return {function: count / whole for function, count in counts.items()}
 
 
+def overlap(ours, theirs, functions_of):
+    other = shares(theirs, functions_of)
+    return 100 * sum(min(share, other.get(function, 0))
+                     for function, share in shares(ours, functions_of).items())
+
+
 def agreement(name, source):
     with (Cgroup() as cgroup, Perfd(cgroup, "Limits.CPU=100%", frequency=997) as perfd,
           running(cgroup, source, "--cpu-prof", "--cpu-prof-name=own.json") as (process, place)):
         work(cgroup, 40 * SCALE)
+        until = time.time()  # node does not profile the writing of its profile
         process.terminate()
         process.wait()
-        ours = list(our_chains(stacks_of(perfd)))
+        ours = list(our_chains(stacks_of(perfd, "--until", f"@{until:.3f}")))
         theirs = list(their_chains(json.loads((place / "own.json").read_text())))
     for title, functions_of in ("total", set), ("own", lambda chain: chain[-1:]):
-        a, b = shares(ours, functions_of), shares(theirs, functions_of)
         yield Row(f"{name}: agreement by function, {title} time",
-                  100 * sum(min(share, b.get(function, 0)) for function, share in a.items()),
-                  unit="%", at_least=90)
+                  overlap(ours, theirs, functions_of), unit="%", at_least=90)
+    single = [(1, chain) for count, chain in ours for _ in range(count)]
+    random.Random(0).shuffle(single)
+    yield Row("  of two random halves of perfd's samples",
+              overlap(single[::2], single[1::2], lambda chain: chain[-1:]), unit="%")
 
 
 def measure():
