@@ -17,8 +17,7 @@ typedef enum BpfOutput {
     OUTPUT_COUNT,
 } BpfOutput;
 
-/* A sampling event's cookie. `output` is the first of its outputs, and also tells its sample ring.
- */
+/* A sampling event's cookie. `output` is the first of its outputs. */
 typedef union EventCookie {
     struct {
         __u32 stack_cap_bytes;
@@ -53,34 +52,3 @@ typedef struct PieceHeader {
     __u32 items_size;
     __u32 index; /* within the sample */
 } PieceHeader;
-
-/* Sample rings: rings of our own, for the samples that need nothing of a perf record. */
-
-#define SAMPLE_RING_BYTES (352 * 1024UL)
-#define SAMPLE_RING_RECORD_MAX (32 * 1024UL)
-#define SAMPLE_RING_BLOCKS_MAX (SAMPLE_RING_RECORD_MAX / STACK_BLOCK_BYTES + 1)
-#define SAMPLE_RING_ALIGNMENT 64
-
-/* The items follow, then the stack's. */
-typedef struct SampleRingRecord {
-    __u32 size; /* up to the next record */
-    __u32 pid, tid;
-    __u32 items_size, stack_size;
-    __u32 absent_blocks; /* a bit each, the lowest address first */
-    __u64 time_ns, period, cgroup_id, stack_address;
-    __u64 registers[PTRACE_REGISTERS]; /* as ptrace has them */
-} SampleRingRecord;
-
-static inline __u64 sample_ring_record_bytes(__u64 items_size, __u64 stack_size) {
-    return (sizeof(SampleRingRecord) + items_size + stack_size + SAMPLE_RING_ALIGNMENT - 1) &
-           -(__u64)SAMPLE_RING_ALIGNMENT;
-}
-
-/* `head` and `tail` count bytes for ever. A record never wraps: it runs on past SAMPLE_RING_BYTES.
- * The verifier cannot see that every read ends within the record, so there is room for one more. */
-typedef struct SampleRingMemory {
-    _Alignas(SAMPLE_RING_ALIGNMENT) __u64 head;
-    _Alignas(SAMPLE_RING_ALIGNMENT) __u64 tail;
-    _Alignas(SAMPLE_RING_ALIGNMENT)
-        __u8 data[SAMPLE_RING_BYTES + SAMPLE_RING_RECORD_MAX + STACK_BLOCK_BYTES];
-} SampleRingMemory;

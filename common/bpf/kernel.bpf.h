@@ -180,15 +180,6 @@ static __always_inline __u64 context_word(void *context, unsigned index) {
     return ((volatile __u64 *)context)[index];
 }
 
-/* Whether the event interrupted a 64-bit program itself, not the kernel. */
-static __always_inline bool is_in_user_code(void *context) {
-#if defined(__TARGET_ARCH_x86)
-    return (__u16)context_word(context, 17) == 0x33; /* cs */
-#else
-    return (context_word(context, 33) & 0x1f) == 0; /* pstate's mode */
-#endif
-}
-
 /* An idle CPU's interrupts and softirqs run on other stacks than the idle task's own, whose top has
  * the room for user registers. */
 static __always_inline bool is_in_idle_loop(void *context, struct task_struct *task) {
@@ -199,16 +190,6 @@ static __always_inline bool is_in_idle_loop(void *context, struct task_struct *t
 #endif
     return KERNEL_FIELD(task, pid) == 0 && sp >= (__u64)KERNEL_FIELD(task, stack) &&
            sp <= (__u64)user_registers(task);
-}
-
-/* Other CPUs see this store after the earlier ones. On x86 every store is like that. */
-static __always_inline void store_release(__u64 *place, __u64 value) {
-#if defined(__TARGET_ARCH_x86)
-    asm volatile("" ::: "memory");
-    *(volatile __u64 *)place = value;
-#else
-    __sync_lock_test_and_set(place, value);
-#endif
 }
 
 static __always_inline bool read_user(void *out, __u32 size, __u64 address) {

@@ -12,7 +12,7 @@
 typedef struct Output {
     EventCookie cookie;
     __s64 error;
-    __u32 pid, tid;            /* as perfd knows them */
+    __u32 pid;                 /* as perfd knows it */
     __u64 stack_end;           /* of the copy; 0 for none */
     __u64 stack_limit;         /* up to which a reader may move that */
     __u64 copy_next, copy_end; /* of the stack that a loop is copying */

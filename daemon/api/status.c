@@ -36,7 +36,7 @@ static void add_stack_copy(json_object *status, const StatusSources *from) {
     json_set_name(json, "reason", reason ? reason : "The BPF program is loaded");
     json_set_uint(json, "max_bytes",
                   reason ? from->config->stack_bytes : config_live_stack_bytes(from->config));
-    json_set_uint(json, "lanes", recorder.sample_rings);
+    json_set_uint(json, "lanes", 0);
     json_set_uint(json, "live_samples", live.live_copies);
     json_set_uint(json, "fixed_samples", live.fixed_copies);
 }

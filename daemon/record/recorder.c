@@ -149,9 +149,6 @@ int recorder_open_event(Recorder *r, const Config *config, Problem *problem) {
         result = replace_stream(r, &settings, problem);
     if (result < 0)
         return result;
-    /* The old stream still had the sample rings. Going without them only costs time. */
-    if (live_stream_has_missed_sample_rings(r->sampling))
-        replace_stream(r, &settings, &(Problem){0});
     r->period_ns = NS_PER_SEC / config->frequency_hz;
     r->governor = (Governor){.configured_period = r->period_ns, .period = r->period_ns};
     return 0;
@@ -377,7 +374,6 @@ RecorderStats recorder_stats(const Recorder *r) {
     return (RecorderStats){
         .period_ns = r->period_ns,
         .fixed_copy_reason = live_stream_fixed_copy_reason(r->sampling),
-        .sample_rings = live_stream_sample_rings(r->sampling),
         .stacks = unwinder_stream_stats(r->history),
         .runtimes = &r->seen_runtimes,
     };

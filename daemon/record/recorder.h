@@ -35,7 +35,6 @@ void recorder_stop(Recorder *r);
 typedef struct RecorderStats {
     uint64_t period_ns;            /* longer than configured under overload */
     const char *fixed_copy_reason; /* NULL if the BPF program copies the stacks */
-    unsigned sample_rings;
     StreamStats stacks;
     const SeenRuntimes *runtimes;
 } RecorderStats;

@@ -38,12 +38,6 @@ int channel_enable(Channel *c, bool is_on) {
     return 0;
 }
 
-size_t channel_refresh(Channel *c) {
-    if (c->attachment)
-        sample_ring_refresh(&c->attachment->sample_ring);
-    return ring_refresh(&c->ring);
-}
-
 static bool is_from_output(const Channel *c, const Ring *ring, BpfOutput output) {
     return c->attachment && event_sample_id(ring) == c->attachment->ids[output];
 }
@@ -54,13 +48,9 @@ bool channel_has_record_until(Channel *c, uint64_t time_ns) {
     Ring ahead = c->ring;
     while (!ring_is_empty(&ahead) && is_from_output(c, &ahead, OUTPUT_PIECES))
         ring_skip(&ahead);
-    uint64_t ring_ns = ring_is_empty(&ahead) ? UINT64_MAX : event_record_time_ns(&ahead);
-    uint64_t sample_ring_ns =
-        c->attachment ? sample_ring_next_ns(&c->attachment->sample_ring) : UINT64_MAX;
-    if (MIN(ring_ns, sample_ring_ns) == UINT64_MAX)
+    if (ring_is_empty(&ahead))
         return false;
-    c->next_is_in_sample_ring = sample_ring_ns < ring_ns;
-    c->next_ns = MIN(ring_ns, sample_ring_ns);
+    c->next_ns = event_record_time_ns(&ahead);
     return c->next_ns <= time_ns;
 }
 
@@ -79,14 +69,6 @@ static int read_ordinary_record(Channel *c, ChannelReader *reader, PerfRecord *r
     return r;
 }
 
-static void finish_live_copy(const Channel *c, ChannelReader *reader, PerfSample *fields,
-                             RawSample *sample) {
-    if (!c->plan->attr.freq)
-        fields->period = c->plan->attr.sample_period;
-    sample->stack_capacity = c->attachment->cookie.stack_cap_bytes;
-    reader->live_copies++;
-}
-
 static int read_bpf_sample(Channel *c, ChannelReader *reader, PerfRecord *record,
                            RawSample *sample) {
     PerfSample *fields = &record->sample;
@@ -95,24 +77,12 @@ static int read_bpf_sample(Channel *c, ChannelReader *reader, PerfRecord *record
         return r;
     raw_sample_from_perf(record, ARCH_NATIVE, sample);
     r = assembly_finish(&reader->assembly, fields->raw, fields->raw_size, sample, &fields->period);
-    if (r >= 0)
-        finish_live_copy(c, reader, fields, sample);
-    return r;
-}
-
-static int read_sample_ring(Channel *c, ChannelReader *reader, PerfRecord *record,
-                            RawSample *sample) {
-    int r = sample_ring_read(&c->attachment->sample_ring, sample);
     if (r < 0)
         return r;
-    sample->cpu = c->cpu;
-    *record = (PerfRecord){.type = PERF_RECORD_SAMPLE,
-                           .time_ns = sample->time_ns,
-                           .pid = sample->pid,
-                           .tid = sample->tid,
-                           .cpu = c->cpu,
-                           .sample.period = sample->values[0]};
-    finish_live_copy(c, reader, &record->sample, sample);
+    if (!c->plan->attr.freq)
+        fields->period = c->plan->attr.sample_period;
+    sample->stack_capacity = c->attachment->cookie.stack_cap_bytes;
+    reader->live_copies++;
     return 0;
 }
 
@@ -129,26 +99,15 @@ static uint64_t take_new_losses(Channel *c, uint64_t total) {
     return count;
 }
 
-static int read_ring(Channel *c, ChannelReader *reader, PerfRecord *record, RawSample *sample) {
-    read_pieces(c, reader);
-    return is_from_output(c, &c->ring, OUTPUT_SAMPLES)
-               ? read_bpf_sample(c, reader, record, sample)
-               : read_ordinary_record(c, reader, record, sample);
-}
-
 void channel_read(Channel *c, ChannelReader *reader, PerfRecord *record, RawSample *sample) {
-    int r = (c->next_is_in_sample_ring ? read_sample_ring : read_ring)(c, reader, record, sample);
+    read_pieces(c, reader);
+    int r = is_from_output(c, &c->ring, OUTPUT_SAMPLES)
+                ? read_bpf_sample(c, reader, record, sample)
+                : read_ordinary_record(c, reader, record, sample);
     if (r < 0)
         *record = (PerfRecord){.type = PERF_RECORD_LOST, .time_ns = c->next_ns, .lost.count = 1};
     else if (record->type == PERF_RECORD_LOST)
         record->lost.count = take_new_losses(c, c->lost_by_records += record->lost.count);
-}
-
-void channel_consume(Channel *c) {
-    if (c->next_is_in_sample_ring)
-        sample_ring_consume(&c->attachment->sample_ring);
-    else
-        ring_consume(&c->ring);
 }
 
 uint64_t channel_take_losses(Channel *c) {

@@ -1,4 +1,4 @@
-/* One event on one CPU, and the reading of its perf ring and sample ring in time order. */
+/* One event on one CPU, and the reading of its perf ring. */
 #pragma once
 
 #include "daemon/source/bpf/assembly.h"
@@ -12,7 +12,6 @@ typedef struct Channel {
     Ring ring;
     BpfAttachment *attachment; /* or NULL */
     uint64_t next_ns;          /* of its next record */
-    bool next_is_in_sample_ring;
     uint64_t lost_by_records, lost_passed_on;
 } Channel;
 
@@ -30,16 +29,12 @@ void channel_close(Channel *c);
 
 int channel_enable(Channel *c, bool is_on);
 
-/* Takes note of what the kernel has written, and returns how many bytes of the ring are unread. */
-size_t channel_refresh(Channel *c);
-
 /* Whether, as last refreshed, it has a record up to this time. Sets `next_ns`. */
 bool channel_has_record_until(Channel *c, uint64_t time_ns);
 
 /* That record, and its sample if it is one; a damaged record reads as one loss. Both last
  * until it is consumed. */
 void channel_read(Channel *c, ChannelReader *reader, PerfRecord *record, RawSample *sample);
-void channel_consume(Channel *c);
 
 /* The losses that the kernel has counted and no record has told of yet. */
 uint64_t channel_take_losses(Channel *c);

@@ -47,8 +47,7 @@ EventPlan event_plan_tracking(void) {
     plan.attr.mmap = plan.attr.mmap2 = 1;
     plan.attr.comm = plan.attr.comm_exec = plan.attr.task = 1;
     plan.attr.ksymbol = 1;
-    /* Records would name the IDs of cgroup v1, which collide with cgroup2's in a sample ring's
-     * samples. */
+    /* Records would name the IDs of cgroup v1, which collide with cgroup2's in looks. */
     plan.attr.cgroup = cgroup_is_in_samples();
     plan.attr.wakeup_watermark = TRACKING_RING_BYTES / 4;
     return plan;

@@ -157,7 +157,7 @@ uint64_t live_drain(Live *l) {
         Feed *f = l->feeds[i];
         if (f->stream == l->alerts)
             continue;
-        size_t unread = channel_refresh(&f->channel);
+        size_t unread = ring_refresh(&f->channel.ring);
         if (unread + (is_tracking(f) ? TRACKING_RECORD_MAX : f->channel.ring.size / 3) >
             f->channel.ring.size)
             f->overflowed = true;
@@ -170,7 +170,7 @@ uint64_t live_drain(Live *l) {
     while (count > 0) {
         Feed *f = l->heap[0];
         deliver(l, f);
-        channel_consume(&f->channel);
+        ring_consume(&f->channel.ring);
         if (!channel_has_record_until(&f->channel, now_ns)) {
             if (f->overflowed)
                 report_overflow(f);
@@ -229,7 +229,7 @@ static int on_readable(sd_event_source *source, int fd, uint32_t events, void *u
     Live *l = f->stream->live;
     if (events & (EPOLLHUP | EPOLLERR))
         return sd_event_source_set_enabled(source, SD_EVENT_OFF);
-    if (channel_refresh(&f->channel) == 0)
+    if (ring_refresh(&f->channel.ring) == 0)
         return 0;
     l->wakeups++;
     if (f->stream == l->alerts)
@@ -360,14 +360,13 @@ static int on_bpf_wakeup(sd_event_source *source, int fd, uint32_t events, void 
 }
 
 static void load_program(Live *l) {
-    if (stack_program_load(count_sampled_cpus(l), &l->program, &l->program_problem) < 0) {
+    if (stack_program_load(&l->program, &l->program_problem) < 0) {
         log_warning(
             "Stacks are cut at the kernel's fixed size, and lack the frames of interpreters. %s",
             l->program_problem.text);
         return;
     }
     sd_event_add_defer(l->loop, &l->resize, on_resize, l);
-    /* Without it, samples only go on from a full sample ring into the perf ring. */
     sd_event_add_io(l->loop, &l->bpf_wakeup, stack_program_wakeup_fd(l->program), EPOLLIN,
                     on_bpf_wakeup, l);
 }
@@ -438,22 +437,6 @@ uint64_t live_stream_count(const LiveStream *s, unsigned cpu) {
 
 const char *live_stream_fixed_copy_reason(const LiveStream *s) {
     return *s->fixed_copy_reason.text ? s->fixed_copy_reason.text : NULL;
-}
-
-unsigned live_stream_sample_rings(const LiveStream *s) {
-    unsigned count = 0;
-    for (unsigned cpu = 0; cpu < CPUS_MAX; cpu++) {
-        const BpfAttachment *attachment = s->feeds[cpu] ? s->feeds[cpu]->channel.attachment : NULL;
-        count += attachment && attachment->sample_ring.memory;
-    }
-    return count;
-}
-
-bool live_stream_has_missed_sample_rings(const LiveStream *s) {
-    const Live *l = s->live;
-    return !live_stream_fixed_copy_reason(s) &&
-           live_stream_sample_rings(s) < count_sampled_cpus(l) &&
-           stack_program_has_free_sample_ring(l->program);
 }
 
 StackProgram *live_stack_program(const Live *l) {

@@ -70,13 +70,6 @@ uint64_t live_stream_count(const LiveStream *s, unsigned cpu);
 /* Why the stream has only the kernel's fixed-size copies; NULL if it copies live stacks. */
 const char *live_stream_fixed_copy_reason(const LiveStream *s);
 
-/* On how many CPUs the stream has a sample ring. A stream gets those that are free when it is
- * opened. */
-unsigned live_stream_sample_rings(const LiveStream *s);
-
-/* Whether it copies live stacks without a sample ring on some CPU, though one has become free. */
-bool live_stream_has_missed_sample_rings(const LiveStream *s);
-
 /* NULL if it is not loaded. */
 struct StackProgram *live_stack_program(const Live *l);
 

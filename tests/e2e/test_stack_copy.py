@@ -93,15 +93,13 @@ def test_turning_it_off_is_reported_and_a_reload_turns_it_on(start_perfd, cgroup
     assert perfd.status()["stack_copy"]["live_samples"] > 10
 
 
-def test_the_lanes_outlast_reloads(start_perfd, cgroup, shapes):
+def test_the_live_copy_outlasts_reloads(start_perfd, cgroup, shapes):
     perfd = start_perfd("Sampling.Join=no")
-    lanes = perfd.status()["stack_copy"]["lanes"]
-    assert lanes > 0
     for hz in (200, 300, HZ):
         perfd.config.write_text(f"[Sampling]\nFrequency={hz}\n")
         perfd.process.send_signal(signal.SIGHUP)
         wait_for(lambda: perfd.status()["sampling"]["configured_hz"] == hz, "the reload")
-        assert perfd.status()["stack_copy"]["lanes"] == lanes
+        assert perfd.status()["stack_copy"]["path"] == "live"
     cgroup.run(shapes, "plain")
     assert total(perfd.report(), lambda stack: is_whole(stack, "plain")) > 20
 

@@ -26,7 +26,7 @@ def test_a_refused_reader_costs_only_its_frames(cgroup, tmp_path):
         cgroup.run(PYTHON, "-c", SPIN + "spin(int)")
         stacks, status = perfd.report(), perfd.status()
     assert "refused" in status["interpreters"][0]["problem"]
-    assert status["stack_copy"]["lanes"] > 0
+    assert status["stack_copy"]["path"] == "live"
     assert share(stacks, lambda s: not s.mark and "_PyEval_EvalFrameDefault" in s.frames) > 0.8
 
 

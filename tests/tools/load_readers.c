@@ -9,7 +9,7 @@ static const char *const names[RUNTIME_COUNT] = {RUNTIME_TABLE(NAME_OF)};
 int main(void) {
     StackProgram *program;
     Problem problem;
-    if (stack_program_load(1, &program, &problem) < 0) {
+    if (stack_program_load(&program, &problem) < 0) {
         fprintf(stderr, "%s\n", problem.text);
         return EXIT_FAILURE;
     }

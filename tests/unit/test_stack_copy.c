@@ -2,7 +2,6 @@
 
 #include "daemon/source/bpf/assembly.h"
 #include "daemon/source/bpf/safety.h"
-#include "daemon/source/bpf/sample_ring.h"
 #include "tests/unit/unit.h"
 
 #define ADDRESS 0x7000
@@ -103,46 +102,6 @@ static void test_a_sample_with_a_missing_or_bad_piece_is_refused(void **state) {
     assert_int_equal(finish(&a, payload(0, 0, 1), &sample), 0);
 }
 
-/* Its stack's bytes are all 1. */
-static void write_to_sample_ring(SampleRingMemory *memory, SampleRingRecord record) {
-    uint8_t *place = memory->data + memory->head % SAMPLE_RING_BYTES;
-    record.size = sample_ring_record_bytes(0, record.stack_size);
-    memcpy(place, &record, sizeof record);
-    memset(place + sizeof record, 1, record.stack_size);
-    memory->head += record.size;
-}
-
-static void
-test_a_sample_ring_is_read_past_its_end_and_its_absent_blocks_are_unknown(void **state) {
-    (void)state;
-    static SampleRingMemory memory;
-    memory.head = 3 * SAMPLE_RING_BYTES - SAMPLE_RING_ALIGNMENT;
-    SampleRing sample_ring = sample_ring_make(&memory);
-    write_to_sample_ring(&memory, (SampleRingRecord){.time_ns = 5,
-                                                     .stack_address = ADDRESS - 8,
-                                                     .stack_size = 16 + STACK_BLOCK_BYTES,
-                                                     .absent_blocks = 2});
-    write_to_sample_ring(&memory, (SampleRingRecord){.time_ns = 6, .tid = 42});
-    assert_int_equal(sample_ring_next_ns(&sample_ring), UINT64_MAX);
-    sample_ring_refresh(&sample_ring);
-
-    RawSample sample;
-    uint64_t word;
-    assert_int_equal(sample_ring_next_ns(&sample_ring), 5);
-    assert_int_equal(sample_ring_read(&sample_ring, &sample), 0);
-    assert_true(stack_copy_read(&sample.stack, ADDRESS - 8, 8, &word));
-    assert_false(stack_copy_read(&sample.stack, ADDRESS, 8, &word));
-    assert_false(stack_copy_read(&sample.stack, ADDRESS + STACK_BLOCK_BYTES - 8, 8, &word));
-    assert_true(stack_copy_read(&sample.stack, ADDRESS + STACK_BLOCK_BYTES, 8, &word));
-    assert_int_equal(word, 0x0101010101010101);
-    sample_ring_consume(&sample_ring);
-    assert_int_equal(sample_ring_read(&sample_ring, &sample), 0);
-    assert_int_equal(sample.tid, 42);
-    sample_ring_consume(&sample_ring);
-    assert_int_equal(sample_ring_next_ns(&sample_ring), UINT64_MAX);
-    assert_int_equal(memory.tail, memory.head);
-}
-
 static void test_ptrace_registers_get_their_dwarf_numbers(void **state) {
     (void)state;
     union {
@@ -189,7 +148,6 @@ int main(void) {
         cmocka_unit_test(test_what_lies_between_runs_cannot_be_read),
         cmocka_unit_test(test_pieces_of_a_lost_sample_stay_out_of_the_next),
         cmocka_unit_test(test_a_sample_with_a_missing_or_bad_piece_is_refused),
-        cmocka_unit_test(test_a_sample_ring_is_read_past_its_end_and_its_absent_blocks_are_unknown),
         cmocka_unit_test(test_ptrace_registers_get_their_dwarf_numbers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,7 +2,7 @@
  * its program, which may soon be deleted, or has yet to start its runtime's reader. */
 #pragma once
 
-#include "daemon/source/bpf/sample_ring.bpf.h"
+#include "common/bpf/output.bpf.h"
 
 #define PROGRAM_SLOTS 2048
 #define YOUNG_NS 2000000000ULL
@@ -42,6 +42,10 @@ struct {
     __uint(key_size, sizeof(__u32));
     __uint(value_size, sizeof(Newcomers));
 } newcomers SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+} wakeup SEC(".maps");
 
 static __always_inline void report_newcomer(struct task_struct *current, __u32 pid) {
     struct task_struct___newcomer *task = (void *)current;

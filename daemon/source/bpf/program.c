@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 
@@ -14,7 +13,6 @@
 #include "daemon/source/bpf/safety.h"
 
 #define ATTACHMENTS_PER_CPU 32
-#define SAMPLE_RINGS_MAX 256 /* unlike rings, they count against the unit's MemoryMax */
 
 static const uint8_t object_bytes[] __attribute__((aligned(8))) = {
 #include "daemon/source/bpf/sample.bpf.h"
@@ -35,8 +33,6 @@ struct StackProgram {
     int cookies_fd; /* -1 if the kernel keeps an attachment's cookie itself */
     uint32_t tried_readers, loaded_readers; /* a bit for each slot */
     struct ring_buffer *wakeup;
-    SampleRingMemory *sample_rings;
-    unsigned sample_ring_count;
     uint64_t bytes;
     uint16_t last_serial;
     size_t attachment_capacity;
@@ -92,8 +88,6 @@ static int configure(struct bpf_object *object, const StackProgram *p, bool has_
     int r = bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata"), &constants,
                                        sizeof constants);
     if (r >= 0)
-        r = set_entries(object, "sample_rings", p->sample_ring_count);
-    if (r >= 0)
         r = set_entries(object, "wakeup", getpagesize());
     if (r >= 0)
         r = set_entries(object, "cookies", has_cookies ? 1 : p->attachment_capacity);
@@ -112,20 +106,12 @@ static int ignore_record(void *userdata, void *data, size_t size) {
     return 0;
 }
 
-static int map_sample_rings(struct bpf_object *object, StackProgram *p) {
+static int open_wakeup(struct bpf_object *object, StackProgram *p) {
     int r = keep_fd(bpf_object__find_map_fd_by_name(object, "wakeup"), &p->wakeup_fd);
     if (r < 0)
         return r;
     p->wakeup = ring_buffer__new(p->wakeup_fd, ignore_record, NULL, NULL);
-    if (!p->wakeup)
-        return -errno;
-    void *sample_rings =
-        mmap(NULL, p->sample_ring_count * sizeof *p->sample_rings, PROT_READ | PROT_WRITE,
-             MAP_SHARED, bpf_object__find_map_fd_by_name(object, "sample_rings"), 0);
-    if (sample_rings == MAP_FAILED)
-        return -errno;
-    p->sample_rings = sample_rings;
-    return 0;
+    return p->wakeup ? 0 : -errno;
 }
 
 static int fill_slot(StackProgram *p, uint32_t slot, const struct bpf_program *program) {
@@ -150,7 +136,7 @@ static int load(struct bpf_object *object, StackProgram *p) {
     if (r >= 0)
         r = fill_slot(p, PROGRAM_SEND, bpf_object__find_program_by_name(object, "perfd_send"));
     if (r >= 0)
-        r = map_sample_rings(object, p);
+        r = open_wakeup(object, p);
     if (r < 0)
         return r;
 
@@ -189,7 +175,7 @@ static int explain(int error, Problem *problem) {
                        strerror(-error));
 }
 
-int stack_program_load(unsigned sample_rings, StackProgram **ret, Problem *problem) {
+int stack_program_load(StackProgram **ret, Problem *problem) {
     struct utsname system;
     uname(&system);
     int r = safety_check_kernel(system.release, system.version, problem);
@@ -205,7 +191,6 @@ int stack_program_load(unsigned sample_rings, StackProgram **ret, Problem *probl
                         .maps = {-1, -1, -1, -1},
                         .wakeup_fd = -1,
                         .cookies_fd = -1,
-                        .sample_ring_count = MAX(MIN(sample_rings, SAMPLE_RINGS_MAX), 1),
                         .attachment_capacity = attachments};
 
     struct bpf_object *object = bpf_object_open(object_bytes, sizeof object_bytes);
@@ -230,17 +215,11 @@ void stack_program_free(StackProgram *p) {
     ring_buffer__free(p->wakeup);
     close_at(&p->wakeup_fd);
     close_at(&p->cookies_fd);
-    if (p->sample_rings)
-        munmap(p->sample_rings, p->sample_ring_count * sizeof *p->sample_rings);
     free(p);
 }
 
 uint64_t stack_program_bytes(const StackProgram *p) {
     return p->bytes;
-}
-
-bool stack_program_has_free_sample_ring(const StackProgram *p) {
-    return memchr(p->attachment_is_taken, false, MIN(p->sample_ring_count, p->attachment_capacity));
 }
 
 int stack_program_start_reading(StackProgram *p, uint32_t pid, const ReaderProcess *how,
@@ -327,8 +306,6 @@ int attachment_new(StackProgram *p, const struct perf_event_attr plan[OUTPUT_COU
                    .serial = ++p->last_serial},
         .link_fd = -1,
         .fds = {-1, -1},
-        .sample_ring =
-            sample_ring_make(index < p->sample_ring_count ? &p->sample_rings[index] : NULL),
     };
     int r = 0;
     for (BpfOutput which = 0; which < OUTPUT_COUNT && r >= 0; which++)

@@ -3,17 +3,17 @@
 
 #include <linux/perf_event.h>
 
+#include "common/base/cursor.h"
 #include "common/base/log.h"
-#include "daemon/source/bpf/sample_ring.h"
+#include "common/bpf/format.h"
 
 /* Opens any of perfd's BPF objects. libbpf logs only with PERFD_DEBUG. */
 struct bpf_object *bpf_object_open(const void *bytes, size_t size);
 
 typedef struct StackProgram StackProgram;
 
-/* The first `sample_rings` attachments get a sample ring. `problem` says why this machine cannot
- * run the program. */
-int stack_program_load(unsigned sample_rings, StackProgram **ret, Problem *problem);
+/* `problem` says why this machine cannot run the program. */
+int stack_program_load(StackProgram **ret, Problem *problem);
 
 /* After all its attachments. */
 void stack_program_free(StackProgram *p);
@@ -21,16 +21,13 @@ void stack_program_free(StackProgram *p);
 /* The kernel memory of the program and its maps. */
 uint64_t stack_program_bytes(const StackProgram *p);
 
-/* Whether the next attachment would get a sample ring. */
-bool stack_program_has_free_sample_ring(const StackProgram *p);
-
 /* Loads a runtime's reader, unless that has been tried, and has the samples of the process carry
  * its items. -ENOEXEC: the kernel has refused the reader. */
 int stack_program_start_reading(StackProgram *p, uint32_t pid, const ReaderProcess *how,
                                 Cursor reader);
 void stack_program_stop_reading(StackProgram *p, uint32_t pid);
 
-/* Readable when a sample ring is nearly full, until it is cleared. */
+/* Readable when a sample cannot wait, until it is cleared. */
 int stack_program_wakeup_fd(const StackProgram *p);
 void stack_program_clear_wakeup(StackProgram *p);
 
@@ -38,14 +35,13 @@ void stack_program_clear_wakeup(StackProgram *p);
 void attachment_output_attrs(const struct perf_event_attr *event,
                              struct perf_event_attr ret[OUTPUT_COUNT]);
 
-/* The program on one CPU's event. Its records go into its sample ring or that event's perf ring. */
+/* The program on one CPU's event. Its records go into that event's perf ring. */
 typedef struct BpfAttachment {
     StackProgram *program;
     EventCookie cookie;
     int link_fd, fds[OUTPUT_COUNT];
     uint64_t event_id;          /* the key of its cookie, if a map has that; or 0 */
     uint64_t ids[OUTPUT_COUNT]; /* that its records have */
-    SampleRing sample_ring;
 } BpfAttachment;
 
 /* The event's ring must be mapped. On failure the event is as it was. */

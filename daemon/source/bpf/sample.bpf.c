@@ -2,7 +2,6 @@
  * fixed-size copy, with what its runtime's reader adds. It unwinds nothing. */
 #include "daemon/source/bpf/newcomers.bpf.h"
 #include "daemon/source/bpf/other_stacks.bpf.h"
-#include "daemon/source/bpf/sample_ring.bpf.h"
 
 #define ABSENT_BLOCKS_MAX 64 /* each costs a fault */
 
@@ -103,13 +102,9 @@ int perfd_send(void *context) {
     Output *o = output_get();
     if (!o)
         return KEEP_ORDINARY_SAMPLE;
-    SampleRingCopy whole = {o->header.stack_address, o->stack_end, o->pid, o->tid};
-    if (whole.end && sample_ring_send(context, o, &whole))
-        return DROP_ORDINARY_SAMPLE;
-
-    o->copy_next = whole.start;
+    o->copy_next = o->header.stack_address;
     o->absent_blocks = 0;
-    if (whole.end)
+    if (o->stack_end)
         BOUNDED_LOOP(STACK_CAP_MAX / STACK_BLOCK_BYTES + 1, copy_block(context));
     output_send(context, o, true);
     o->losses += o->error != 0;
@@ -150,7 +145,6 @@ int perfd_sample(struct bpf_perf_event_data *context) {
     o->header.stack_address = start;
     o->stack_limit = !top || top - start > cap ? start + cap : top;
     o->stack_end = top || cap < FIBER_COPY_BYTES ? o->stack_limit : start + FIBER_COPY_BYTES;
-    o->tid = visible_tid(task, constants.pid_namespace);
     add_other_stacks(context, o, task, thread, constants.page_bytes);
     pass_to_reader(context, o, task, &thread);
     bpf_tail_call(context, &programs, PROGRAM_SEND);
