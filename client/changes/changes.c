@@ -8,6 +8,9 @@
 #define USUAL_NS_MIN                                                                               \
     (4 * NS_PER_SEC) /* less, at the window's start, says nothing of what is usual */
 
+#define JUST_BEFORE_SLICES 16
+#define JUST_BEFORE_SAMPLES 100
+
 typedef struct Search {
     const Report *report;
     Table *findings;
@@ -79,6 +82,14 @@ static int blame(const Search *s, Span before, Span after, Finding *f) {
     return r;
 }
 
+/* Its end, so that a restart well before a change is not taken for one at that time. */
+static Span just_before(const Courses *c, Span usual) {
+    Span end = {usual.until - MIN(span_length(usual), JUST_BEFORE_SLICES), usual.until};
+    while (end.since > usual.since && course_amount(c, COURSE_ALL, end) < JUST_BEFORE_SAMPLES)
+        end.since--;
+    return end;
+}
+
 /* Makes a finding of the change at an edge, and returns the edge at which it is undone, or `end`.
  */
 static int follow(const Search *s, Span usual, size_t edge, size_t end) {
@@ -108,8 +119,8 @@ static int follow(const Search *s, Span usual, size_t edge, size_t end) {
     /* While a service restarts it has no samples, so what follows has to tell. */
     bool is_gone = course_rate(c, COURSE_ALL, first) < course_rate(c, COURSE_ALL, usual) / 2;
     AUTO(case_done) Case around = {0};
-    if (open_case(s, usual, is_gone && back < end ? stretch(s, back, back + 1) : first, &around) <
-            0 ||
+    if (open_case(s, just_before(c, usual),
+                  is_gone && back < end ? stretch(s, back, back + 1) : first, &around) < 0 ||
         restarts_find(&around, &f.is_restart, &f.new_build) < 0 ||
         table_append(s->findings, &f) < 0)
         return -ENOMEM;

@@ -31,6 +31,7 @@ static int add_process(Table *table, Process process) {
 static int gather(const View *v, Table *rows) {
     AUTO(table_done) Table processes = TABLE_KEYED(Process, value);
     const Result *result = v->result;
+    bool is_full = result->tasks.count >= RESULT_TASKS_FULL;
     int r = 0;
     for (uint32_t i = 0; r >= 0 && i < result->tasks.count; i++) {
         const Sum *sum = table_row(&result->tasks, i);
@@ -45,7 +46,8 @@ static int gather(const View *v, Table *rows) {
     }
     for (uint32_t i = 0; r >= 0 && i < processes.count; i++) {
         Process process = *(Process *)table_row(&processes, i);
-        if ((double)process.value < OWN_ROW_SHARE * (double)view_total(v).value) {
+        if (process.lacks_pids ||
+            (double)process.value < OWN_ROW_SHARE * (double)view_total(v).value) {
             process.pid = PROFILE_UNKNOWN_ID;
             process.host = result->hosts.entries.count > 1 ? 0 : process.host;
         }
@@ -67,7 +69,7 @@ static void add_row(Grid *grid, const View *v, const Process *p, bool has_hosts)
     const char *container = profile_string(profile, p->container);
     grid_cell(grid, text_value(v, p->value).text);
     grid_cell(grid, format_share(p->value, view_total(v).value).text);
-    if (p->lacks_pids && v->result->tasks.count >= RESULT_TASKS_FULL)
+    if (p->lacks_pids)
         grid_cell(grid, "many");
     else if (p->first_pid == PROFILE_UNKNOWN_ID)
         grid_cell(grid, "-");

@@ -114,6 +114,11 @@ int table_append(Table *t, const void *row) {
     return 0;
 }
 
+void table_expect(const Table *t, const void *row) {
+    if (t->slot_count)
+        __builtin_prefetch(&t->slots[hash_key(t, row) & (t->slot_count - 1)]);
+}
+
 int table_intern(Table *t, const void *row, uint32_t *ret) {
     if (!needs_slot(t, row, t->count)) {
         int r = table_append(t, row);

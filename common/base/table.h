@@ -35,6 +35,9 @@ void table_done(Table *t);
 /* Finds the row with this row's key (0), or adds a copy of the row (1). */
 int table_intern(Table *t, const void *row, uint32_t *ret);
 
+/* Fetches into the cache where a table_intern of this row will soon look. */
+void table_expect(const Table *t, const void *row);
+
 /* Adds a row without looking for it, which costs no hashing until the next table_intern. */
 int table_append(Table *t, const void *row);
 

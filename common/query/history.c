@@ -9,7 +9,7 @@
 #include "common/profile/waits.h"
 #include "common/query/selector.h"
 
-#define SUMS_SPEEDUP 32
+#define SUMS_SPEEDUP 128
 
 static void history_file_done(HistoryFile *f) {
     if (f->owns_fd)

@@ -1,12 +1,14 @@
 #include "common/query/merge.h"
 
 #include "common/base/text.h"
+#include "common/query/projector.h"
 
 /* Chunks adjoin on the monotonic clock; on the wall clock they may be this far apart. */
 #define SEAM_NS (20 * NS_PER_MS)
 
 #define BUSY_SHARE 1000 /* a process with one part in this many is busy */
 #define NO_SLICE UINT32_MAX
+#define BLOCK_SUMS 32
 
 static bool extend(Window *known, Window span) {
     if (span.since > known->until + SEAM_NS || known->since > span.until + SEAM_NS)
@@ -172,22 +174,33 @@ static int merge_ticks(Result *r, const Table *more, const uint32_t *moved,
     return 0;
 }
 
-/* `moved` gets the new number of each, unless it is NULL. */
-static int merge_sums(Copier *c, Table *sums, const Table *more, uint32_t *moved) {
-    int status = 0;
-    for (uint32_t i = 0; status >= 0 && i < more->count; i++) {
-        Sum sum = *(const Sum *)table_row(more, i);
-        status = copier_task(c, sum.task, &sum.task);
-        if (status >= 0)
-            status = copier_stack(c, sum.stack, &sum.stack);
-        if (status >= 0)
-            status = copier_event(c, sum.event, &sum.event);
-        if (status >= 0)
-            status = sums_add(sums, &sum);
-        if (moved)
-            moved[i] = status;
+/* `moved` gets the new number of each, unless it is NULL. In blocks, so that cache misses overlap.
+ */
+static int merge_sums(Copier *c, Projector *known, Table *sums, const Table *more,
+                      uint32_t *moved) {
+    for (uint32_t first = 0; first < more->count; first += BLOCK_SUMS) {
+        Sum block[BLOCK_SUMS];
+        uint32_t count = MIN(BLOCK_SUMS, more->count - first);
+        memcpy(block, table_row(more, first), count * sizeof *block);
+        for (uint32_t i = 0; known && i < count; i++)
+            projector_expect(known, block[i].stack);
+        for (Sum *sum = block; sum < block + count; sum++) {
+            int r = known ? projector_stack(known, sum->stack, &sum->stack)
+                          : copier_stack(c, sum->stack, &sum->stack);
+            if (r < 0 || (r = copier_task(c, sum->task, &sum->task)) < 0 ||
+                (r = copier_event(c, sum->event, &sum->event)) < 0)
+                return r;
+            table_expect(sums, sum);
+        }
+        for (uint32_t i = 0; i < count; i++) {
+            int row = sums_add(sums, &block[i]);
+            if (row < 0)
+                return row;
+            if (moved)
+                moved[first + i] = row;
+        }
     }
-    return status;
+    return 0;
 }
 
 typedef struct ProcessWeight {
@@ -273,7 +286,7 @@ static int merge_circumstances(Result *r, Copier *c, const Result *part) {
     return status;
 }
 
-int result_merge(Result *r, const Result *part) {
+static int merge(Result *r, const Result *part, Projector *known) {
     assert(!(r->detail & DETAIL_SAMPLES));
     AUTO(copier_done) Copier c = {0};
     copier_bind(&c, part->profile, r->profile);
@@ -281,13 +294,13 @@ int result_merge(Result *r, const Result *part) {
     AUTO_FREE uint32_t *moved = calloc(part->sums.count + 1, sizeof *moved);
     int status = slices && moved ? merge_totals(r, &c, part) : -ENOMEM;
     if (status >= 0)
-        status = merge_sums(&c, &r->sums, &part->sums, moved);
+        status = merge_sums(&c, known, &r->sums, &part->sums, moved);
     if (status >= 0)
         status = merge_ticks(r, &part->ticks, moved, slices);
     if (status >= 0)
-        status = merge_sums(&c, &r->passed, &part->passed, NULL);
+        status = merge_sums(&c, known, &r->passed, &part->passed, NULL);
     if (status >= 0)
-        status = merge_sums(&c, &r->calls, &part->calls, NULL);
+        status = merge_sums(&c, known, &r->calls, &part->calls, NULL);
     if (status >= 0)
         status = merge_tasks(r, &c, part);
     if (status >= 0)
@@ -295,4 +308,14 @@ int result_merge(Result *r, const Result *part) {
     if (status >= 0)
         status = merge_series(r, &c, part, slices);
     return status < 0 ? status : merge_circumstances(r, &c, part);
+}
+
+int result_merge(Result *r, const Result *part) {
+    return merge(r, part, NULL);
+}
+
+int result_merge_again(Result *r, const Result *part, Projector *known) {
+    static const Query whole_frames = {.detail = DETAIL_STACKS | DETAIL_ADDRESSES};
+    int status = projector_bind(known, &whole_frames, part->profile, r->profile);
+    return status < 0 ? status : merge(r, part, known);
 }

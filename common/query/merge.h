@@ -7,6 +7,11 @@
  * lies within one of the result's. Of those that lie outside, it adds only the sums. */
 int result_merge(Result *r, const Result *part);
 
+/* The same, and faster for many parts with much the same stacks. `known` starts zeroed, and stays
+ * with the result. */
+struct Projector;
+int result_merge_again(Result *r, const Result *part, struct Projector *known);
+
 int result_add_origin(Result *r, const Origin *origin);
 int result_add_counter(Result *r, TimedCounter counter);
 

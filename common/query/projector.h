@@ -33,5 +33,10 @@ static inline void projector_prefetch(const Projector *p, StackId stack) {
     __builtin_prefetch((const uint64_t *)p->node_prints.items + stack);
 }
 
+/* Fetches into the cache what projector_stack will soon need. */
+static inline void projector_expect(const Projector *p, StackId stack) {
+    table_expect(&p->known, &(uint64_t){projector_print(p, stack)});
+}
+
 /* Returns 0 if the query's filter drops the stack, else 1. */
 int projector_stack(Projector *p, StackId stack, StackId *ret);

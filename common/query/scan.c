@@ -8,6 +8,7 @@
 #include "common/query/condense.h"
 #include "common/query/levels.h"
 #include "common/query/merge.h"
+#include "common/query/projector.h"
 
 #define THREADS_MAX 4              /* each has a segment and a result in memory */
 #define BYTES_PER_THREAD (2 * MIB) /* for less, a thread is not worth its start */
@@ -20,6 +21,7 @@ typedef struct Scanning {
     const History *history;
     Window window;   /* that is read */
     size_t *leaders; /* see sums_file_find */
+    bool has_sums;
     size_t part_bytes_max;
     pthread_mutex_t lock; /* for the filter and the result */
     Result result;
@@ -31,9 +33,10 @@ typedef struct Reader {
     History history;   /* a range of the whole one's files */
     Selector selector; /* shares its terms, and has its own memo */
     Query query;
-    Aggregator *aggregator;        /* or NULL */
-    const char *file_id;           /* that it sums, in a scan by file */
-    Result kept;                   /* the files and the stored sums so far, in order */
+    Aggregator *aggregator; /* or NULL */
+    const char *file_id;    /* that it sums, in a scan by file */
+    Result kept;            /* the files and the stored sums so far, in order */
+    Projector kept_stacks;
     size_t done_count, busy_count; /* of the files of its range */
     bool is_caller, has_thread;
     pthread_t thread;
@@ -77,11 +80,11 @@ static int hand_over(Reader *reader, bool abridge) {
 
 static int keep(Reader *reader, const Result *part) {
     int r = reader->kept.profile ? 0 : query_start_result(&reader->query, &reader->kept);
-    return r < 0 ? r : result_merge(&reader->kept, part);
+    return r < 0 ? r : result_merge_again(&reader->kept, part, &reader->kept_stacks);
 }
 
-static int end_file(Reader *reader) {
-    if (!reader->file_id)
+static int keep_abridged(Reader *reader) {
+    if (!reader->aggregator)
         return 0;
     AUTO(result_done) Result part = {0};
     int r = aggregator_take_part(reader->aggregator, &part);
@@ -102,7 +105,7 @@ static int start_file(Reader *reader, const Chunk *chunk) {
     query.window = window_overlap(span_with_waits(chunk->file->span), chunk->window);
     query.slice_limit = UINT32_MAX;
     query.sample_count = chunk->file->sample_count + chunk->file->size / 8;
-    int r = end_file(reader);
+    int r = keep_abridged(reader);
     if (r >= 0)
         r = aggregator_new(&query, &reader->aggregator);
     reader->file_id = r < 0 ? NULL : chunk->file->id;
@@ -135,7 +138,7 @@ static int read_files(Reader *reader, const HistoryFile *files, size_t count) {
     size_t start = files - s->history->files;
     History range = history_range(s->history, start, start + count);
     int r = history_read(&range, s->window, reader->query.selector, visit_chunk, reader);
-    return r < 0 ? r : end_file(reader);
+    return r < 0 || !s->scan->by_file ? r : keep_abridged(reader);
 }
 
 /* Functions that get a name only now would have been summed in another way. */
@@ -186,6 +189,9 @@ static void *read_part(void *userdata) {
         else if (leader == first + start + 1)
             reader->error = read_summed(reader, leader - 1);
     }
+    if (reader->error >= 0 && s->has_sums)
+        reader->error = keep_abridged(reader);
+    projector_done(&reader->kept_stacks);
     return NULL;
 }
 
@@ -212,6 +218,8 @@ static int plan(Scanning *s, History *h) {
         return -ENOMEM;
     if (scan->sums)
         sums_file_find(h, s->window, s->leaders);
+    for (size_t i = 0; i < h->file_count; i++)
+        s->has_sums |= h->files[i].is_summed;
     return 0;
 }
 
@@ -246,7 +254,7 @@ int scan_history(History *h, const Scan *scan, Result *ret) {
         if (r >= 0)
             r = reader->error < 0 ? reader->error : join(&s.result, &reader->kept);
         if (r >= 0)
-            r = hand_over(reader, s.is_abridged || (reader->aggregator && s.result.calls.count));
+            r = hand_over(reader, s.is_abridged);
         result_done(&reader->kept);
         aggregator_free(reader->aggregator);
         selector_forget(&reader->selector);

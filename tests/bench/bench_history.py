@@ -108,7 +108,7 @@ def measure_week(seed, history):
         yield Row("its CPU time, beside zstd -t", cost.cpu_seconds, zstd.cpu_seconds, "s")
         yield Row("its peak memory", cost.peak_bytes / MB, unit="MB")
     found = json.loads(run(BUILD / "perfctl", "changes", *window, "--json").stdout)["changes"]
-    assert {change["function"] for change in found} <= {"burst"}
+    assert found and all(change["function"].startswith("burst_") for change in found)
 
 
 def measure():

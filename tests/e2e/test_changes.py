@@ -168,6 +168,14 @@ def test_a_leak_and_a_kill_are_found_and_a_heaps_sawtooth_is_not(tmp_path):
     assert "leak" in report(*args, verb=verb).stdout
 
 
+def test_a_restart_well_before_a_change_is_not_said_to_be_at_its_time(tmp_path):
+    rng, mix = random.Random(5), saturated(0.4, (240, 270))
+    path = history(tmp_path, 300, draw(rng, (0, 210), mix, pid=1),
+                   draw(rng, (210, 300), mix, pid=2))
+    [found] = changes(path)
+    assert (found["function"], found["restarted"]) == ("check_address", False)
+
+
 def test_idle_threads_are_no_culprit_of_a_diff(tmp_path):
     path = history(tmp_path, 120, [
         waits("main;query;lock_table;[lock]", 0, 60, "db", 1),

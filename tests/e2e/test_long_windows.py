@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from harness import Cgroup, Perfd, wait_for
-from history import at, busy, chunk, frame, ns, report, report_json, samples, write
+from harness import BUILD, Cgroup, Perfd, run, wait_for
+from history import T0, at, busy, chunk, frame, ns, report, report_json, samples, write
 from scenes import resident, waits
 
 HOUR, FILE, CHUNK = 3600, 1200, 300
@@ -167,6 +167,15 @@ def test_damaged_sums_are_not_used(plain, summed):
     fourth.unlink()
     os.mkfifo(fourth)
     assert answers(summed) == expected
+
+
+def test_a_busy_process_keeps_its_pid_after_a_fork_storm(tmp_path):
+    seed = write(tmp_path / "seed", chunk(0, 1, *(
+        samples("main", [i / 1000], "true", 10 + i) for i in range(800))))
+    run(BUILD / "tools/stretch_history", seed, tmp_path / "in", T0, 200, 8)
+    write(tmp_path / "in/late.perfd.zst", chunk(200, 400, samples("main", busy(200, 400), pid=7)))
+    rows = report(tmp_path / "in").stdout.split("Busiest processes\n")[1].splitlines()[1:3]
+    assert [row.split()[2:4] for row in rows] == [["many", "true"], ["7", "app"]]
 
 
 def test_stale_sums_are_not_used(summed):

@@ -8,7 +8,7 @@
  * With --changing, the stacks keep changing, as a real week's do. One sample in ten has a stack
  * that is spliced from two, and so is mostly new. One in 500 ends in a function that no other file
  * has. Each binary gets a new build once a day. And twice a day, for 20 minutes from 05:20 and
- * 17:20 UTC, a fifth of all samples end in the function `burst`. */
+ * 17:20 UTC, a fifth of all samples end in a new function, `burst_N`. */
 #include <inttypes.h>
 
 #include "common/base/file.h"
@@ -134,7 +134,9 @@ static void change(Seed *seed, Sample *sample) {
                  (uint64_t)(sample->time_ns / FILE_NS), random() % SHORT_LIVED_FUNCTIONS);
         push_function(seed->own, name, &sample->stack);
     } else if (draw < 302 && minute >= 320 && minute < 340) {
-        push_function(seed->own, "burst", &sample->stack);
+        snprintf(name, sizeof name, "burst_%" PRIu64,
+                 (uint64_t)(sample->time_ns / (NS_PER_DAY / 2)));
+        push_function(seed->own, name, &sample->stack);
     }
 }
 
