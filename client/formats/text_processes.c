@@ -38,11 +38,12 @@ static int gather(const View *v, Table *rows) {
         const ProfileTask *task = profile_task(result->profile, sum->task);
         const StringId *text = task->text;
         if (sum->event == v->event)
-            r = add_process(&processes, (Process){task->pid, text[TASK_PROCESS], text[TASK_HOST],
-                                                  text[TASK_SCRIPT], text[TASK_UNIT],
-                                                  text[TASK_CONTAINER] ?: text[TASK_CONTAINER_ID],
-                                                  text[TASK_POD], sum->values[v->column], 1,
-                                                  task->pid, task->pid == PROFILE_UNKNOWN_ID});
+            r = add_process(&processes,
+                            (Process){task->pid, text[TASK_PROCESS], text[TASK_HOST],
+                                      text[TASK_SCRIPT], text[TASK_UNIT],
+                                      text[TASK_CONTAINER] ?: text[TASK_CONTAINER_ID],
+                                      text[TASK_POD], sum->values[v->column], 1, task->pid,
+                                      is_full && task->pid == PROFILE_UNKNOWN_ID});
     }
     for (uint32_t i = 0; r >= 0 && i < processes.count; i++) {
         Process process = *(Process *)table_row(&processes, i);
