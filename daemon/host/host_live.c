@@ -150,10 +150,12 @@ static int read_cgroup(Host *h, uint64_t id, uint32_t tid, Buffer *out) {
     return cgroup_path_of_id(mount_fd, id, out);
 }
 
+uint32_t live_host_pid(Host *h) {
+    return *((LiveHost *)h)->cgroup_directory ? getpid() : 1;
+}
+
 static int read_container(Host *h, const char *id, const char *cgroup, ContainerNames *ret) {
-    /* To sample the whole machine perfd has its PIDs, but may well be in a container itself. */
-    const char *root = *((LiveHost *)h)->cgroup_directory ? "" : "/proc/1/root";
-    return container_names_read(root, id, cgroup, ret);
+    return container_names_read(live_host_pid(h) == 1 ? "/proc/1/root" : "", id, cgroup, ret);
 }
 
 Host *host_live(const char *cgroup_directory) {

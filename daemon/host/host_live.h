@@ -9,6 +9,11 @@ Host *host_live(const char *cgroup_directory);
 
 /* Its parts, each in a file of its own. */
 bool live_has_ended(Host *h, uint32_t pid);
+
+/* A process whose root is the host's. To sample the whole machine perfd has the machine's PIDs, but
+ * may be in a container itself. */
+uint32_t live_host_pid(Host *h);
+
 int live_open_file(Host *h, const MappedFile *file, const FileStamp *known, OpenedFile *ret);
 int live_open_jit_map(Host *h, uint32_t pid);
 int live_read_facts(Host *h, uint32_t pid, ProcessFacts *ret);

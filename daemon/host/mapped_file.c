@@ -156,7 +156,7 @@ int live_open_file(Host *h, const MappedFile *file, const FileStamp *known, Open
 
     bool has_ended = live_has_ended(h, file->pid);
     int r = has_ended ? -ESRCH : open_through_process(file, known, ret);
-    const uint32_t roots[] = {file->pid, file->parent_pid, getpid()};
+    const uint32_t roots[] = {file->pid, file->parent_pid, live_host_pid(h)};
     for (size_t i = has_ended; r < 0 && i < ARRAY_SIZE(roots); i++)
         r = open_by_path(roots[i], &file->mmap, known, ret);
     return r;
