@@ -51,4 +51,5 @@ typedef struct PieceHeader {
     __u32 stack_size;
     __u32 items_size;
     __u32 index; /* within the sample */
+    __u64 uid;   /* the thread's effective one */
 } PieceHeader;

@@ -74,8 +74,17 @@ struct pid {
     struct upid numbers[1];
 };
 
+typedef struct {
+    __u32 val;
+} kuid_t;
+
+struct cred {
+    kuid_t euid;
+};
+
 struct task_struct {
     void *stack;
+    const struct cred *real_cred;
     unsigned __state, flags;
     struct sched_entity se;
     struct css_set *cgroups;

@@ -53,8 +53,8 @@ struct IndexRequest {
 
     TAILQ_ENTRY(IndexRequest) link;
     uint64_t held_until_ns;    /* 0 once it has gone to the pool */
-    uint64_t modified_wall_ns; /* if it was held: a write since then has made it another file */
-    bool is_unwanted;
+    uint64_t modified_wall_ns; /* or 0. A write since then has made it another file */
+    bool was_held, is_unwanted;
 
     Index *index;
     bool was_built;
@@ -67,13 +67,12 @@ static int build(IndexRequest *q, int debug_fd, Index **ret) {
                            "its owner's binaries have used up Limits.CPU for now");
     const int fds[] = {q->fd, debug_fd};
     WorkerMeter meter = {.progress_ns = &q->job.progress_ns};
-    bool was_held = q->modified_wall_ns;
-    Worker worker = was_held ? spare_worker_take(q->spare, q->job.owner) : (Worker){0};
+    Worker worker = q->was_held ? spare_worker_take(q->spare, q->job.owner) : (Worker){0};
     uint64_t before_ns = worker_cpu_ns(&worker);
     AUTO_CLOSE int fd = worker_ask(&worker, WORKER_COMPILE, fds, debug_fd < 0 ? 1 : 2, &q->limits,
                                    &meter, &q->problem);
     quota_spend_cpu(q->quota, q->job.owner, meter.cpu_ns - MIN(meter.cpu_ns, before_ns));
-    if (was_held && meter.cpu_ns < SPARE_CPU_MAX_NS)
+    if (q->was_held && meter.cpu_ns < SPARE_CPU_MAX_NS)
         spare_worker_keep(q->spare, worker, q->job.owner);
     else
         worker_stop(&worker);
@@ -91,7 +90,7 @@ static int build(IndexRequest *q, int debug_fd, Index **ret) {
 static int load_or_build(IndexRequest *q, int debug_fd, Index **ret) {
     IndexKey key, key_after;
     struct stat st;
-    bool is_trivial = q->modified_wall_ns && debug_fd < 0 && fstat(q->fd, &st) == 0 &&
+    bool is_trivial = q->was_held && debug_fd < 0 && fstat(q->fd, &st) == 0 &&
                       (size_t)st.st_size <= TRIVIAL_BYTES_MAX;
     bool has_key = q->cache && !is_trivial && index_cache_key(q->cache, q->fd, debug_fd, &key) >= 0;
     AUTO(index_unref_at) Index *cached = NULL;
@@ -142,15 +141,23 @@ static void add_debug_file(IndexRequest *q) {
     }
 }
 
+static bool was_rewritten(const IndexRequest *q) {
+    struct stat st;
+    return q->modified_wall_ns && fstat(q->fd, &st) == 0 &&
+           timespec_ns(st.st_mtim) != q->modified_wall_ns;
+}
+
 static void request_run(Job *job) {
     IndexRequest *q = (IndexRequest *)job;
-    struct stat st;
-    if (q->modified_wall_ns &&
-        (fstat(q->fd, &st) < 0 || timespec_ns(st.st_mtim) != q->modified_wall_ns))
-        problem_format(&q->problem, "it was rewritten before it was read");
-    else if (!q->is_unwanted && load_or_build(q, -1, &q->index) >= 0) {
+    if (!q->is_unwanted && !(q->was_held && was_rewritten(q)) &&
+        load_or_build(q, -1, &q->index) >= 0) {
         add_debug_file(q);
         index_spare_fd(q->index);
+    }
+    /* An old file that is no binary stays so: a JIT writes to its own all the time. */
+    if ((q->index || q->was_held) && was_rewritten(q)) {
+        index_unref(TAKE(q->index));
+        problem_format(&q->problem, "it was rewritten before it was read");
     }
     close_at(&q->fd);
     close_at(&q->root_fd);
@@ -169,7 +176,7 @@ static void request_done(Job *job, int result) {
     stats->pending--;
     if (result == -ECANCELED)
         return;
-    if (q->modified_wall_ns)
+    if (q->was_held)
         arm_timer(q->indexer);
     if (q->is_unwanted) {
         q->done(q->userdata, NULL, NULL);
@@ -226,6 +233,7 @@ static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
 }
 
 static void hold(Indexer *x, IndexRequest *q) {
+    q->was_held = true;
     q->held_until_ns = clock_now_ns() + HELD_NS;
     TAILQ_INSERT_TAIL(&x->held, q, link);
     x->held_count++;
@@ -233,7 +241,8 @@ static void hold(Indexer *x, IndexRequest *q) {
 }
 
 int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t owner,
-                   uint64_t hold_wall_ns, IndexerDone *done, void *userdata, IndexRequest **ret) {
+                   uint64_t modified_wall_ns, bool may_hold, IndexerDone *done, void *userdata,
+                   IndexRequest **ret) {
     IndexRequest *q = malloc(sizeof *q);
     if (!q) {
         close_at(&fd);
@@ -256,9 +265,9 @@ int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t o
         .root_fd = root_fd,
         .path = strdup(path),
         .debug_root = strdup(x->debug_root),
+        .modified_wall_ns = modified_wall_ns,
     };
-    if (q->path && q->debug_root && hold_wall_ns && x->held_count < HELD_MAX) {
-        q->modified_wall_ns = hold_wall_ns;
+    if (q->path && q->debug_root && may_hold && x->held_count < HELD_MAX) {
         hold(x, *ret = q);
         return 0;
     }

@@ -32,10 +32,12 @@ typedef void IndexerDone(void *userdata, Index *index, const char *problem);
 
 /* Takes both descriptors, even on failure, and closes them as soon as it can. `root_fd` is the root
  * directory in which `path` names the binary, for its debug files, or -1. `owner` is from
- * owner_of. `*ret` lasts until `done` is called.  -ENOBUFS if too many requests are open. With
- * `hold_wall_ns`, the time of its last write, the file is only held open, until indexer_hurry. */
+ * owner_of. `*ret` lasts until `done` is called. -ENOBUFS if too many requests are open.
+ * `modified_wall_ns` is the time of the file's last write, or 0: after another it gets no index.
+ * With `may_hold` it is only held open, until indexer_hurry. */
 int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t owner,
-                   uint64_t hold_wall_ns, IndexerDone *done, void *userdata, IndexRequest **ret);
+                   uint64_t modified_wall_ns, bool may_hold, IndexerDone *done, void *userdata,
+                   IndexRequest **ret);
 
 /* On the event loop, once, also when the indexer is freed. `changed_wall_ns` is 0 if there is none.
  */

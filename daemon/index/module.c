@@ -81,10 +81,11 @@ void modules_add(Modules *all, BinaryFile *file) {
     file->module = m;
     file->free_module = module_free;
 
-    bool is_fresh = indexer_quota(all->indexer) && file->stamp.size <= FRESH_BYTES_MAX &&
+    bool is_fresh = indexer_quota(all->indexer) && file->stamp.modified_wall_ns &&
+                    file->stamp.size <= FRESH_BYTES_MAX &&
                     file->stamp.changed_wall_ns + FRESH_NS > clock_wall_ns();
     int r = indexer_submit(all->indexer, take_fd(&file->fd), take_fd(&file->root_fd), file->path,
-                           m->owner, is_fresh ? file->stamp.modified_wall_ns : 0, on_indexed, m,
+                           m->owner, file->stamp.modified_wall_ns, is_fresh, on_indexed, m,
                            &m->request);
     if (r >= 0)
         binary_file_ref(file);

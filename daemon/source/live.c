@@ -190,8 +190,9 @@ static int on_prompt(sd_event_source *source, uint64_t usec, void *userdata) {
     for (size_t i = 0; i < l->feed_count; i++) {
         Feed *f = l->feeds[i];
         if (f->stream == l->alerts) {
-            ring_discard(&f->channel.ring);
+            /* Listening anew uses up a ring's wake-up, and a ring that has filled gives no more. */
             sd_event_source_set_enabled(f->readable, SD_EVENT_ON);
+            ring_discard(&f->channel.ring);
         }
     }
     live_drain(l);

@@ -18,6 +18,7 @@ typedef struct CallChain {
 typedef struct RawSample {
     uint64_t time_ns;
     uint32_t pid, tid;
+    uint32_t uid;           /* if `has_uid` */
     uint32_t cpu;           /* UINT32_MAX if unknown */
     uint64_t cgroup_id;     /* 0 if unknown */
     const EventType *event; /* must outlive the stream that the sample goes to */
@@ -26,6 +27,7 @@ typedef struct RawSample {
     CallChain user_chain;       /* used where there are no registers */
     bool chains_point_at_calls; /* the recorder has already subtracted from return addresses */
     bool is_kernel_thread;      /* it has no user side, so its kernel chain is all of its stack */
+    bool has_uid;
     Registers registers;
     StackCopy stack;
     size_t stack_capacity; /* the most that the copy could have had */

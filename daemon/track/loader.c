@@ -160,6 +160,7 @@ void loader_hurry(Loader *l, const Process *p) {
 static void apply_facts(const Loader *l, Process *p, const ProcessFacts *facts) {
     if (!*p->name)
         process_rename(p, facts->name);
+    p->has_facts = true;
     p->uid = facts->uid;
     p->is_kernel_thread = facts->is_kernel_thread;
     p->keeps_frame_pointers = facts->keeps_frame_pointers;

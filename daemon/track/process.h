@@ -38,6 +38,7 @@ struct Process {
 
     /* The tracker's. */
     bool has_vdso;
+    bool has_facts; /* the host has answered for it */
     unsigned thread_count;
     struct ProcessLoad *load;
     Backoff backoff;                /* of loads */

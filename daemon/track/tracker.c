@@ -397,6 +397,16 @@ static void notice_absence(Tracker *t, Process *p, const RawSample *sample) {
     }
 }
 
+/* No record tells of a change of user, and a short process is gone before the host can. Later the
+ * host's answer stands, since some servers change their UID at every request. */
+static void notice_user(Process *p, const RawSample *sample) {
+    if (!sample->has_uid || sample->uid == p->uid ||
+        (p->has_facts && sample->time_ns >= p->started_ns + FACTS_SETTLE_NS))
+        return;
+    p->uid = sample->uid;
+    p->version++;
+}
+
 int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret) {
     Process *p = find_current_process(t, sample->pid, sample->time_ns);
     if (p && t->settings.is_scoped)
@@ -404,6 +414,7 @@ int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret) {
     Thread *thread = p ? find_thread(t, p, sample->tid) : NULL;
     if (!thread)
         return -ENOMEM;
+    notice_user(p, sample);
     if (!thread->exited_ns)
         loader_retry(&t->loader, p, sample->time_ns);
     if (!thread->exited_ns && wants_facts(p, sample->time_ns))

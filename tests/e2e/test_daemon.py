@@ -1,6 +1,7 @@
 """The daemon's life: starting, settings, reloading, stopping, and being refused."""
 
 import grp
+import json
 import os
 import shutil
 import signal
@@ -273,9 +274,35 @@ def test_amid_a_storm_of_processes_short_programs_keep_their_frames(perfd, cgrou
               "def busy():\n    while time.process_time() < 0.25: pass\nbusy()'")
     cgroup.run("sh", "-c", f"{spinner} 0.1; {python.replace('0.25', '1.5')}")
     wait_for(lambda: total(perfd.report(), lambda stack: "busy_[j]" in stack.frames), "Python")
-    cgroup.run("sh", "-c", "for i in $(seq 60); do sleep 0.005; done")  # past the burst of alerts
+    use_up_alerts(cgroup)
     cgroup.run("sh", "-ec", f"for i in 1 2 3 4 5 6; do cp {spinner} new; echo $i >> new; "
                f"./new 0.1; rm new; done; {python}; {python}; {python}",
                cwd=tmp_path)
     assert share(perfd.report("--comm", "new"), is_spinning) > 0.7
     assert share(perfd.report("--comm", "python3"), lambda stack: "busy_[j]" in stack.frames) > 0.5
+
+
+def use_up_alerts(cgroup):
+    """From then on perfd hears of new processes only once a second."""
+    cgroup.run("sh", "-c", "for i in $(seq 60); do sleep 0.005; done")
+
+
+def test_a_short_process_has_its_own_user(perfd, cgroup, spinner):
+    use_up_alerts(cgroup)
+    cgroup.run("sh", "-ec", f"for i in $(seq 12); do setpriv --reuid {NOBODY} {spinner} 0.04; done")
+    report = json.loads(perfd.ctl("report", "--format", "json", "--comm", "spinner").stdout)
+    assert {row["task"]["uid"] for row in report["stacks"]
+            if any(frame["function"] == "inner" for frame in row["frames"])} == {NOBODY}
+
+
+def test_a_program_that_is_rewritten_in_place_is_new_again(perfd, cgroup, spinner, tmp_path):
+    for version in "ab":
+        (tmp_path / version).write_bytes(
+            spinner.read_bytes().replace(b"\0inner\0", f"\0inne{version}\0".encode()))
+    use_up_alerts(cgroup)
+    cgroup.run("sh", "-ec", "touch run_a; chmod +x run_a; ln run_a run_b; "
+               f"for v in {'a b ' * 8}; do cat $v > run_a; ./run_$v 0.05; done", cwd=tmp_path)
+    for version, other in ("ab", "ba"):
+        stacks = perfd.report("--comm", f"run_{version}")
+        assert not total(stacks, lambda stack, other=other: f"inne{other}" in stack.frames)
+        assert share(stacks, lambda stack, version=version: f"inne{version}" in stack.frames) > 0.6

@@ -72,6 +72,8 @@ int assembly_finish(Assembly *a, const void *payload, size_t size, RawSample *sa
     /* An exiting task has no stack left, though some kernels still give its registers. */
     if (!header->stack_address)
         sample->registers = (Registers){0};
+    sample->has_uid = true;
+    sample->uid = header->uid;
     a->next_index = 0;
     *ret_period = header->period;
     return 0;

@@ -125,7 +125,8 @@ int perfd_sample(struct bpf_perf_event_data *context) {
     if (!o->cookie.word)
         return KEEP_ORDINARY_SAMPLE;
     o->error = 0;
-    o->header = (PieceHeader){.period = context->sample_period};
+    o->header = (PieceHeader){.period = context->sample_period,
+                              .uid = BPF_CORE_READ(task, real_cred, euid.val)};
     o->stack_end = 0;
     if (is_exiting(task))
         bpf_tail_call(context, &programs, PROGRAM_SEND);
