@@ -1,6 +1,6 @@
 # Builds the programs into $(BUILD). The other jobs are in mk/.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD ?= build
 PREFIX ?= /usr/local
 

@@ -35,7 +35,7 @@ spec:
         - operator: Exists
       containers:
         - name: perfd
-          image: localhost/perfd:0.1.0
+          image: localhost/perfd:0.2.0
           # Any key of perfd.conf(5) can be set in this way.
           command: [perfd, --set, Storage.HostName=$(NODE_NAME)]
           env:

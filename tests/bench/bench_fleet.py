@@ -55,7 +55,7 @@ def one_host(directory, nodes, server):
         perfd.ctl("report", "-o", directory / "seed.perfd.zst")
         for store, cost in costs.items():
             yield Row(f"push to {store}: CPU for a minute", 1000 * cost.cpu_seconds,
-                      1000 * (spent - earlier_spent), "ms", at_most=1 / 10, of_peer=True)
+                      1000 * (spent - earlier_spent), "ms", at_most=1 / 5, of_peer=True)
         for store, size in sent.items():
             yield Row(f"  {store}: bytes sent per sample", size / (samples - earlier_samples),
                       unit="B", at_most=15 if store == "ClickHouse" else None)

@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 
 from harness import PYTHON, ROOT, Cgroup, Perfd, cgroup2_root, compile_program, perfctl, run
@@ -37,6 +38,21 @@ Cgroup=/absent.slice
 Above=40%
 """
 PYTHON_PROGRAM = "def price(n):\n    return sum(range(n))\n\nwhile True:\n    price(1000)\n"
+LEDGER = """import threading, time
+
+def post():
+    with lock, lock:
+        pass
+
+def remember():
+    entries.append(b"x" * 2**20)
+
+lock, entries = threading.Lock(), []
+threading.Thread(target=post).start()
+while True:
+    remember()
+    time.sleep(0.25)
+"""
 
 CALLS = [dict(zip(("method", "parameters", "more"), call)) for call in [
     ("org.varlink.service.GetInfo", {}, False),
@@ -74,6 +90,8 @@ def set_the_scene():
     write_json(container / "config.v2.json", {"Config": {"Labels": CONTAINER_LABELS}})
 
     (PROGRAMS / "prices.py").write_text(PYTHON_PROGRAM)
+    (PROGRAMS / "ledger.py").write_text(LEDGER)
+    shutil.copy(ROOT / "tests/bench/services/service.py", PROGRAMS)
     for source in ("e2e/programs/spinner.c", "truth/programs/jit.c", "truth/programs/frames.c"):
         compile_program(ROOT / "tests" / source, PROGRAMS / Path(source).stem, "-D_GNU_SOURCE")
     compile_program(ROOT / "tests/truth/programs/chain.cc", PROGRAMS / "chain", compiler="g++")
@@ -145,6 +163,22 @@ def record_captures(shop, out):
                       "--", PROGRAMS / "waits", *argv, preexec_fn=shop.enter)
 
 
+def record_history(shop, out):
+    """A service with a burst in one function, a deadlock, and a process that grows."""
+    switch = PROGRAMS / "share"
+    switch.write_text("0")
+    with daemon(shop) as perfd:
+        start(shop.child("orders.service"), PYTHON, PROGRAMS / "service.py", switch)
+        start(shop.child("ledger.service"), PYTHON, PROGRAMS / "ledger.py")
+        for share in (0.5, 0, None):
+            time.sleep(15)
+            (PROGRAMS / "next").write_text(str(share or 0))
+            (PROGRAMS / "next").rename(switch)
+        rotate(perfd, out / "history.perfd.zst")
+        perfd.ctl("capture", "--memory", "--secs", 3, "--unit", "ledger", "-o",
+                  out / "growth.perfd.zst")
+
+
 def record_import(_, out):
     """Of perf's sections it keeps those that say little about the machine."""
     data = PROGRAMS / "perf.data"
@@ -197,6 +231,7 @@ def main(out):
     set_the_scene()
     for result, record in (("cpu.perfd.zst", record_cpu), ("lossy.perfd.zst", record_lossy),
                            ("kmem.perfd.zst", record_captures), ("events.data", record_import),
+                           ("history.perfd.zst", record_history),
                            ("calls.json", record_calls), ("outputs", record_outputs)):
         if not (out / result).exists():
             with Cgroup(cgroup2_root() / "shop.slice") as shop:
