@@ -6,8 +6,8 @@
 #include "common/base/file.h"
 #include "common/base/text.h"
 #include "daemon/host/host_recording.h"
-#include "daemon/host/kernel_files.h"
 #include "daemon/host/kallsyms.h"
+#include "daemon/host/kernel_files.h"
 
 #define MODULE_NAME_MAX 64
 

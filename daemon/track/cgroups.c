@@ -110,7 +110,7 @@ static void read_done(Job *job, int result) {
     }
     if (lacks_names(cgroup))
         backoff_fail(&cgroup->backoff);
-cgroup_unref(cgroup);
+    cgroup_unref(cgroup);
     lookups_answered(j->lookups, result);
 }
 
@@ -127,7 +127,10 @@ static void ask_host(Cgroups *c, Cgroup *cgroup, uint32_t tid, uint64_t time_ns)
     if (!j)
         return;
     *j = (CgroupJob){
-        .job = {.run = read_run, .done = read_done, .release = read_release, .owner = lookups_owner(c->lookups, tid, 0, 0)},
+        .job = {.run = read_run,
+                .done = read_done,
+                .release = read_release,
+                .owner = lookups_owner(c->lookups, tid, 0, 0)},
         .lookups = c->lookups,
         .cgroup = cgroup,
         .host = c->lookups->host,

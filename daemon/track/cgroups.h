@@ -4,7 +4,6 @@
 #include "common/base/map.h"
 #include "daemon/track/lookups.h"
 
-
 typedef struct Cgroup {
     unsigned references;
     uint64_t id;

@@ -3,8 +3,8 @@
 #include "common/base/clock.h"
 #include "common/base/hash.h"
 #include "common/base/text.h"
-#include "daemon/host/kernel_files.h"
 #include "daemon/host/kallsyms.h"
+#include "daemon/host/kernel_files.h"
 
 /* No record tells of a module, nor, outside the watched cgroup, of a BPF program. So the lists are
  * read again, at these intervals, for a sample in a listed extent or in none. */

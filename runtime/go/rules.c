@@ -35,7 +35,7 @@ static const Special specials[] = {
     {"crosscall2", ROLE_CALLED_BY_C},
     {"runtime.schedule", ROLE_ORDINARY, GO_SWITCH_DETACHED},
     {"runtime.goschedImpl", ROLE_ORDINARY, GO_SWITCH_DETACHED},
-{"runtime.needm", ROLE_ORDINARY, GO_SWITCH_DETACHED},
+    {"runtime.needm", ROLE_ORDINARY, GO_SWITCH_DETACHED},
     {"runtime.dropm", ROLE_ORDINARY, GO_SWITCH_DETACHED},
     {"runtime.systemstack", ROLE_SWITCH, GO_SWITCH_SYSTEM_STACK},
     {"runtime.morestack", ROLE_SWITCH, GO_SWITCH_MORE_STACK},

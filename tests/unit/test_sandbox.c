@@ -114,12 +114,16 @@ static void the_real_worker_is_confined_before_it_reads_a_request(void **state) 
     assert_string_equal(shell(format, "(Uid|Gid):(\\t[1-9]\\d*){4}", worker.pid), "2");
     assert_string_equal(shell(format, "Cap(Prm|Eff|Amb):\\t0+|NoNewPrivs:\\t1", worker.pid), "4");
     assert_string_equal(shell(format, "Seccomp:\\t2", worker.pid), "1");
-    assert_string_equal(shell("grep -cP '^Max (file size +67108864|cpu time +31|core file size +0) ' /proc/%d/limits", worker.pid), "3");
+    assert_string_equal(
+        shell(
+            "grep -cP '^Max (file size +67108864|cpu time +31|core file size +0) ' /proc/%d/limits",
+            worker.pid),
+        "3");
     /* It is not dumpable, so only root can list its descriptors. */
     assert_string_equal(shell("stat -c %%u /proc/%d/mem", worker.pid), "0");
     if (geteuid() == 0)
         assert_string_equal(shell("ls /proc/%d/fd | xargs", worker.pid), "0 1 2");
-worker_stop(&worker);
+    worker_stop(&worker);
 }
 
 static void the_worker_dies_with_its_caller(void **state) {

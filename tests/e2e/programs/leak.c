@@ -1,4 +1,5 @@
-/* leak MODE ROUNDS: prints a line, waits for one, and then keeps 1 MiB a round. In the modes with "churn", a round takes 100 ms, and also touches and frees 10 MiB. */
+/* leak MODE ROUNDS: prints a line, waits for one, and then keeps 1 MiB a round. In the modes with
+ * "churn", a round takes 100 ms, and also touches and frees 10 MiB. */
 #include <malloc.h>
 #include <stdbool.h>
 #include <stdio.h>
