@@ -43,7 +43,8 @@ class Guest:
                 "-nic", "none", "-no-reboot", "-serial", f"file:{self.console}",
                 "-kernel", self.image.kernel, "-append",
                 f"root=/dev/nvme0n1 rootwait rw console={console} quiet panic=-1 mitigations=off "
-                f"cryptomgr.notests {kernel_arguments}",
+                "cryptomgr.notests modules_load=virtio_blk systemd.default_device_timeout_sec=600 "
+                + kernel_arguments,
                 "-drive", "file=root.qcow2,if=none,id=root", "-device", "nvme,drive=root,serial=1",
                 "-drive", "file=src.qcow2,if=virtio", "-device", "virtio-rng-pci",
                 "-chardev", f"socket,id=agent,fd={their_agent.fileno()}",
