@@ -61,9 +61,10 @@ demo: packages-demo
 	@$(AS_ROOT) env PERFD_BUILD=$(BUILD) $(PYTHON) -B tests/e2e/demo.py
 
 # Runs every tests/bench/bench_NAME.py; ONLY="NAME..." picks some.
-bench: packages-test
+bench: packages-test $(if $(BENCH_OTEL),packages-vm)
 	+@$(SUBMAKE) bench-programs
 	@$(AS_ROOT) env PERFD_BUILD=$(BUILD) BENCH_SCALE=$(BENCH_SCALE) BENCH_RELEASE=$(BENCH_RELEASE) \
+		BENCH_OTEL=$(BENCH_OTEL) DEBIAN_MIRROR=$(DEBIAN_MIRROR) \
 		$(PYTHON) -B tests/bench/run.py $(ONLY)
 
 bench-programs: all $(TOOLS) $(NODE_MODULES)

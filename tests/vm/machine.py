@@ -22,8 +22,9 @@ QEMU = {
 class Guest:
     """Its disks are scratch copies, which last across power cuts."""
 
-    def __init__(self, image):
+    def __init__(self, image, qemu_options=()):
         self.image = image
+        self._qemu_options = qemu_options
         self.console = image.work / "console.log"
         self._make_disks()
 
@@ -51,6 +52,7 @@ class Guest:
                 "-device", "virtio-serial-pci",
                 "-device", "virtserialport,chardev=agent,name=agent",
                 "-chardev", f"socket,id=monitor,fd={their_monitor.fileno()}", "-mon", "monitor",
+                *self._qemu_options,
             ], cwd=self.image.work, stdin=subprocess.DEVNULL,
                 pass_fds=[their_agent.fileno(), their_monitor.fileno()])
         self._agent = agent
