@@ -9,6 +9,9 @@
 /* A compiled method that goes on for so long without moving rsp is in its whole frame. */
 #define STEADY_INSTRUCTIONS 20
 #define STRING_SEARCH_BYTES 448
+/* Of an intrinsic that keeps a word below the frame. */
+#define PUSHING_INTRINSIC_BYTES 768
+#define PUSHING_INTRINSIC_INSTRUCTIONS 250
 #define STORES_MAX 64
 #define BRANCHES_MAX 32
 #define TARGETS_MAX 128
@@ -341,7 +344,18 @@ static void leave_string_search(Search *s, Path *p) {
     }
 }
 
+/* C2 inlines the comparison and the compression of strings with a length pushed throughout. The
+ * first begins with "push; cmovle", and the second has the mask 0xff00ff00. */
+static bool may_be_in_pushing_intrinsic(const Search *s, uint64_t pc) {
+    uint8_t code[2 * PUSHING_INTRINSIC_BYTES];
+    return vm_read(s->vm, pc - PUSHING_INTRINSIC_BYTES, code, sizeof code) &&
+           (memmem(code, sizeof code, "\x51\x0f\x4e", 3) ||
+            memmem(code, sizeof code, "\x52\x0f\x4e", 3) ||
+            memmem(code, sizeof code, "\x00\xff\x00\xff", 4));
+}
+
 static Outcome run(Search *s, Path *p, int *budget) {
+    bool has_popped = false;
     for (unsigned steady = 0; (*budget)-- > 0;) {
         ZydisDecodedInstruction i;
         ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
@@ -352,7 +366,12 @@ static Outcome run(Search *s, Path *p, int *budget) {
         if (outcome != GOES_ON)
             return outcome;
         steady = is_same(sp, p->registers[X86_64_RSP]) ? steady + !uses_stack(&i, operands) : 0;
-        if (s->convention == IN_COMPILED_METHOD && steady == STEADY_INSTRUCTIONS)
+        if (i.mnemonic == ZYDIS_MNEMONIC_POP || i.mnemonic == ZYDIS_MNEMONIC_PUSH)
+            has_popped = i.mnemonic == ZYDIS_MNEMONIC_POP;
+        if (s->convention == IN_COMPILED_METHOD &&
+            (steady == PUSHING_INTRINSIC_INSTRUCTIONS ||
+             (steady == STEADY_INSTRUCTIONS && !uses_stack(&i, operands) &&
+              (has_popped || !may_be_in_pushing_intrinsic(s, p->pc)))))
             return in_whole_frame(s, p);
     }
     return DEAD_END;

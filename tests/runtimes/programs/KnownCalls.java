@@ -77,10 +77,12 @@ public class KnownCalls {
     }
 
     static String text = "a needle in the middle of a haystack, which has many needles", word = "needles";
+    static String twin = text + ".";
+    static char[] letters = text.toCharArray();
 
     static long strings(long n) {
         for (int i = 0; i < 99; i++) {
-            n += text.indexOf(word) + sink;
+            n += text.indexOf(word) + text.compareTo(twin) + new String(letters).length() + sink;
         }
         return n;
     }
