@@ -300,6 +300,9 @@ Different selectors must all match. A repeated one is any of its values.
 *--cursor* _FILE_
 	Where *push* remembers what it has sent.
 
+*--series* _N_
+	The most series that *push* keeps in Pyroscope for a host; see *perfd-push*(8).
+
 *--credentials* _FILE_
 	A file with _USER_:_PASSWORD_, or *Bearer* _TOKEN_.
 

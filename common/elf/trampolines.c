@@ -33,6 +33,7 @@ static void add_trampoline(Builder *b, const Trampoline *t, uint64_t address) {
     /* A handler returns to the first byte, and return addresses are looked up minus one. */
     uint64_t start = address - 1, size = t->size + 1;
     UnwindRule rule = {.kind = t->ends_coroutine ? RULE_OUTERMOST : RULE_SIGNAL,
+                       .flags = t->ends_coroutine ? RULE_INFERRED : 0,
                        .cfa_offset = t->context};
     builder_add_span(b, SOURCE_TRAMPOLINE, start, size, &rule);
     if (t->pops) {

@@ -140,7 +140,7 @@ static void pending_free(Pending *p) {
 static int on_finished(sd_event_source *source, int fd, uint32_t events, void *userdata) {
     (void)source, (void)fd, (void)events;
     Store *s = userdata;
-    for (size_t count = writer_collect(s->writer); count > 0; count--) {
+    for (size_t count = writer_collect(s->writer); count > 0 && s->first; count--) {
         Pending *p = take_first(s);
         s->busy_since_ns = s->committed_ns;
         s->usage = p->job.usage;

@@ -54,11 +54,11 @@ bool mappings_are_pending(const Mappings *set) {
 /* Moves the items to the middle of a storage that has room for as many again. */
 static int make_room(Mappings *set) {
     size_t capacity = 2 * set->count + 8;
-    Mapping *storage = malloc(capacity * sizeof *storage);
+    Mapping *storage = calloc(capacity, sizeof *storage);
     if (!storage)
         return -ENOMEM;
     Mapping *items = storage + (capacity - set->count) / 2;
-    if (set->count)
+    if (set->items)
         memcpy(items, set->items, set->count * sizeof *items);
     free(set->storage);
     set->storage = storage;
@@ -71,9 +71,8 @@ static int insert_at(Mappings *set, size_t i, const Mapping *mapping) {
     if (set->count >= MAPPINGS_MAX)
         return -E2BIG;
     bool moves_front = i < set->count / 2;
-    if ((!set->storage ||
-         (moves_front ? set->items == set->storage
-                      : set->items + set->count == set->storage + set->capacity)) &&
+    if ((!set->items || (moves_front ? set->items == set->storage
+                                     : set->items + set->count == set->storage + set->capacity)) &&
         make_room(set) < 0)
         return -ENOMEM;
     if (moves_front) {

@@ -120,9 +120,9 @@ def test_a_debug_file_names_what_was_pushed_without_names(nodes, tmp_path, flags
                           run("objdump", "-dF", spinner.unstripped).stdout)[1], 16)
     stack = [frame("", start=offset, build_id=spinner.build_id) for offset in (start + 1, start)]
     write(tmp_path / "a.perfd.zst", chunk(0, 5, samples(stack, busy(0, 1))))
-    nodes[1].sql(f"CREATE DATABASE d{spinner.build_id}")
-    url = f"{nodes[1].url}/?database=d{spinner.build_id}"
-    nodes[1].script(ROOT / "conf/fleet/clickhouse.sql", f"d{spinner.build_id}")
+    nodes[-1].sql(f"CREATE DATABASE d{spinner.build_id}")
+    url = f"{nodes[-1].url}/?database=d{spinner.build_id}"
+    nodes[-1].script(ROOT / "conf/fleet/clickhouse.sql", f"d{spinner.build_id}")
     perfctl("push", tmp_path / "a.perfd.zst", "--clickhouse", url)
     spinner.install(tmp_path)
     stack, = folded("--clickhouse", url, "--debug-dir", tmp_path)
