@@ -62,6 +62,14 @@ static bool describe_compiled(Vm *vm, const Blob *b, uint64_t pc, bool is_return
             (Value){X86_64_RSP, 1, {(int32_t)vm_get(vm, b->address, NMETHOD_ORIGINAL_PC)}};
         return true;
     }
+    /* A call of a method that is interpreted goes through a stub at the end of its caller. */
+    if (!is_return && pc >= vm_address(vm, b->address, NMETHOD_STUBS, b->address) &&
+        pc < vm_address(vm, b->address, NMETHOD_HANDLERS, b->address)) {
+        site->kind = SITE_PLAIN;
+        site->caller = caller_above(WORD, false);
+        add_name("static call stub", reply);
+        return true;
+    }
     /* A record is for the instructions that lead up to its pc. */
     uint64_t recorded_pc, record = scopes_find(vm, b, pc + !is_return, &recorded_pc);
     if (is_return && recorded_pc == pc) {

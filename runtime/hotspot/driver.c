@@ -201,7 +201,7 @@ static const RuntimeCommand commands[] = {
 
 const RuntimeDriver hotspot_driver = {
     .name = "HotSpot",
-    .version = 1,
+    .version = 2,
     .layout_size = sizeof(HotspotLayout),
     .file_hints = {"libjvm"},
     .commands = commands,

@@ -48,6 +48,7 @@
     ROW(BLOB_RELOCATIONS_SIZE, "? CodeBlob::_relocation_size")                                     \
     ROW(NMETHOD_METHOD, "nmethod::_method CompiledMethod::_method")                                \
     ROW(NMETHOD_ID, "nmethod::_compile_id")                                                        \
+    ROW(NMETHOD_STUBS, "nmethod::_stub_offset")                                                    \
     ROW(NMETHOD_HANDLERS, "nmethod::_exception_offset")                                            \
     ROW(NMETHOD_DEOPT, "nmethod::_deoptimize_offset CompiledMethod::_deopt_handler_begin "         \
                        "nmethod::_deopt_handler_begin nmethod::_deopt_handler_offset "             \
