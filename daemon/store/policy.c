@@ -1,7 +1,8 @@
 #include "daemon/store/policy.h"
 
 #define AUTOMATIC_FLOOR_MAX (4 * GIB)
-#define SUMS_SHARE 8 /* of the limit on history's size */
+#define HEADROOM_SHARE 16 /* of the spare space: an index that is in use cannot make way */
+#define SUMS_SHARE 8      /* of the limit on history's size */
 
 static uint64_t less(uint64_t a, uint64_t b) {
     return a - MIN(a, b);
@@ -75,7 +76,8 @@ SpacePlan policy_decide(const SpaceLimits *l, Space *s) {
 
     uint64_t reserved = MAX(history, MIN(l->reserve_bytes, l->max_bytes));
     uint64_t spare = MIN(less(above_floor, history), less(shared, reserved));
-    uint64_t index_bytes_max = s->write_failed ? 0 : MIN(l->index_bytes, spare);
+    uint64_t index_bytes_max =
+        s->write_failed ? 0 : MIN(l->index_bytes, spare - spare / HEADROOM_SHARE);
     /* Recording needs the indexes, so they come first. */
     uint64_t sums_bytes_max =
         MIN(spare - MIN(s->index_bytes, index_bytes_max), l->max_bytes / SUMS_SHARE);
