@@ -168,7 +168,10 @@ int varlink_ping(const char *path, Problem *problem) {
         return problem_set(problem, -ETIMEDOUT,
                            "perfd has not answered for %d s. See systemctl status perfd",
                            PING_SECS);
-    return r;
+    AUTO_JSON json_object *reply = NULL;
+    if (r >= 0)
+        r = varlink_receive(v, &reply, problem);
+    return MIN(r, 0);
 }
 
 int varlink_call(const char *path, const char *method, json_object *parameters, json_object **ret,

@@ -155,7 +155,7 @@ static void request_run(Job *job) {
         index_spare_fd(q->index);
     }
     /* An old file that is no binary stays so: a JIT writes to its own all the time. */
-    if ((q->index || q->was_held) && was_rewritten(q)) {
+    if ((q->index || (q->was_held && !*q->problem.text)) && was_rewritten(q)) {
         index_unref(TAKE(q->index));
         problem_format(&q->problem, "it was rewritten before it was read");
     }
