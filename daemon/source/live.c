@@ -16,6 +16,7 @@
 #define PROMPT_INTERVAL_NS (100 * NS_PER_MS)
 #define PROMPT_INTERVAL_WITH_BPF_NS NS_PER_SEC
 #define PROMPT_BURST 30
+#define STAYS_PROMPT_NS (10 * NS_PER_MIN)
 /* A process that was running before perfd is known only once one of its samples has been drained,
  * and until then they lack an interpreter's frames. So the first drains come early, ever further
  * apart, until the rings' own wake-ups are as frequent. */
@@ -77,6 +78,7 @@ struct Live {
     sd_event_source *prompt;
     bool prompt_armed;
     uint64_t prompt_debt_ns; /* when the wake-ups so far will have been paid for */
+    uint64_t stays_prompt_until_ns;
     uint64_t wakeups;
 };
 
@@ -215,9 +217,12 @@ static void drain_promptly(Live *l, Feed *f) {
     sd_event_source_set_enabled(f->readable, SD_EVENT_OFF);
     if (l->prompt_armed)
         return;
-    uint64_t interval_ns = l->program ? PROMPT_INTERVAL_WITH_BPF_NS : PROMPT_INTERVAL_NS;
-    uint64_t now_ns = clock_now_ns(), burst_ns = PROMPT_BURST * interval_ns;
-    l->prompt_debt_ns = MAX(l->prompt_debt_ns, now_ns) + interval_ns;
+    uint64_t now_ns = clock_now_ns();
+    uint64_t interval_ns = l->program && now_ns > l->stays_prompt_until_ns
+                               ? PROMPT_INTERVAL_WITH_BPF_NS
+                               : PROMPT_INTERVAL_NS;
+    uint64_t burst_ns = PROMPT_BURST * interval_ns;
+    l->prompt_debt_ns = MIN(MAX(l->prompt_debt_ns, now_ns), now_ns + burst_ns) + interval_ns;
     uint64_t due_ns = MAX(now_ns + PROMPT_DELAY_NS + burst_ns, l->prompt_debt_ns) - burst_ns;
     sd_event_source_set_time(l->prompt, due_ns / NS_PER_US);
     sd_event_source_set_enabled(l->prompt, SD_EVENT_ONESHOT);
@@ -442,6 +447,13 @@ const char *live_stream_fixed_copy_reason(const LiveStream *s) {
 
 StackProgram *live_stack_program(const Live *l) {
     return l->program;
+}
+
+void live_stay_prompt(Live *l) {
+    uint64_t now_ns = clock_now_ns();
+    if (now_ns > l->stays_prompt_until_ns && l->prompt_armed)
+        sd_event_source_set_time(l->prompt, (now_ns + PROMPT_DELAY_NS) / NS_PER_US);
+    l->stays_prompt_until_ns = now_ns + STAYS_PROMPT_NS;
 }
 
 void live_drain_within(Live *l, uint64_t delay_ns) {

@@ -73,6 +73,9 @@ const char *live_stream_fixed_copy_reason(const LiveStream *s);
 /* NULL if it is not loaded. */
 struct StackProgram *live_stack_program(const Live *l);
 
+/* For a while, processes may start that cannot wait, and that the BPF program does not report. */
+void live_stay_prompt(Live *l);
+
 /* Has the next drain come within this time. */
 void live_drain_within(Live *l, uint64_t delay_ns);
 

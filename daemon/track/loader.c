@@ -171,6 +171,9 @@ static void apply_facts(const Loader *l, Process *p, const ProcessFacts *facts) 
         memcpy(p->parent_name, parent->name, sizeof p->parent_name);
     p->version++;
 
+    /* One that is still in exec has no arguments yet, and is asked again. */
+    if (*facts->executable && !*facts->command_line && p->facts_ns < p->started_ns + NS_PER_SEC)
+        p->facts_ns = 0;
     /* A process that is exiting no longer has these. */
     if (!*facts->executable)
         return;

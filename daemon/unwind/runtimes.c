@@ -300,8 +300,12 @@ static void add_candidate(Runtimes *all, Candidate candidate) {
 void runtimes_add_record(Runtimes *all, const PerfRecord *record) {
     if (!all->is_enabled || !all->live)
         return;
-    if (record->type == PERF_RECORD_MMAP2 && is_hinted(all, record->mmap.path))
+    if (record->type == PERF_RECORD_MMAP2 && is_hinted(all, record->mmap.path)) {
         add_candidate(all, (Candidate){record->pid, record->mmap.start});
+        for (RuntimeId id = 0; id < RUNTIME_COUNT; id++)
+            if (!runtime_drivers[id]->reader.size && runtime_is_hinted(id, record->mmap.path))
+                live_stay_prompt(all->live);
+    }
     if (record->type == PERF_RECORD_FORK && record->pid == record->tid)
         for (size_t i = all->candidate_count; i-- > 0;)
             if (all->candidates[i].pid == record->task.parent_pid)
