@@ -32,7 +32,7 @@ static bool is_of_library(const char *name, const char *file) {
         if (strstr(file, library_places[i]))
             return true;
     for (size_t i = 0; i < ARRAY_SIZE(library_names); i++)
-        if (text_after(name + (*name == '<'), library_names[i]) && !strchr(file, '/'))
+        if (text_after(name + (*name == '<'), library_names[i]) && *file != '/')
             return true;
     return false;
 }

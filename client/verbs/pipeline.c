@@ -481,6 +481,7 @@ int pipeline_run(Pipeline *p, Input *inputs, size_t count) {
                                             ? MATCH_ACROSS_BUILDS
                                             : match),
                      .is_diff = is_diff};
+    report.symbols.keeps_inlining = match == MATCH_BY_NAME;
     Pass passes[SIDE_COUNT] = {
         [SIDE_AFTER] = {p, &inputs[count - 1],
                         .pieces = p->format->flags & FORMAT_IN_PIECES ? &report : NULL},

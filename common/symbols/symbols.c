@@ -57,7 +57,12 @@ int symbols_of_profile(Symbols *s, const Profile *profile, SymbolId **ret) {
             buffer_clear(&name);
             buffer_printf(&name, "%s+0x*", object);
         }
-        int r = symbols_intern(s, buffer_string(&name), function->kind, object, &ids[id]);
+        /* A runtime compiles and inlines a function when it likes, which is no change. */
+        unsigned kind = function->kind;
+        if (s->match == MATCH_ACROSS_BUILDS && function->file &&
+            function_is_of_language(profile, id) && !(s->keeps_inlining && kind == FRAME_INLINED))
+            kind = FRAME_INTERPRETED;
+        int r = symbols_intern(s, buffer_string(&name), kind, object, &ids[id]);
         if (r < 0 || name.failed)
             return -ENOMEM;
     }
@@ -81,8 +86,9 @@ const char *symbol_suffix(const Symbols *s, SymbolId id) {
 
 bool function_is_of_language(const Profile *profile, FunctionId function) {
     const ProfileFunction *row = profile_function(profile, function);
+    StringId object = profile_object(profile, row->object)->path;
     if (row->kind == FRAME_INLINED)
-        return *profile_string(profile, profile_object(profile, row->object)->path) != '/';
+        return object == row->file || *profile_string(profile, object) != '/';
     return row->kind == FRAME_JIT || row->kind == FRAME_INTERPRETED;
 }
 

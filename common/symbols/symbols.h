@@ -25,6 +25,7 @@ typedef struct Symbol {
 
 typedef struct Symbols {
     SymbolMatch match;
+    bool keeps_inlining; /* across builds too, a language's inlined function is another symbol */
     StringPool strings;
     Table rows;
 } Symbols;

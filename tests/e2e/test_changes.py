@@ -83,6 +83,21 @@ def test_a_tenth_is_found_and_a_steady_window_has_nothing(tmp_path, seed):
     assert changes(path, "--until", at(125)) == []
 
 
+@pytest.mark.parametrize("own, library, library_file", [
+    ("shop/Cart.java", "java.util.regex.Matcher.match", "java/util/regex/Matcher.java"),
+    ("/srv/cart.js", "match", "/srv/node_modules/re/index.js")])
+def test_compiling_and_inlining_are_no_change(tmp_path, own, library, library_file):
+    def mix(time):
+        def call(name, file=own):
+            kind = ("interpreted", "jit", "inlined")[int(time // 25) % 3]
+            return {"name": name, "kind": kind, "object": file, "file": file, "line": 1}
+        taken = 0.4 * (65 <= time < 85)
+        return [(taken, [call("serve"), call("check"), call(library, library_file)]),
+                (1 - taken, [call("serve"), call("render")])]
+    [found] = changes(history(tmp_path, 120, draw(random.Random(1), (0, 120), mix)))
+    assert found["function"] == "check" and seconds(found) == pytest.approx([65, 85], abs=1)
+
+
 def test_a_step_lasts_and_the_largest_comes_first(tmp_path):
     rng = random.Random(2)
     path = history(
