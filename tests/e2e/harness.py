@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -271,6 +272,12 @@ class Perfd:
 
     def status(self):
         return json.loads(self.ctl("status", "--json").stdout)
+
+    def runtimes(self):
+        """Those in status. The tests' own Python, whose forks may be sampled before they execute
+        a program, counts only where there is no other."""
+        found = self.status()["interpreters"]
+        return [each for each in found if each["path"] != os.path.realpath(sys.executable)] or found
 
     def capture(self, *args):
         """The stacks of `perfctl capture ARGS`, run in the watched cgroup if it has a command."""

@@ -39,7 +39,7 @@ def names(stack):
 def share_with_frames(perfd, evaluator, unread=()):
     """Of the samples that ran the program, in the evaluator or in generated code. Those without
     frames are left out if they are in a function of `unread`, as the manual says they may be."""
-    [build] = perfd.status()["interpreters"]
+    [build] = perfd.runtimes()
     assert "problem" not in build
     running = [stack for stack in perfd.report() if set(names(stack)) - {"[unknown]"}
                or ({evaluator, "[unknown]_[j]"} & set(stack.frames)

@@ -94,7 +94,7 @@ def test_calls_and_lines_are_the_programs(start_perfd, cgroup, tmp_path, version
     own = check_against_source(run_known_calls(perfd, cgroup, tmp_path, version))
     assert {"work repeat " + chain for chain in CHAINS} <= {own_chain(stack) for stack in own}
     assert count(own, lambda s: "known_calls:bif/1" in names(s) and "phash2_1" in names(s))
-    [build] = perfd.status()["interpreters"]
+    [build] = perfd.runtimes()
     assert "problem" not in build and version in ("debian", build["version"])
 
 
@@ -155,4 +155,4 @@ def test_the_compiler(start_perfd, cgroup, tmp_path, version):
 def test_an_unknown_release_is_refused(start_perfd, cgroup, tmp_path):
     stacks = run_known_calls(perfd := start_perfd(frequency=999), cgroup, tmp_path, "24")
     assert stacks and not any(own_frames(stack) for stack in stacks)
-    assert "only OTP 25 to 29" in perfd.status()["interpreters"][0]["problem"]
+    assert "only OTP 25 to 29" in perfd.runtimes()[0]["problem"]

@@ -82,7 +82,7 @@ def test_calls_are_the_programs(start_perfd, cgroup, assembly, version):
     for stack in stacks:
         if own_names(stack)[-2:] == ["Order", "Leaf"] and "ThroughC" in own_names(stack):
             assert any("qsort" in name for name in names(stack))
-    [build] = perfd.status()["interpreters"]
+    [build] = perfd.runtimes()
     assert build["version"] == version and "problem" not in build
     assert {stack["task"]["script"] for stack in stacks if own_names(stack)} == {str(assembly)}
 
@@ -117,5 +117,5 @@ def test_an_unknown_version_is_refused(start_perfd, cgroup, assembly, tmp_path):
     perfd = start_perfd(frequency=999)
     stacks = run_and_report(perfd, cgroup, copy / "dotnet", assembly, 50, env=ENV)
     assert stacks and not any(own_names(stack) for stack in stacks)
-    wait_for(lambda: perfd.status()["interpreters"], "the runtime")
-    assert "only .NET 8 to 10" in perfd.status()["interpreters"][0]["problem"]
+    wait_for(lambda: perfd.runtimes(), "the runtime")
+    assert "only .NET 8 to 10" in perfd.runtimes()[0]["problem"]

@@ -84,7 +84,7 @@ def test_stacks_cross_every_switch(start_perfd, cgroup, tmp_path, version, flags
         if "c_leaf" in stack.frames and not stack.mark:
             assert any(passes(stack, path) for path in PATHS if path.endswith("c_leaf")), stack
     check_against_source(json.loads(perfd.ctl("report", "--format", "json").stdout)["stacks"])
-    [runtime] = perfd.status()["interpreters"]
+    [runtime] = perfd.runtimes()
     assert runtime["name"] == "Go" and f"go{runtime['version']} " in run(go, "version").stdout
 
 

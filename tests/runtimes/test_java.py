@@ -61,7 +61,7 @@ def profile(start_perfd, cgroup, built):
                           stdout=subprocess.PIPE) as process:
             assert b"done\n" in process.stdout
             report = perfd.ctl("report", "--format", "json", "--pid", process.pid)
-        [build] = perfd.status()["interpreters"]
+        [build] = perfd.runtimes()
         assert build["name"] == "HotSpot" and "problem" not in build
         return json.loads(report.stdout)["stacks"]
     return start

@@ -74,7 +74,7 @@ def test_pod2man_on_a_large_file(start_perfd, cgroup, tmp_path):
 def test_an_unknown_version_is_refused(start_perfd, cgroup):
     perfd, _ = profile(start_perfd, cgroup, interpreter("5.30"), "-e", "1 for 1 .. 1e7")
     assert not any(map(names, perfd.report()))
-    assert "5.32 to 5.44" in perfd.status()["interpreters"][0]["problem"]
+    assert "5.32 to 5.44" in perfd.runtimes()[0]["problem"]
 
 
 @pytest.mark.parametrize("version", VERSIONS)

@@ -109,7 +109,7 @@ def test_php_fpm_behind_nginx(start_perfd, cgroup, public_directory):
 def test_an_unknown_version_is_refused(start_perfd, cgroup):
     perfd, _ = profile(start_perfd, cgroup, "7.3", "-r", "for ($i = 0; $i < 3e7; $i++);")
     assert not any(map(names, perfd.report()))
-    assert "7.4 to 8.5" in perfd.status()["interpreters"][0]["problem"]
+    assert "7.4 to 8.5" in perfd.runtimes()[0]["problem"]
 
 
 @pytest.mark.parametrize("version", ["debian", *map(others, VERSIONS)])

@@ -167,7 +167,7 @@ def chain_counts(stacks):
 
 
 def share_with_frames(perfd):
-    [build] = perfd.status()["interpreters"]
+    [build] = perfd.runtimes()
     assert "problem" not in build
     return build["with_frames"] / build["samples"]
 
@@ -258,7 +258,7 @@ def test_status_says_when_a_search_was_given_up(warm_perfd, cgroup):
     perfd = warm_perfd(PYTHON)
     cgroup.run(PYTHON, "-c", MANY_THREADS, "with a native thread")
     perfd.report()
-    assert perfd.status()["interpreters"][0]["over_limit"] > 50
+    assert perfd.runtimes()[0]["over_limit"] > 50
     assert "at a limit" in perfd.ctl("status").stdout
 
 
@@ -344,7 +344,7 @@ def test_an_unread_one_stays_native(start_perfd, cgroup, version, setting, probl
     stacks = perfd.report()
     assert not any(map(python_names, stacks))
     assert share(stacks, lambda s: s.mark is None and "_PyEval_EvalFrameDefault" in s.frames) > 0.5
-    problems = [build["problem"] for build in perfd.status()["interpreters"]]
+    problems = [build["problem"] for build in perfd.runtimes()]
     assert problem in problems[0] if problem else not problems
     assert ("only native frames" in perfd.ctl("doctor", check=False).stdout) == bool(problem)
 

@@ -65,7 +65,7 @@ def test_a_stripped_library(start_perfd, cgroup, tmp_path, version):
     env = {"LD_PRELOAD": str(tmp_path / library.name), "LD_LIBRARY_PATH": str(library.parent)}
     perfd, output = profile(start_perfd, cgroup, ruby, "--yjit", PROGRAM, 1.2, *WORKS, env=env)
     backtraces.check(json_stacks(perfd), PROGRAM, output)
-    assert perfd.status()["interpreters"][0]["path"] == str(tmp_path / library.name)
+    assert perfd.runtimes()[0]["path"] == str(tmp_path / library.name)
 
 
 @pytest.mark.parametrize("version", ["debian", others("4.0")])
@@ -105,7 +105,7 @@ def test_a_rack_application_under_puma(start_perfd, cgroup, tmp_path):
 def test_an_unknown_version_is_refused(start_perfd, cgroup):
     perfd, _ = profile(start_perfd, cgroup, interpreter("2.7"), "-e", "5_000_000.times {}")
     assert not any(map(names, perfd.report()))
-    assert "3.1 to 4.0" in perfd.status()["interpreters"][0]["problem"]
+    assert "3.1 to 4.0" in perfd.runtimes()[0]["problem"]
 
 
 @pytest.mark.parametrize("version", ["debian", others("3.2")])
