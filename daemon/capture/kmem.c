@@ -156,11 +156,17 @@ static void kmem_tick(Collector *p, uint64_t now_ns) {
     k->program.is_short_of_memory = k->ledger.entries.count > k->objects_max / 4;
 }
 
-/* The allocations since each site's last stack have only their call site. */
+/* The allocations since each site's last stack have only their call site. They count as kept if
+ * that last one is, under an odd key, which no release has. */
 static void add_remainders(Kmem *k, uint64_t call_site, const SlabSite *sites, int cpus) {
+    uint64_t last_id = 0;
+    for (const SlabSite *s = sites; s < sites + cpus; s++)
+        last_id = MAX(last_id, s->sampled_id);
+    bool is_kept = last_id && map_get(&k->ledger.living, last_id);
     for (const SlabSite *s = sites; s < sites + cpus; s++) {
         RawSample sample = program_bare_sample(&s->who, &event_type_kmem, s->last_ns);
-        SlabAllocation allocation = {0, call_site, s->hits, s->requested, s->allocated};
+        uint64_t key = is_kept ? 2 * k->ledger.last_serial + 1 : 0;
+        SlabAllocation allocation = {key, call_site, s->hits, s->requested, s->allocated};
         if (s->hits > 0)
             add_allocation(k, &allocation, &sample);
     }
@@ -172,11 +178,12 @@ static void kmem_stop(Collector *p) {
     int cpus = libbpf_num_possible_cpus(), map = program_map_fd(&k->program, "sites");
     AUTO_FREE SlabSite *sites = calloc(MAX(cpus, 1), sizeof *sites);
     uint64_t key;
+    kmem_tick(p, 0);
     for (int r = bpf_map_get_next_key(map, NULL, &key); sites && cpus > 0 && r == 0;
          r = bpf_map_get_next_key(map, &key, &key))
         if (bpf_map_lookup_elem(map, &key, sites) == 0)
             add_remainders(k, key, sites, cpus);
-    kmem_tick(p, 0);
+    collector_count(p, COUNTER_RATE_LOWERED, k->is_scaled);
 }
 
 static void kmem_finish(Collector *p) {

@@ -227,12 +227,22 @@ def test_always_on_event_comes_from_the_config(start_perfd, waits):
     assert perfd.status()["sampling"]["event"] == "page-faults"
 
 
-def test_kmem_tells_what_was_freed_from_what_was_kept(perfd, waits):
+@pytest.mark.parametrize("limit", [10000, 100])
+@pytest.mark.parametrize("mode, pipes", [("churn", 5000), ("hoard", PIPES)])
+def test_kmem_tells_what_was_freed_from_what_was_kept(start_perfd, waits, mode, pipes, limit):
+    """Also where the budget of stacks ends early in the burst."""
     assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] > 2 * PIPES + 10
-    capture = Capture(perfd, event="kmem", secs=600)
-    perfd.cgroup.run(waits, "churn", 5000)
-    perfd.cgroup.start(waits, "hoard", PIPES, stdout=subprocess.PIPE).stdout.readline()
-    stop(perfd, capture)
+    perfd = start_perfd(f"Limits.CaptureFrequency={limit}")
+
+    def capture_all():
+        """The kernel skips allocations while any BPF program is preempted on their CPU."""
+        capture = Capture(perfd, event="kmem", secs=600)
+        perfd.cgroup.start(waits, mode, pipes, stdout=subprocess.PIPE).stdout.readline()
+        stop(perfd, capture)
+        return capture.counter("lost_ring") == 0 and capture
+
+    wait_for(lambda: perfd.status()["waits"]["looks"], "the kernel's symbols")
+    capture = wait_for(capture_all, "a capture that misses nothing")
     columns = [column["name"] for column in capture.all("events")[0]["columns"]]
 
     def of_pipes(column, caller=None):
@@ -240,11 +250,10 @@ def test_kmem_tells_what_was_freed_from_what_was_kept(perfd, waits):
                      lambda s: s.frames[-1] == "alloc_pipe_info" and caller in (None, *s.frames))
 
     # Each pipe has its description and its ring of buffers.
-    assert of_pipes("hits") == 2 * (5000 + PIPES)
-    each = of_pipes("allocated") / (5000 + PIPES)
+    assert of_pipes("hits") == 2 * pipes
     assert of_pipes("requested") < of_pipes("allocated")
-    assert of_pipes("not_freed", "churn_pipes") == 0
-    assert 0.6 < of_pipes("not_freed", "hoard_pipes") / (PIPES * each) < 1.5
+    assert of_pipes("not_freed") == (of_pipes("allocated") if mode == "hoard" else 0)
+    assert mode == "churn" or of_pipes("not_freed", "hoard_pipes") > 0
 
 
 def test_kmem_of_a_recording_agrees_with_perf(cgroup, waits, tool, tmp_path):

@@ -75,6 +75,7 @@ int perfd_allocate(void *context) {
     if (!take_stack(context, now_ns, is_needed, &report, sizeof report))
         return 1;
     site->hits = site->requested = site->allocated = 0;
+    site->sampled_id = report.id;
 
     if (bpf_map_update_elem(&table, &pointer, &report.id, BPF_ANY) < 0)
         __sync_fetch_and_add(&controls.lost, 1);

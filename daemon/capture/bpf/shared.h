@@ -95,7 +95,8 @@ typedef struct SlabSite {
     Identity who; /* made the last of them */
     __u64 hits, requested, allocated;
     __u64 last_ns;
-    __u64 burst; /* allocations since the last pause */
+    __u64 burst;      /* allocations since the last pause */
+    __u64 sampled_id; /* of that sample */
 } SlabSite;
 
 /* A sample's payload. */

@@ -137,6 +137,7 @@ int main(int argc, char **argv) {
     if (strcmp(argv[1], "churn") == 0)
         churn_pipes(count);
     if (strcmp(argv[1], "hoard") == 0) {
+        usleep(200000); /* starting has spent the capture's budget of stacks */
         hoard_pipes(count);
         puts("ready");
         fflush(stdout);
