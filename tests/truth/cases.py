@@ -137,9 +137,10 @@ def rust(shop):
 def go(shop):
     run(shop.tool("go"), "build", "-ldflags=-s -w", "-o", shop.directory / "chain",
         PROGRAMS / "chain.go", env={"CGO_ENABLED": "0"})
-    # Without preemption and its monitor's wake-ups, which run on other stacks.
+    # Without signals, the goroutine is preempted where middle checks the size of its stack.
+    middle = "runtime.goexit > runtime.main > main.main > main.outer > main.middle"
     return Run([shop.directory / "chain"],
-               ["runtime.goexit > runtime.main > main.main > main.outer > main.middle > main.inner",
+               [f"{middle} > main.inner", f"{middle} > runtime.morestack* > ...",
                 "runtime.clone|runtime.mstart*|runtime.mcall|runtime.morestack > ..."],
                env={"GODEBUG": "asyncpreemptoff=1"}, must_see=["main.inner"])
 
