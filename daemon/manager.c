@@ -203,7 +203,8 @@ static int start_stages(Manager *m) {
     if (r < 0)
         return r;
     apply_config(m);
-    WaitsSettings waits = {&m->config, m->looker, m->stages.unwinder, m->store};
+    WaitsSettings waits = {&m->config, m->looker, tracker_kernel(m->stages.tracker),
+                           m->stages.unwinder, m->store};
     r = waits_new(m->loop, &waits, &m->waits);
     if (r < 0)
         return r;

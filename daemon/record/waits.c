@@ -9,6 +9,7 @@
 
 #define CHECKPOINT_NS NS_PER_MIN
 #define RETAKE_PAUSE_NS (5 * NS_PER_SEC)
+#define SYMBOLS_PAUSE_NS (20 * NS_PER_MS)
 /* A thread that has used less than this between looks has done nothing. */
 #define RETRY_CPU_NS (500 * NS_PER_US)
 #define SHARE_OF_CPU_LIMIT 0.25 /* that looks may use */
@@ -329,6 +330,12 @@ static void on_looked(void *userdata, LookResult *look) {
 
 static void start_look(Waits *w) {
     const Config *config = w->uses.config;
+    /* A stack that finds no room in the unwinder's queue would stay nameless for its whole wait. */
+    if (config->kernel_frames && !kernel_symbols_prepare(w->uses.kernel, clock_now_ns())) {
+        sd_event_source_set_time_relative(w->timer, SYMBOLS_PAUSE_NS / NS_PER_US);
+        sd_event_source_set_enabled(w->timer, SD_EVENT_ONESHOT);
+        return;
+    }
     if (!unwinder_stream_stats(w->unwinding).waiting)
         tidy(w);
     w->plan.number = MAX(w->plan.number + 1, 1);

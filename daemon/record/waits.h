@@ -13,6 +13,7 @@ typedef struct Waits Waits;
 typedef struct WaitsSettings {
     const Config *config;
     Looker *looker;
+    KernelSymbols *kernel;
     Unwinder *unwinder;
     Store *store;
 } WaitsSettings;

@@ -180,12 +180,18 @@ static const KernelExtent *find_extent(const KernelSymbols *k, uint64_t address)
     return best;
 }
 
-bool kernel_symbols_are_ready(KernelSymbols *k, const uint64_t *addresses, size_t count,
-                              uint64_t time_ns) {
+bool kernel_symbols_prepare(KernelSymbols *k, uint64_t time_ns) {
     /* A recording would give the same answer again. */
-    if (count > 0 && !k->has_table && !k->reading &&
+    if (!k->has_table && !k->reading &&
         (k->lookups->host->is_live ? backoff_is_over(&k->backoff, time_ns) : !k->backoff.failures))
         ask_host(k);
+    return k->has_table || !k->reading;
+}
+
+bool kernel_symbols_are_ready(KernelSymbols *k, const uint64_t *addresses, size_t count,
+                              uint64_t time_ns) {
+    if (count > 0 && !kernel_symbols_prepare(k, time_ns))
+        return false;
     for (size_t i = 0; i < count; i++) {
         if (is_core_text(k, addresses[i]))
             continue;

@@ -22,6 +22,9 @@ void kernel_symbols_free(KernelSymbols *k);
 void kernel_symbols_add_mapping(KernelSymbols *k, const PerfMmap *mmap);
 void kernel_symbols_add_record(KernelSymbols *k, const PerfRecord *record);
 
+/* Asks the host for the symbols, if there are none yet. False until it has answered. */
+bool kernel_symbols_prepare(KernelSymbols *k, uint64_t time_ns);
+
 /* Whether what is known holds for these addresses at that time. If not, the host is asked. */
 bool kernel_symbols_are_ready(KernelSymbols *k, const uint64_t *addresses, size_t count,
                               uint64_t time_ns);

@@ -131,6 +131,14 @@ def test_an_idle_thread_costs_no_stack_and_each_window_has_its_part(start_perfd,
             assert any(p.labels["__name__"] == "perfd_off_cpu" for p in store.profiles) == expected
 
 
+def test_threads_that_wait_before_perfd_starts_have_kernel_frames(cgroup, blocked):
+    """Their stacks do not all fit in the queue, in which they would wait for the symbols."""
+    start_ready(cgroup, blocked, "pool", 2000)
+    with Perfd(cgroup, "Limits.WaitingSamples=1M") as perfd:
+        stacks = wait_for(lambda: waits(perfd), "the first stacks")
+    assert not [stack for stack in stacks if any("[kernel]+" in frame for frame in stack.frames)]
+
+
 def test_short_waits_get_their_shares(start_perfd, blocked):
     perfd = start_perfd("Waits.Interval=10ms", "Limits.CPU=100%")
     looks = perfd.status()["waits"]["looks"]
@@ -196,6 +204,8 @@ def test_threads_on_excluded_cpus_are_left_alone(start_perfd, blocked):
 def test_excluded_threads_leave_nothing_behind_while_an_interpreter_keeps_waking(cgroup, blocked):
     """The worker reads the interpreter's frames, so the unwinder is busy after every look."""
     def resident_kb():
+        """It also has a look's buffer, for a moment."""
+        wait_for_looks(perfd)
         status = Path(f"/proc/{perfd.process.pid}/status").read_text()
         return int(re.search(r"RssAnon:\s+(\d+)", status)[1])
 
@@ -206,10 +216,9 @@ def test_excluded_threads_leave_nothing_behind_while_an_interpreter_keeps_waking
                     "def nap():\n    while True: time.sleep(0.15)\n"
                     "for _ in range(8): threading.Thread(target=nap).start()\nprint('ready')")
         wait_for(lambda: waited(waits(perfd), "nap_[j]") > 0, "the interpreter's frames")
-        wait_for_looks(perfd, 3)
-        before = resident_kb()
-        wait_for_looks(perfd, 30)
-        assert resident_kb() - before < 2000
+        before = max(resident_kb() for _ in range(8))
+        wait_for_looks(perfd, 25)
+        assert min(resident_kb() for _ in range(5)) - before < 2000
 
 
 def test_status_says_what_the_kernel_lacks_and_the_rest_works(cgroup, spinner):
@@ -217,7 +226,8 @@ def test_status_says_what_the_kernel_lacks_and_the_rest_works(cgroup, spinner):
     perfd.argv = ["setpriv", "--bounding-set", "-bpf,-sys_admin", *perfd.argv]
     with perfd:
         cgroup.run(spinner, 0.2)
-        assert re.search(r"Waits +not recorded.*5\.18.*CAP_BPF", perfd.ctl("status").stdout)
+        wait_for(lambda: re.search(r"Waits +not recorded.*5\.18.*CAP_BPF",
+                                   perfd.ctl("status").stdout), "the first look")
         assert total(perfd.report(), lambda stack: has_chain(stack, "outer", "inner")) > 5
         refused = perfd.ctl("stacks", check=False)
         assert refused.returncode == 1 and "5.18" in refused.stderr
