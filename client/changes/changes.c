@@ -4,9 +4,12 @@
 
 #include "client/changes/edges.h"
 #include "client/changes/restarts.h"
+#include "common/base/text.h"
 
-#define USUAL_NS_MIN                                                                               \
-    (4 * NS_PER_SEC) /* less, at the window's start, says nothing of what is usual */
+/* Less, at the window's start, says nothing of what is usual. */
+#define USUAL_NS_MIN (4 * NS_PER_SEC)
+/* Generated code is named from the living process, so it is unknown for so long before an exit. */
+#define UNREAD_NS_MAX (2 * NS_PER_SEC)
 
 #define JUST_BEFORE_SLICES 16
 #define JUST_BEFORE_SAMPLES 100
@@ -114,6 +117,9 @@ static int follow(const Search *s, Span usual, size_t edge, size_t end) {
 
     /* Waiting less is only the other side of running more. */
     if (f.measure == MEASURE_THREADS && f.after <= f.before)
+        return (int)back;
+    if (f.has_culprit && window_length_ns(f.window) <= UNREAD_NS_MAX &&
+        text_equal(symbol_name(&s->report->symbols, f.culprit.symbol), "[unknown]"))
         return (int)back;
 
     /* While a service restarts it has no samples, so what follows has to tell. */

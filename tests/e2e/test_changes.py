@@ -98,6 +98,13 @@ def test_compiling_and_inlining_are_no_change(tmp_path, own, library, library_fi
     assert found["function"] == "check" and seconds(found) == pytest.approx([65, 85], abs=1)
 
 
+@pytest.mark.parametrize("length, expected", [(1, []), (10, ["[unknown]"])])
+def test_code_that_was_not_named_before_an_exit_is_no_change(tmp_path, length, expected):
+    unread = [(1, [{"name": "[unknown]", "kind": "jit", "object": "[jit]"}])]
+    service = draw(random.Random(1), (0, 60), lambda t: unread if t >= 60 - length else USUAL)
+    assert [found["function"] for found in changes(history(tmp_path, 60, service))] == expected
+
+
 def test_a_step_lasts_and_the_largest_comes_first(tmp_path):
     rng = random.Random(2)
     path = history(
