@@ -305,7 +305,7 @@ static int feed_open(LiveStream *s, unsigned cpu, Problem *problem) {
 static int stream_follow_cpus(LiveStream *s, Problem *problem) {
     const Live *l = s->live;
     for (unsigned cpu = 0; cpu < CPUS_MAX && !s->stopped; cpu++) {
-        if (!cpus_have(&l->online, cpu) || (!s->plan.attr.mmap2 && cpus_have(&l->excluded, cpu))) {
+        if (!cpus_have(&l->online, cpu) || (s != l->tracking && cpus_have(&l->excluded, cpu))) {
             feed_free(TAKE(s->feeds[cpu]));
         } else if (!s->feeds[cpu]) {
             int r = feed_open(s, cpu, problem);

@@ -230,9 +230,9 @@ static int fill_base(const Loader *l, const ProcessLoad *load) {
     return r;
 }
 
-/* The process has executed another program, with no record of it. */
+/* The process may have executed another program, with no record of it. */
 static void apply_new_name(const Loader *l, Process *p, const ProcessFacts *facts) {
-    if (!p->executable || !*facts->executable || text_equal(p->executable, facts->executable))
+    if (!*facts->executable || text_equal(p->executable ?: "", facts->executable))
         return;
     process_rename(p, facts->name);
     Thread *thread = tasks_thread(l->tasks, p->pid);

@@ -429,7 +429,9 @@ int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret) {
         .is_in_exec = p->is_in_exec,
     };
     tracker_review_exec(t, sample, ret);
-    memcpy(ret->thread_name, thread->name, sizeof ret->thread_name);
+    /* After an absence, its name is still to be learned. */
+    if (!p->load || !p->absence_ns || p->absence_ns != p->mappings_ns)
+        memcpy(ret->thread_name, thread->name, sizeof ret->thread_name);
     /* Some kernels garble the cgroup of an exiting thread: see is_exiting in sample.bpf.c. */
     uint64_t cgroup_id = sample->cgroup_id ?: thread->task.cgroup_id;
     if (cgroup_id)

@@ -49,7 +49,7 @@ def test_an_exec_outside_the_cgroup_is_noticed(start_perfd, cgroup, public_direc
             break
     assert total(stacks, lambda stack: "gone" in stack.frames) == 0
     assert share(stacks, lambda stack: has_chain(stack, "main", "back")) > 0.9
-    assert any(stack.comm == "back" for stack in stacks)
+    assert {stack.comm for stack in stacks if "back" in stack.frames} == {"back"}
 
 
 @pytest.mark.privileged
