@@ -1,4 +1,5 @@
 /* perfd-worker: decodes what users wrote, for perfd and perfctl, without privileges. */
+#include <dlfcn.h>
 #include <malloc.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -17,6 +18,14 @@
 /* glibc's own uses newfstatat, which the sandbox refuses because it can also look at a path. */
 int fstat(int fd, struct stat *buf) {
     return syscall(SYS_fstat, fd, buf);
+}
+
+/* Older libdw, such as Debian 11's, would load libdebuginfod before main and so as root, and with it
+ * libcurl, TLS and Kerberos. That costs more than most tasks do. */
+void *dlopen(const char *file, int mode) {
+    (void)file;
+    (void)mode;
+    return NULL;
 }
 
 typedef struct Message {
