@@ -56,7 +56,8 @@ int cgroup_path_of_pid(uint32_t pid, Buffer *out) {
     const char *text = buffer_string(&file), *path = text_after(text, "0::");
     if (!path && (path = strstr(text, "\n0::")))
         path += strlen("\n0::");
-    return path ? set_text(out, path, strcspn(path, "\n")) : -ENODATA;
+    r = path ? set_text(out, path, strcspn(path, "\n")) : -ENODATA;
+    return r >= 0 && path_is_within(buffer_string(out), "/..") ? -EXDEV : r;
 }
 
 bool cgroup_is_in_samples(void) {

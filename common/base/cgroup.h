@@ -12,7 +12,7 @@ int cgroup_mount_point(Buffer *out);
 /* -EMEDIUMTYPE if the directory is not in cgroup2. */
 int cgroup_path_of_directory(const char *directory, Buffer *out);
 
-/* -ESRCH if there is no such process. */
+/* -ESRCH if there is no such process, and -EXDEV if it is outside the caller's cgroup namespace. */
 int cgroup_path_of_pid(uint32_t pid, Buffer *out);
 
 /* Whether the cgroups that samples report are cgroup2's. They are not where the perf_event
