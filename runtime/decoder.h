@@ -41,6 +41,12 @@ typedef struct Target {
     uint64_t bias;
     const void *layout;
     void *state; /* the decoder's, or NULL. The worker may forget it between two batches */
+
+    /* A decoder sets `companion_address` to get the companion of the file that is mapped there. Its
+     * answer is then dropped, and the query comes again with `has_sought_companion`. */
+    uint64_t companion_address;
+    bool has_sought_companion;
+    int companion_fd; /* for that one query; -1 if there is no such file */
 } Target;
 
 bool target_read(const Target *t, uint64_t address, void *out, size_t size);

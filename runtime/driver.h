@@ -129,6 +129,9 @@ typedef struct RuntimeDriver {
     const char *file_hints[4];
     const RuntimeCommand *commands; /* ended by one without names; or NULL */
 
+    /* A mapped file's companion lies beside it, and has this for its extension. Or NULL. */
+    const char *companion_suffix;
+
     bool reads_memory; /* its decoder does, so its samples are looked at while the process lives */
     bool reads_perf_map; /* likewise */
     bool needs_setup;    /* see QUERY_SETUP. Nothing else is called before that has worked */

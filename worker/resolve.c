@@ -23,7 +23,7 @@ static void slot_clear(Slot *slot) {
         if (slot->target.state)
             runtime_decoders[slot->runtime]->free_state(slot->target.state);
     }
-    *slot = (Slot){.target = {.memory_fd = -1, .perf_map_fd = -1}};
+    *slot = (Slot){.target = {.memory_fd = -1, .perf_map_fd = -1, .companion_fd = -1}};
 }
 
 /* The process's own, or else the one that has been unused longest. */
@@ -39,6 +39,10 @@ static Slot *find_slot(uint64_t process) {
 
 /* The first descriptor of a process's memory stays: it can never show a later program's. */
 static void take_files(Target *t, uint32_t flags, const int *fds, size_t fd_count) {
+    t->companion_address = 0;
+    t->has_sought_companion = flags & RESOLVE_SOUGHT_COMPANION;
+    if (fd_count && (flags & RESOLVE_HAS_COMPANION))
+        t->companion_fd = fds[--fd_count];
     for (size_t i = 0; i < fd_count; i++) {
         bool is_memory = i == 0 && (flags & RESOLVE_HAS_MEMORY);
         int *place = is_memory ? &t->memory_fd : &t->perf_map_fd;
@@ -60,7 +64,7 @@ static int read_thread(const Slot *slot, Cursor payload, Reply *reply) {
     return 0;
 }
 
-/* Returns false if it does not fit. */
+/* Returns false if it does not fit, or needs a companion. */
 static bool answer(Slot *slot, const RuntimeQuery *query, Cursor payload, Buffer *out) {
     static Reply reply;
     Target *t = &slot->target;
@@ -72,6 +76,11 @@ static bool answer(Slot *slot, const RuntimeQuery *query, Cursor payload, Buffer
     int r = query->kind == QUERY_READ ? read_thread(slot, payload, &reply)
             : decoder->resolve        ? decoder->resolve(t, query, payload, &reply)
                                       : -EOPNOTSUPP;
+    close_at(&t->companion_fd);
+    t->has_sought_companion = false;
+    if (t->companion_address)
+        return false;
+
     WireAnswer wire = {
         r, reply.data.size, reply.frames.size, reply.frame_count, reply.since_ns, reply.until_ns};
     size_t size = sizeof wire + wire_padded(reply.data.size) + wire_padded(reply.frames.size);
@@ -129,6 +138,7 @@ void resolve_batch(Cursor request, const int *fds, size_t fd_count, Buffer *out)
         t->bias = r.bias;
         t->layout = wire_take(&request, runtime_drivers[r.runtime]->layout_size).data;
         reply.flags = answer_all(slot, &request, out);
+        reply.companion_address = t->companion_address;
     }
     if (!out->failed)
         memcpy(out->data, &reply, sizeof reply);

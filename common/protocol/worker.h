@@ -6,7 +6,7 @@
 
 #include "common/base/log.h"
 
-#define WORKER_PROTOCOL_VERSION 2
+#define WORKER_PROTOCOL_VERSION 3
 /* The problem where the installed worker has changed under a running perfd. doctor looks for it. */
 #define WORKER_IS_OTHER_VERSION "perfd-worker is of another version: restart"
 #define WORKER_FDS_MAX 32

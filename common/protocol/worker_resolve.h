@@ -9,12 +9,14 @@ typedef enum ResolveFlags {
     /* Of a request. The descriptors come in this order. */
     RESOLVE_HAS_MEMORY = 1 << 0,
     RESOLVE_HAS_PERF_MAP = 1 << 1,
-    RESOLVE_WAS_OPENED = 1 << 2, /* what it lacks is not to be had */
-    RESOLVE_IS_LIVE = 1 << 3,
-    RESOLVE_FORGET = 1 << 4, /* the process has gone */
+    RESOLVE_HAS_COMPANION = 1 << 2,
+    RESOLVE_WAS_OPENED = 1 << 3,       /* what it lacks is not to be had */
+    RESOLVE_SOUGHT_COMPANION = 1 << 4, /* for the first query */
+    RESOLVE_IS_LIVE = 1 << 5,
+    RESOLVE_FORGET = 1 << 6, /* the process has gone */
     /* Of a reply. */
-    RESOLVE_WANTS_FILES = 1 << 5,
-    RESOLVE_MEMORY_IS_GONE = 1 << 6, /* by an exit or an exec, before the last answer was made */
+    RESOLVE_WANTS_FILES = 1 << 7,
+    RESOLVE_MEMORY_IS_GONE = 1 << 8, /* by an exit or an exec, before the last answer was made */
 } ResolveFlags;
 
 /* The layout follows. Then, for each query: a RuntimeQuery, its payload's size in 8 bytes, and the
@@ -28,6 +30,7 @@ typedef struct ResolveRequest {
 /* Answers to the first queries follow, as many as fit. */
 typedef struct ResolveReply {
     uint64_t flags;
+    uint64_t companion_address; /* the next query needs that of the file mapped there; or 0 */
 } ResolveReply;
 
 /* The data follows, and then the frames. */

@@ -76,6 +76,10 @@ struct Host {
     /* Opens a process's /tmp/perf-PID.map. */
     int (*open_jit_map)(Host *h, uint32_t pid);
 
+    /* Opens the file that lies beside the one mapped at `address`, and has `suffix` for its
+     * extension, if the process may read it. */
+    int (*open_companion)(Host *h, uint32_t pid, uint64_t address, const char *suffix);
+
     /* When a process was forked, or 0. */
     uint64_t (*read_birth_wall_ns)(Host *h, uint32_t pid);
 

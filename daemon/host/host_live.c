@@ -166,6 +166,7 @@ Host *host_live(const char *cgroup_directory) {
                  .open_kernel_symbols = open_kernel_symbols,
                  .read_kernel_extents = live_read_kernel_extents,
                  .open_jit_map = live_open_jit_map,
+                 .open_companion = live_open_companion,
                  .read_birth_wall_ns = read_birth_wall_ns,
                  .open_memory = open_memory,
                  .find_user = find_user,

@@ -16,6 +16,7 @@ uint32_t live_host_pid(Host *h);
 
 int live_open_file(Host *h, const MappedFile *file, const FileStamp *known, OpenedFile *ret);
 int live_open_jit_map(Host *h, uint32_t pid);
+int live_open_companion(Host *h, uint32_t pid, uint64_t address, const char *suffix);
 int live_read_facts(Host *h, uint32_t pid, ProcessFacts *ret);
 int live_read_mappings(Host *h, uint32_t pid, HostMappingFound *found, void *userdata);
 int live_read_kernel_extents(Host *h, HostExtentFound *found, void *userdata);

@@ -162,6 +162,14 @@ int live_open_file(Host *h, const MappedFile *file, const FileStamp *known, Open
     return r;
 }
 
+/* Closing a file on FUSE waits for its server, and the event loop closes this one. */
+static int reopen_for_event_loop(int fd) {
+    struct statfs fs;
+    if (fstatfs(fd, &fs) < 0 || fs.f_type == FUSE_SUPER_MAGIC)
+        return -EOPNOTSUPP;
+    return file_reopen_regular(fd);
+}
+
 int live_open_jit_map(Host *h, uint32_t pid) {
     ProcessFacts facts;
     int r = live_read_facts(h, pid, &facts);
@@ -179,9 +187,51 @@ int live_open_jit_map(Host *h, uint32_t pid) {
     /* Anyone can write to /tmp, and could otherwise name another user's frames. */
     if ((st.st_uid != facts.uid && st.st_uid != 0) || st.st_nlink != 1)
         return -EPERM;
-    /* Closing a file on FUSE waits for its server, and the event loop closes this one. */
-    struct statfs fs;
-    if (fstatfs(fd, &fs) < 0 || fs.f_type == FUSE_SUPER_MAGIC)
-        return -EOPNOTSUPP;
-    return file_reopen_regular(fd);
+    return reopen_for_event_loop(fd);
+}
+
+typedef struct AddressSearch {
+    uint64_t address;
+    PerfMmap found;
+    char path[PATH_MAX];
+} AddressSearch;
+
+static void note_at_address(void *userdata, const PerfMmap *mmap) {
+    AddressSearch *s = userdata;
+    if (s->address - mmap->start < mmap->size) {
+        s->found = *mmap;
+        snprintf(s->path, sizeof s->path, "%s", mmap->path);
+    }
+}
+
+/* Whether whoever may read the mapped file may also read the other. */
+static bool is_as_readable(const struct stat *other, const struct stat *mapped) {
+    return (other->st_mode & S_IROTH) ||
+           (other->st_uid == mapped->st_uid && other->st_gid == mapped->st_gid &&
+            !(mapped->st_mode & ~other->st_mode & (S_IRUSR | S_IRGRP | S_IROTH)));
+}
+
+int live_open_companion(Host *h, uint32_t pid, uint64_t address, const char *suffix) {
+    (void)h;
+    AddressSearch search = {address};
+    pid = proc_living_thread(pid);
+    proc_read_maps(pid, note_at_address, &search);
+    char *name = strrchr(search.path, '/'), other_name[NAME_MAX + 1];
+    const char *extension = name ? strrchr(name, '.') : NULL;
+    if (!extension)
+        return -ENOENT;
+    *name++ = '\0';
+    snprintf(other_name, sizeof other_name, "%.*s%s", (int)(extension - name), name, suffix);
+
+    /* The path may lead elsewhere by now, so the directory must still have the mapped file. */
+    AUTO_CLOSE int root_fd = proc_open(pid, "root", O_PATH | O_DIRECTORY);
+    AUTO_CLOSE int directory = file_find_in_root(root_fd, *search.path ? search.path : "/", 0);
+    AUTO_CLOSE int fd = openat(directory, other_name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_CLOSE int mapped_fd = openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    struct stat other, mapped;
+    if (fstat(fd, &other) < 0 || fstat(mapped_fd, &mapped) < 0)
+        return -ENOENT;
+    if (!has_inode(mapped_fd, &mapped, &search.found) || !is_as_readable(&other, &mapped))
+        return -EPERM;
+    return reopen_for_event_loop(fd);
 }

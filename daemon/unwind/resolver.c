@@ -22,7 +22,9 @@ typedef struct OpenJob {
     Host *host;
     uint32_t pid;
     bool wants_perf_map;
-    int memory_fd, perf_map_fd;
+    uint64_t companion_address;
+    const char *companion_suffix;
+    int memory_fd, perf_map_fd, companion_fd;
     uint64_t born_wall_ns;
 } OpenJob;
 
@@ -101,6 +103,7 @@ static void end_batch(Resolver *r, RuntimeProcess *p, size_t size) {
 static void fail_all(Resolver *r, RuntimeProcess *p) {
     backoff_fail(&p->backoff);
     p->has_files = false;
+    p->companion_address = 0;
     for (Cursor queries = cursor_make(p->queries.data, p->queries.size); cursor_left(&queries);) {
         RuntimeQuery query = take_query(&queries);
         answers_put(&r->answers, scope_of(p, &query), answer_failure(p->id, &query, -EIO, 0));
@@ -149,17 +152,22 @@ static void on_reply(UserRequest *request, Cursor reply) {
     if (!p)
         return;
 
-    uint64_t flags = cursor_u64(&reply);
+    uint64_t flags = cursor_u64(&reply), companion_address = cursor_u64(&reply);
     bool is_gone = b->needs_files && (flags & RESOLVE_MEMORY_IS_GONE);
     if (is_gone)
         r->owner.catch_up(r->owner.userdata);
     size_t size =
         keep_answers(b, reply, is_gone && p->process->replaced_ns && r->lookups->host->is_live);
-    /* A worker that has been started anew may ask for the files, but only once. */
-    if (!size && (!(flags & RESOLVE_WANTS_FILES) || !p->has_files)) {
+    /* A worker that has been started anew may ask for the files, and a query for a companion, but
+     * each only once. */
+    bool may_ask =
+        flags & RESOLVE_WANTS_FILES ? p->has_files : companion_address && !p->companion_address;
+    if (!size && !may_ask) {
         fail_all(r, p);
         return;
     }
+    if (size || companion_address)
+        p->companion_address = companion_address;
     p->has_files = b->needs_files && !(flags & RESOLVE_WANTS_FILES);
     p->backoff = (Backoff){0};
     end_batch(r, p, size);
@@ -183,8 +191,11 @@ static void send_batch(Resolver *r, RuntimeProcess *p, OpenJob *opened) {
                              .asked_ns = clock_now_ns()};
     if (opened || !needs_files(p))
         header.flags |= RESOLVE_WAS_OPENED;
+    if (p->companion_address)
+        header.flags |= RESOLVE_SOUGHT_COMPANION;
     if (opened) {
         header.flags |= (opened->memory_fd < 0 ? 0 : RESOLVE_HAS_MEMORY) |
+                        (opened->companion_fd < 0 ? 0 : RESOLVE_HAS_COMPANION) |
                         (opened->perf_map_fd < 0 ? 0 : RESOLVE_HAS_PERF_MAP);
         header.born_wall_ns = opened->born_wall_ns;
     }
@@ -200,6 +211,8 @@ static void send_batch(Resolver *r, RuntimeProcess *p, OpenJob *opened) {
         b->request.fds[b->request.fd_count++] = take_fd(&opened->memory_fd);
     if (header.flags & RESOLVE_HAS_PERF_MAP)
         b->request.fds[b->request.fd_count++] = take_fd(&opened->perf_map_fd);
+    if (header.flags & RESOLVE_HAS_COMPANION)
+        b->request.fds[b->request.fd_count++] = take_fd(&opened->companion_fd);
     Buffer *packet = &b->request.packet;
     wire_append(packet, p->layout, driver->layout_size);
     for (Cursor queries = cursor_make(p->queries.data, p->queries.size); cursor_left(&queries);) {
@@ -220,30 +233,39 @@ static void open_run(Job *job) {
         j->perf_map_fd = host->open_jit_map(host, j->pid);
     if (j->perf_map_fd >= 0 && !j->born_wall_ns && host->read_birth_wall_ns)
         j->born_wall_ns = host->read_birth_wall_ns(host, j->pid);
+    if (j->companion_address && j->companion_suffix && host->open_companion)
+        j->companion_fd =
+            host->open_companion(host, j->pid, j->companion_address, j->companion_suffix);
+}
+
+static void close_opened(OpenJob *j) {
+    close_at(&j->memory_fd);
+    close_at(&j->perf_map_fd);
+    close_at(&j->companion_fd);
 }
 
 static void open_done(Job *job, int result) {
     OpenJob *j = (OpenJob *)job;
     Resolver *r = j->resolver;
     RuntimeProcess *p = j->process;
+    if (result < 0 && !r->is_closing && p->has_files) { /* only a companion is lacking */
+        send_batch(r, p, NULL);
+        return;
+    }
     if (result < 0 || r->is_closing) {
         fail_all(r, p);
         return;
     }
     /* The descriptors may be those of the next program. */
     r->owner.catch_up(r->owner.userdata);
-    if (p->process->replaced_ns && j->host->is_live) {
-        close_at(&j->memory_fd);
-        close_at(&j->perf_map_fd);
-    }
+    if (p->process->replaced_ns && j->host->is_live)
+        close_opened(j);
     send_batch(r, p, j);
 }
 
 static void open_release(Job *job) {
-    OpenJob *j = (OpenJob *)job;
-    close_at(&j->memory_fd);
-    close_at(&j->perf_map_fd);
-    free(j);
+    close_opened((OpenJob *)job);
+    free(job);
 }
 
 static void open_files(Resolver *r, RuntimeProcess *p) {
@@ -261,6 +283,9 @@ static void open_files(Resolver *r, RuntimeProcess *p) {
             .host = host,
             .pid = process->pid,
             .wants_perf_map = runtime_drivers[p->id]->reads_perf_map,
+            .companion_address = p->companion_address,
+            .companion_suffix = runtime_drivers[p->id]->companion_suffix,
+            .companion_fd = -1,
             .memory_fd = -1,
             .perf_map_fd = -1,
             .born_wall_ns = host->is_live && process->started_ns
@@ -279,7 +304,7 @@ static int on_send(sd_event_source *source, void *userdata) {
     for (RuntimeProcess *p; (p = TAILQ_FIRST(&r->waiting));) {
         TAILQ_REMOVE(&r->waiting, p, link);
         p->has_files &= p->worker_uid == p->process->uid;
-        if (needs_files(p) && !p->has_files)
+        if (needs_files(p) && (!p->has_files || p->companion_address))
             open_files(r, p);
         else
             send_batch(r, p, NULL);

@@ -17,11 +17,12 @@ typedef struct RuntimeProcess {
     const void *layout;
 
     /* The resolver's. */
-    Buffer queries;         /* that have yet to be sent */
-    uint64_t batch_count;   /* that have ended */
-    bool is_busy;           /* it is in the list or has a batch out, and so holds its process */
-    bool has_files;         /* the worker of `worker_uid` is thought to have its descriptors */
-    bool has_still_threads; /* the worker has been asked to read one */
+    Buffer queries;             /* that have yet to be sent */
+    uint64_t batch_count;       /* that have ended */
+    bool is_busy;               /* it is in the list or has a batch out, and so holds its process */
+    bool has_files;             /* the worker of `worker_uid` is thought to have its descriptors */
+    bool has_still_threads;     /* the worker has been asked to read one */
+    uint64_t companion_address; /* for the first query, until that is answered; or 0 */
     uint32_t worker_uid;
     Backoff backoff;
     TAILQ_ENTRY(RuntimeProcess) link;

@@ -18,6 +18,7 @@
 #define NIBBLE_MAX 8
 #define STUB_KIND_MAX 15
 
+#define READY_TO_RUN_HEADER 16
 #define READY_TO_RUN_COMPOSITE 40
 #define READY_TO_RUN_FUNCTIONS 80
 #define HANDLERS_MAX 1024 /* of one method */
@@ -131,6 +132,8 @@ static bool find_jitted(const Target *t, const Section *section, uint64_t addres
         !find_function(t, section, rows, header.function_count, address, ret))
         return false;
     ret->method = header.method;
+    ret->entry = start;
+    ret->debug_info = header.debug_info;
     return true;
 }
 
@@ -166,9 +169,13 @@ static bool find_ready_to_run(const Target *t, const Section *section, uint64_t 
     /* The rows of a method's handlers follow its own. */
     uint64_t composite = target_peek_word(t, info + READY_TO_RUN_COMPOSITE);
     uint64_t buckets = target_peek_word(t, composite + layout->entry_buckets);
-    for (int i = 0; i < HANDLERS_MAX && row >= rows && !ret->method; i++, row -= sizeof(Function))
-        ret->method =
-            method_at_entry(t, buckets, section->start + (uint32_t)target_peek_word(t, row));
+    for (int i = 0; i < HANDLERS_MAX && row >= rows && !ret->method; i++, row -= sizeof(Function)) {
+        ret->entry = section->start + (uint32_t)target_peek_word(t, row);
+        ret->ready_to_run.row = (row - rows) / sizeof(Function);
+        ret->method = method_at_entry(t, buckets, ret->entry);
+    }
+    ret->ready_to_run.base = section->start;
+    ret->ready_to_run.header = target_peek_word(t, composite + READY_TO_RUN_HEADER);
     return ret->method;
 }
 

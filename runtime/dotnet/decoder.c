@@ -2,10 +2,8 @@
  * src/coreclr/vm, which its docs/design/datacontracts describe. */
 #include "common/base/clock.h"
 #include "common/base/hash.h"
-#include "common/base/map.h"
-#include "runtime/dotnet/code.h"
 #include "runtime/dotnet/layout.h"
-#include "runtime/dotnet/metadata.h"
+#include "runtime/dotnet/pdb.h"
 
 #define VERSION_MARK "@(#)Version "
 #define FOREIGN_TRUST_NS (5 * NS_PER_SEC)
@@ -22,9 +20,9 @@
 #define IMAGE_IS_MAPPED 1
 
 static const DotnetLayout versions[] = {
-    {.major = 8, 272, 1152, 120, 448, 24},
-    {.major = 9, 280, 984, 120, 448, 32},
-    {.major = 10, 216, 704, 128, 376, 32},
+    {.major = 8, 272, 1152, 120, 448, 24, 8},
+    {.major = 9, 280, 984, 120, 448, 32, 8},
+    {.major = 10, 216, 704, 128, 376, 32, 16},
 };
 
 typedef struct MethodDesc {
@@ -54,6 +52,16 @@ typedef struct ImageLayout {
 typedef struct Sighting {
     uint64_t identity, since_ns;
 } Sighting;
+
+typedef struct State {
+    Map sightings, pdbs;
+} State;
+
+/* Where metadata has a method. A dynamic one's row is 0. */
+typedef struct Definition {
+    Image image;
+    uint32_t row;
+} Definition;
 
 static bool detect(const Detection *d) {
     uint64_t table = detection_symbol(d, "g_dacTable").st_value;
@@ -104,7 +112,8 @@ static bool find_image(const Target *t, uint64_t module, Image *ret) {
     return true;
 }
 
-static bool name_method(const Target *t, uint64_t address, Buffer *name, Buffer *file) {
+static bool name_method(const Target *t, uint64_t address, Buffer *name, Buffer *file,
+                        Definition *ret) {
     const DotnetLayout *layout = t->layout;
     MethodDesc method;
     if (!target_peek(t, address, &method, sizeof method))
@@ -114,16 +123,15 @@ static bool name_method(const Target *t, uint64_t address, Buffer *name, Buffer 
 
     MethodChunk chunk;
     MethodTable type;
-    Image image;
     bool is_net8 = layout->major == 8;
-    return target_peek(t, address - 8ULL * method.chunk_index - sizeof chunk, &chunk,
-                       sizeof chunk) &&
-           target_peek(t, chunk.type, &type, sizeof type) &&
-           find_image(t, is_net8 ? net8_module(t, chunk.type, type) : type.module, &image) &&
-           dotnet_name_method(t, image, type.more_flags >> (is_net8 ? 16 : 8),
-                              (chunk.token_high & TOKEN_PART_MASK) << TOKEN_PART_BITS |
-                                  (method.token_low & TOKEN_PART_MASK),
-                              name, file);
+    if (!target_peek(t, address - 8ULL * method.chunk_index - sizeof chunk, &chunk, sizeof chunk) ||
+        !target_peek(t, chunk.type, &type, sizeof type) ||
+        !find_image(t, is_net8 ? net8_module(t, chunk.type, type) : type.module, &ret->image))
+        return false;
+    ret->row = (chunk.token_high & TOKEN_PART_MASK) << TOKEN_PART_BITS |
+               (method.token_low & TOKEN_PART_MASK);
+    return dotnet_name_method(t, ret->image, type.more_flags >> (is_net8 ? 16 : 8), ret->row, name,
+                              file);
 }
 
 static void forget_sightings(Map *sightings) {
@@ -134,16 +142,16 @@ static void forget_sightings(Map *sightings) {
     *sightings = (Map){0};
 }
 
-static void free_state(void *sightings) {
-    forget_sightings(sightings);
-    free(sightings);
+static void free_state(void *userdata) {
+    State *state = userdata;
+    forget_sightings(&state->sightings);
+    dotnet_forget_pdbs(&state->pdbs);
+    free(state);
 }
 
 /* Other code may have been in its place, so it counts only from when it was first seen there. */
-static uint64_t first_seen_ns(Target *t, const Code *code, const Buffer *name) {
-    if (!t->state && !(t->state = calloc(1, sizeof(Map))))
-        return UINT64_MAX;
-    Map *sightings = t->state;
+static uint64_t first_seen_ns(const Target *t, Map *sightings, const Code *code,
+                              const Buffer *name) {
     if (sightings->count >= SIGHTINGS_MAX)
         forget_sightings(sightings);
     Sighting *s = map_ensure(sightings, code->start, sizeof *s);
@@ -158,25 +166,35 @@ static int resolve(Target *t, const RuntimeQuery *query, Cursor payload, Reply *
     (void)payload;
     uint64_t address = query->words[0];
     bool is_in_call = query->words[1];
+    if (!t->state && !(t->state = calloc(1, sizeof(State))))
+        return -ENOMEM;
+    State *state = t->state;
     AUTO(buffer_done) Buffer name = {0}, file = {0};
     Code code;
+    Definition definition = {0};
     if (!dotnet_find_code(t, address, &code) ||
-        (code.method && !name_method(t, code.method, &name, &file))) {
+        (code.method && !name_method(t, code.method, &name, &file, &definition))) {
         reply->until_ns += t->is_live ? FOREIGN_TRUST_NS : 0;
         return -ENOENT;
     }
+
+    RuntimeFrame frame = {buffer_string(&name), .kind = FRAME_JIT};
+    const Metadata *pdb =
+        definition.row ? dotnet_find_pdb(t, &state->pdbs, definition.image) : NULL;
+    if (pdb)
+        dotnet_find_line(pdb, definition.row, dotnet_find_il(t, &code, address), &file, &frame);
+    frame.file = buffer_string(&file);
 
     UnwindRule rule = {.kind = RULE_NONE};
     if (code.method)
         rule = dotnet_find_rule(t, &code, address + is_in_call, is_in_call);
     buffer_append(&reply->data, &rule, sizeof rule);
     if (code.method)
-        reply_add_frame(
-            reply, &(RuntimeFrame){buffer_string(&name), buffer_string(&file), .kind = FRAME_JIT});
+        reply_add_frame(reply, &frame);
     if (!code.can_be_freed)
         reply->until_ns = UINT64_MAX;
     else if (code.method)
-        reply->since_ns = first_seen_ns(t, &code, &name);
+        reply->since_ns = first_seen_ns(t, &state->sightings, &code, &name);
     return name.failed || file.failed ? -ENOMEM : 0;
 }
 

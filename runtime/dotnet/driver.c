@@ -57,10 +57,11 @@ static const RuntimeCommand commands[] = {
 
 const RuntimeDriver dotnet_driver = {
     .name = ".NET",
-    .version = 1,
+    .version = 2,
     .layout_size = sizeof(DotnetLayout),
     .file_hints = {"libcoreclr"},
     .commands = commands,
+    .companion_suffix = ".pdb",
     .reads_memory = true,
     .step = step_method,
 };

@@ -12,6 +12,7 @@ typedef struct DotnetLayout {
     uint16_t image_layout;        /* PEImage::m_pLayouts[IMAGE_LOADED] */
     uint16_t entry_buckets;       /* of ReadyToRunInfo::m_entryPointToMethodDescMap */
     uint16_t dynamic_name;        /* DynamicMethodDesc::m_pszMethodName */
+    uint16_t patchpoint_locals;   /* PatchpointInfo::m_numberOfLocals */
 } DotnetLayout;
 
 /* words: an address, and whether it is in a call that is still going on. The answer has the

@@ -5,8 +5,8 @@
 #define PE_HEADER_PLACE 0x3c
 #define PE_HEADER_BYTES 24
 #define PE_64_MAGIC 0x20b
-#define PE_32_CLR_DIRECTORY 208
-#define PE_64_CLR_DIRECTORY 224
+#define PE_32_DIRECTORIES 96
+#define PE_64_DIRECTORIES 112
 #define PE_SECTIONS_MAX 96
 #define METADATA_MAGIC 0x424a5342
 #define ROOT_BYTES 512
@@ -24,6 +24,7 @@ typedef enum Column {
     FIELD_RVA, ENC_LOG, ENC_MAP, ASSEMBLY, ASSEMBLY_PROCESSOR, ASSEMBLY_OS, ASSEMBLY_REF,
     ASSEMBLY_REF_PROCESSOR, ASSEMBLY_REF_OS, FILE_TABLE, EXPORTED_TYPE, MANIFEST_RESOURCE,
     NESTED_CLASS, GENERIC_PARAM, METHOD_SPEC, GENERIC_PARAM_CONSTRAINT,
+    DOCUMENT = 0x30, METHOD_DEBUG_INFO, /* a PDB has none of the above */
 
     TABLES_MAX = 64,
     STRING = TABLES_MAX, GUID, BLOB, U16, U32,
@@ -63,7 +64,7 @@ static const struct {
 
 /* The tables lie end to end, so the last one that is needed takes the sizes of all before it. No
  * column refers to MODULE, so that ends a list. */
-static const uint8_t schema[NESTED_CLASS + 1][COLUMNS_MAX + 1] = {
+static const uint8_t schema[METHOD_DEBUG_INFO + 1][COLUMNS_MAX + 1] = {
     [MODULE] = {U16, STRING, GUID, GUID, GUID},
     [TYPE_REF] = {RESOLUTION_SCOPE, STRING, STRING},
     [TYPE_DEF] = {U32, STRING, STRING, TYPE_DEF_OR_REF, FIELD, METHOD_DEF},
@@ -106,6 +107,8 @@ static const uint8_t schema[NESTED_CLASS + 1][COLUMNS_MAX + 1] = {
     [EXPORTED_TYPE] = {U32, U32, STRING, STRING, IMPLEMENTATION},
     [MANIFEST_RESOURCE] = {U32, U32, STRING, IMPLEMENTATION},
     [NESTED_CLASS] = {TYPE_DEF, TYPE_DEF},
+    [DOCUMENT] = {BLOB, GUID, BLOB, GUID},
+    [METHOD_DEBUG_INFO] = {DOCUMENT, BLOB},
 };
 
 /* The places of the columns that are read. */
@@ -118,23 +121,41 @@ enum {
     METHOD_NAME = 3,
     NESTED_INNER = 0,
     NESTED_OUTER = 1,
+    DOCUMENT_NAME = 0,
+    METHOD_DOCUMENT = 0,
+    METHOD_POINTS = 1,
 };
 
 #define TYPE_VISIBILITY_MASK 7
 #define TYPE_FIRST_NESTED 2
 
-typedef struct Metadata {
-    const Target *target;
-    uint64_t strings;
+struct Metadata {
+    const Target *target; /* if NULL, addresses are offsets in `file` */
+    Cursor file;
+    uint64_t strings, blobs, pdb_id;
     uint32_t row_counts[TABLES_MAX];
     uint8_t widths[COLUMN_KINDS];
-    uint8_t row_sizes[NESTED_CLASS + 1];
-    uint64_t tables[NESTED_CLASS + 1];
-} Metadata;
+    uint8_t row_sizes[ARRAY_SIZE(schema)];
+    uint64_t tables[ARRAY_SIZE(schema)];
+};
 
-static uint32_t peek_uint(const Target *t, uint64_t address, size_t size) {
+uint32_t dotnet_peek_uint(const Target *t, uint64_t address, size_t size) {
     uint32_t value = 0;
     return target_peek(t, address, &value, size) ? value : 0;
+}
+
+static bool read_at(const Metadata *m, uint64_t address, void *out, size_t size) {
+    if (m->target)
+        return target_peek(m->target, address, out, size);
+    Cursor c = m->file;
+    cursor_seek(&c, address);
+    cursor_read(&c, out, size);
+    return !c.failed;
+}
+
+static uint32_t uint_at(const Metadata *m, uint64_t address, size_t size) {
+    uint32_t value = 0;
+    return read_at(m, address, &value, size) ? value : 0;
 }
 
 size_t dotnet_append_string(const Target *t, uint64_t address, Buffer *out) {
@@ -150,36 +171,45 @@ size_t dotnet_append_string(const Target *t, uint64_t address, Buffer *out) {
     return length;
 }
 
-static uint64_t image_address(const Target *t, Image image, uint64_t pe_header, uint32_t rva) {
+static uint64_t find_pe_header(const Target *t, Image image) {
+    return image.base + dotnet_peek_uint(t, image.base + PE_HEADER_PLACE, 4);
+}
+
+uint64_t dotnet_image_address(const Target *t, Image image, uint32_t rva) {
     if (image.is_mapped)
         return image.base + rva;
     struct {
         char name[8];
         uint32_t size, rva, file_size, file_offset, unused[4];
     } s;
-    uint64_t sections = pe_header + PE_HEADER_BYTES + peek_uint(t, pe_header + 20, 2);
-    uint32_t count = MIN(peek_uint(t, pe_header + 6, 2), PE_SECTIONS_MAX);
+    uint64_t pe_header = find_pe_header(t, image);
+    uint64_t sections = pe_header + PE_HEADER_BYTES + dotnet_peek_uint(t, pe_header + 20, 2);
+    uint32_t count = MIN(dotnet_peek_uint(t, pe_header + 6, 2), PE_SECTIONS_MAX);
     for (size_t i = 0; i < count && target_peek(t, sections + i * sizeof s, &s, sizeof s); i++)
         if (rva - s.rva < s.file_size)
             return image.base + s.file_offset + (rva - s.rva);
     return 0;
 }
 
-static uint64_t find_root(const Target *t, Image image) {
-    uint64_t pe_header = image.base + peek_uint(t, image.base + PE_HEADER_PLACE, 4);
-    uint64_t optional = pe_header + PE_HEADER_BYTES;
-    uint64_t directory =
-        optional +
-        (peek_uint(t, optional, 2) == PE_64_MAGIC ? PE_64_CLR_DIRECTORY : PE_32_CLR_DIRECTORY);
-    uint64_t clr_header = image_address(t, image, pe_header, peek_uint(t, directory, 4));
-    return image_address(t, image, pe_header, peek_uint(t, clr_header + 8, 4));
+uint64_t dotnet_find_directory(const Target *t, Image image, PeDirectory which,
+                               uint32_t *ret_size) {
+    uint64_t optional = find_pe_header(t, image) + PE_HEADER_BYTES;
+    bool is_64 = dotnet_peek_uint(t, optional, 2) == PE_64_MAGIC;
+    uint64_t row = optional + (is_64 ? PE_64_DIRECTORIES : PE_32_DIRECTORIES) + 8ULL * which;
+    *ret_size = dotnet_peek_uint(t, row + 4, 4);
+    return dotnet_image_address(t, image, dotnet_peek_uint(t, row, 4));
 }
 
-/* Sets `strings`, and returns the address of the tables' stream, or 0. */
+static uint64_t find_root(const Target *t, Image image) {
+    uint64_t clr_header = dotnet_find_directory(t, image, PE_DIRECTORY_CLR, &(uint32_t){0});
+    return dotnet_image_address(t, image, dotnet_peek_uint(t, clr_header + 8, 4));
+}
+
+/* Notes where the streams are, and returns the address of the tables', or 0. */
 static uint64_t read_root(Metadata *m, uint64_t root) {
     uint8_t bytes[ROOT_BYTES];
-    Cursor c = cursor_make(bytes, sizeof bytes);
-    if (!target_peek(m->target, root, bytes, sizeof bytes) || cursor_u32(&c) != METADATA_MAGIC)
+    Cursor c = cursor_make(bytes, m->target ? sizeof bytes : MIN(sizeof bytes, m->file.size));
+    if (!read_at(m, root, bytes, c.size) || cursor_u32(&c) != METADATA_MAGIC)
         return 0;
     cursor_take(&c, 8);
     cursor_take(&c, cursor_u32(&c) + 2ULL); /* a version text, and flags */
@@ -190,10 +220,14 @@ static uint64_t read_root(Metadata *m, uint64_t root) {
         cursor_take(&c, -c.position % 4);
         if (text_equal(name, "#Strings"))
             m->strings = address;
+        else if (text_equal(name, "#Blob"))
+            m->blobs = address;
+        else if (text_equal(name, "#Pdb"))
+            m->pdb_id = address;
         else if (text_equal(name, "#~"))
             tables = address;
     }
-    return m->strings ? tables : 0;
+    return (m->target ? m->strings : m->blobs) ? tables : 0;
 }
 
 static void measure_columns(Metadata *m, uint8_t heap_flags) {
@@ -213,15 +247,15 @@ static bool read_tables(Metadata *m, uint64_t address) {
         uint8_t version[6], heap_flags, unused;
         uint64_t present, sorted;
     } header;
-    if (!address || !target_peek(m->target, address, &header, sizeof header))
+    if (!address || !read_at(m, address, &header, sizeof header))
         return false;
     address += sizeof header;
     for (uint64_t left = header.present; left; left &= left - 1, address += 4)
-        m->row_counts[__builtin_ctzll(left)] = peek_uint(m->target, address, 4);
+        m->row_counts[__builtin_ctzll(left)] = uint_at(m, address, 4);
     address += header.heap_flags & HAS_EXTRA_WORD ? 4 : 0;
 
     measure_columns(m, header.heap_flags);
-    for (unsigned table = 0; table <= NESTED_CLASS; table++) {
+    for (unsigned table = 0; table < ARRAY_SIZE(schema); table++) {
         for (const uint8_t *column = schema[table]; *column; column++)
             m->row_sizes[table] += m->widths[*column];
         m->tables[table] = address;
@@ -237,7 +271,7 @@ static uint32_t cell(const Metadata *m, Column table, uint32_t row, unsigned pla
     uint64_t address = m->tables[table] + (row - 1ULL) * m->row_sizes[table];
     for (unsigned i = 0; i < place; i++)
         address += m->widths[schema[table][i]];
-    return peek_uint(m->target, address, m->widths[schema[table][place]]);
+    return uint_at(m, address, m->widths[schema[table][place]]);
 }
 
 static size_t append_cell(const Metadata *m, Column table, uint32_t row, unsigned place,
@@ -289,4 +323,39 @@ bool dotnet_name_method(const Target *t, Image image, uint32_t type_row, uint32_
            type_has_method(&m, type_row, method_row) && append_type(&m, type_row, name) &&
            append_cell(&m, METHOD_DEF, method_row, METHOD_NAME, name) &&
            append_cell(&m, MODULE, 1, MODULE_NAME, file);
+}
+
+Metadata *dotnet_open_pdb(Cursor file, PdbId id) {
+    Metadata m = {.file = file};
+    PdbId own;
+    if (!file.size || !read_tables(&m, read_root(&m, 0)) ||
+        !read_at(&m, m.pdb_id, &own, sizeof own) || memcmp(&own, &id, sizeof id) != 0)
+        return NULL;
+    Metadata *copy = malloc(sizeof m);
+    return copy ? memcpy(copy, &m, sizeof m) : NULL;
+}
+
+uint32_t dotnet_take_number(Cursor *c) {
+    uint32_t first = cursor_u8(c);
+    if (first < 0x80)
+        return first;
+    uint32_t value = first & 0x3f;
+    for (int left = first < 0xc0 ? 1 : 3; left > 0; left--)
+        value = value << 8 | cursor_u8(c);
+    return value;
+}
+
+Cursor dotnet_blob(const Metadata *pdb, uint32_t offset) {
+    Cursor c = pdb->file;
+    cursor_seek(&c, pdb->blobs + offset);
+    return cursor_slice(&c, dotnet_take_number(&c));
+}
+
+Cursor dotnet_document_name(const Metadata *pdb, uint32_t document) {
+    return dotnet_blob(pdb, cell(pdb, DOCUMENT, document, DOCUMENT_NAME));
+}
+
+Cursor dotnet_sequence_points(const Metadata *pdb, uint32_t method_row, uint32_t *ret_document) {
+    *ret_document = cell(pdb, METHOD_DEBUG_INFO, method_row, METHOD_DOCUMENT);
+    return dotnet_blob(pdb, cell(pdb, METHOD_DEBUG_INFO, method_row, METHOD_POINTS));
 }

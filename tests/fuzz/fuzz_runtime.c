@@ -1,8 +1,8 @@
 /* Gives every runtime's reader and decoder a process whose layout, registers, queries and memory
- * are all the input. The first byte picks the runtime, and the memory starts at address 0. */
+ * are all the input. The first byte picks the runtime, and the memory starts at address 0. The
+ * input's end is also a companion file, whose size is in the last two bytes. */
 #include <sys/mman.h>
 
-#include "common/base/file.h"
 #include "common/protocol/worker_resolve.h"
 #include "daemon/unwind/answers.h"
 #include "runtime/decoder.h"
@@ -22,13 +22,32 @@ static void run_reader(RuntimeId id, int memory, Cursor layout, Cursor in) {
         runtime_decoders[id]->read(memory, &process, &thread, &items);
 }
 
+static int file_of(const uint8_t *data, size_t size) {
+    int fd = memfd_create("input", 0);
+    if (fd < 0 || pwrite(fd, data, size, 0) != (ssize_t)size)
+        abort();
+    return fd;
+}
+
+/* Sends the request again, as perfd does for a query that needs a companion. */
+static void give_companion(Buffer *request, Cursor input, Buffer *reply) {
+    cursor_seek(&input, input.size - 2);
+    size_t size = cursor_u16(&input);
+    size = MIN(size, input.size);
+    int fd = file_of(input.data + input.size - size, size);
+    ((ResolveRequest *)request->data)->flags =
+        RESOLVE_HAS_COMPANION | RESOLVE_SOUGHT_COMPANION | RESOLVE_IS_LIVE;
+    buffer_clear(reply);
+    resolve_batch(cursor_make(request->data, request->size), &fd, 1, reply);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Cursor in = cursor_make(data, size);
     RuntimeId id = cursor_u8(&in) % RUNTIME_COUNT;
     Cursor layout = cursor_slice(&in, runtime_drivers[id]->layout_size);
-    int memory = in.failed ? -1 : memfd_create("memory", 0);
-    if (memory < 0 || file_write_all(memory, data, size) < 0)
+    if (in.failed)
         return 0;
+    int memory = file_of(data, size);
     run_reader(id, memory, layout, in);
 
     AUTO(buffer_done) Buffer request = {0}, reply = {0};
@@ -46,10 +65,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         wire_append(&request, payload.data, payload.size);
     }
     resolve_batch(cursor_make(request.data, request.size), &memory, 1, &reply);
+    if (((const ResolveReply *)reply.data)->companion_address)
+        give_companion(&request, cursor_make(data, size), &reply);
 
     /* What a decoder says must pass perfd's checks. */
     Cursor answers = cursor_make(reply.data, reply.size);
-    for (cursor_u64(&answers); cursor_left(&answers);) {
+    for (cursor_take(&answers, sizeof(ResolveReply)); cursor_left(&answers);) {
         AUTO_FREE CachedAnswer *answer = answer_decode(id, &query, &answers);
         if (!answer)
             abort();

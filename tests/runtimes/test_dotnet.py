@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import conda
+import portable_pdb
 from backtraces import json_stacks
 from harness import ROOT, run, wait_for
 from stacks import count, names, run_and_report, without_repeats
@@ -27,13 +28,20 @@ CHAINS = [
     "Main Repeat Dynamic Leaf",
     "InThread Repeat Plain Recurse",
 ]
+LINES = ["", *PROGRAM.read_text().splitlines()]
+# What a line says that calls a method without naming it.
+INDIRECT = {"Repeat": "work()", "Generics": ".Sort(", "ThroughC": "qsort(", "Dynamic": "compiled",
+            "Throw": "throw"}
+HOT_LINES = {"Leaf": ["sum += i"], "Plain": ["Recurse(12)"], "Recurse": ["n < 2"],
+             "Compare": ["Leaf(300)"], "Generics": ["List<string>", "List<long>"],
+             "Exceptions": ["catch"], "InThread": ["Repeat(Plain"]}
 
 
 def home(version):
     return conda.fetch(RUNTIMES[version]) / "lib/dotnet"
 
 
-def compile_command(output):
+def compile_command(output, debug="portable", source=PROGRAM):
     """For the oldest runtime, and whichever later one runs it."""
     [compiler] = home("10").glob("sdk/*/Roslyn/bincore/csc.dll")
     [libraries] = home("8").glob("shared/Microsoft.NETCore.App/*")
@@ -42,7 +50,7 @@ def compile_command(output):
         "rollForward": "Major"}}))
     names = ["Private.CoreLib", "Runtime", "Console", "Linq.Expressions", "Collections"]
     return [home("10") / "dotnet", compiler, "-nologo", "-unsafe", "-optimize", f"-out:{output}",
-            *(f"-r:{libraries}/System.{name}.dll" for name in names), PROGRAM]
+            f"-debug:{debug}", *(f"-r:{libraries}/System.{name}.dll" for name in names), source]
 
 
 @pytest.fixture(scope="module")
@@ -52,9 +60,35 @@ def assembly(tmp_path_factory):
     return output
 
 
+def own_frames(stack):
+    return [frame for frame in stack["frames"] if frame["function"].startswith("Known.")]
+
+
 def own_names(stack):
-    return [frame["function"].rpartition(".")[2] for frame in stack["frames"]
-            if frame.get("file") == "Known.dll"]
+    return [frame["function"].rpartition(".")[2] for frame in own_frames(stack)]
+
+
+def method_at(line):
+    declared = re.findall(r"(?:static|public) \w+ (\w+)\(", "\n".join(LINES[:line + 1]))
+    return declared[-1]
+
+
+def check_lines(stacks):
+    """Each line is one of its method, and a caller's makes that call."""
+    seen = set()
+    for stack in stacks:
+        chain = own_names(stack)
+        for frame, name, callee in zip(own_frames(stack), chain, [*chain[1:], ""]):
+            assert frame["file"] == (str(PROGRAM) if name in {*CALLS, "Leaf"} else "Known.dll")
+            if "line" in frame:
+                text = LINES[frame["line"]].partition("//")[0]
+                assert method_at(frame["line"]) == name, frame
+                assert (callee in text or INDIRECT.get(name, callee) in text
+                        or callee == "ctor"), (frame, callee)
+                seen.add((name, text))
+    for name, parts in HOT_LINES.items():
+        for part in parts:
+            assert any(method == name and part in text for method, text in seen), part
 
 
 def check_against_source(stacks):
@@ -75,6 +109,7 @@ def test_calls_are_the_programs(start_perfd, cgroup, assembly, version):
     stacks = run_and_report(perfd, cgroup, home(version) / "dotnet", "exec", assembly, 300,
                             env=ENV)
     check_against_source(stacks)
+    check_lines(stacks)
     seen = {name for stack in stacks for name in names(stack)}
     assert {"Known.Calls.Main", "Known.Calls+Größe`1.Compare", "lambda_method1",
             "System.Collections.Generic.List`1.Sort",
@@ -92,11 +127,72 @@ def test_calls_are_the_programs(start_perfd, cgroup, assembly, version):
 def test_other_settings(start_perfd, cgroup, assembly, setting):
     perfd = start_perfd(frequency=999)
     name, value = setting.split("=")
-    check_against_source(run_and_report(perfd, cgroup, home("10") / "dotnet", assembly, 300,
-                                        env={**ENV, f"DOTNET_{name}": value}))
+    stacks = run_and_report(perfd, cgroup, home("10") / "dotnet", assembly, 300,
+                            env={**ENV, f"DOTNET_{name}": value})
+    check_against_source(stacks)
+    check_lines(stacks)
     for pid in cgroup.pids():
         for leftover in (f"perf-{pid}.map", f"perfinfo-{pid}.map", f"jit-{pid}.dump"):
             Path("/tmp", leftover).unlink(missing_ok=True)
+
+
+def test_lines_of_an_embedded_pdb(start_perfd, cgroup, tmp_path):
+    run(*compile_command(tmp_path / "Known.dll", "embedded"), env=ENV)
+    assert not (tmp_path / "Known.pdb").exists()
+    perfd = start_perfd(frequency=999)
+    check_lines(run_and_report(perfd, cgroup, home("10") / "dotnet", tmp_path / "Known.dll", 300,
+                               env=ENV))
+
+
+@pytest.mark.parametrize("fault", ["missing", "another build's", "cut short", "private", "link"])
+def test_without_its_pdb_a_frame_has_its_assembly(start_perfd, cgroup, assembly, tmp_path, fault):
+    copy = shutil.copytree(assembly.parent, tmp_path / "copy") / assembly.name
+    copy.chmod(0o644)
+    pdb = copy.with_suffix(".pdb")
+    if fault == "another build's":
+        run(*compile_command(tmp_path / "Known.dll"), "-optimize-", env=ENV)
+        shutil.copy(tmp_path / "Known.pdb", pdb)
+    elif fault == "cut short":
+        pdb.write_bytes(pdb.read_bytes()[:300])
+    elif fault == "private":
+        pdb.chmod(0o600)
+    else:
+        pdb.unlink()
+        if fault == "link":
+            pdb.symlink_to(assembly.with_suffix(".pdb"))
+    perfd = start_perfd(frequency=999)
+    stacks = run_and_report(perfd, cgroup, home("10") / "dotnet", copy, 50, env=ENV)
+    assert {(frame["file"], frame.get("line")) for stack in stacks
+            for frame in own_frames(stack)} == {("Known.dll", None)}
+
+
+@pytest.mark.parametrize("version", RUNTIMES)
+def test_lines_of_ready_to_run_code(start_perfd, cgroup, tmp_path, version):
+    """The standard library gets a PDB with lines only at the IL offsets that the runtime gives."""
+    program = tmp_path / "CalledBack.dll"
+    run(*compile_command(program, source=PROGRAM.with_name("CalledBack.cs")), env=ENV)
+    copy = tmp_path / "dotnet"
+    for part in ("host", "shared/Microsoft.NETCore.App"):
+        shutil.copytree(home(version) / part, copy / part)
+    dotnet = shutil.copy(home(version) / "dotnet", copy)
+    [library] = copy.glob("shared/*/*/System.Private.CoreLib.dll")
+    env = {**ENV, "DOTNET_TieredCompilation": "0"}  # so its code is never replaced
+    said = run(dotnet, program, 0, env=env, input="\n").stdout
+    callers = [(name, int(token) & 0xffffff, int(offset)) for name, token, offset
+               in re.findall(rf"{library.name} (\S+) (\d+) (\d+)", said)][::-1]
+    assert len(callers) > 5 and any(offset for _, _, offset in callers)
+    portable_pdb.write(library, "Library.cs",
+                       {row: (offset, 1 + offset) for _, row, offset in callers})
+
+    perfd = start_perfd(frequency=999)
+    stacks = run_and_report(perfd, cgroup, dotnet, program, 300, env=env)
+    inside = [stack for stack in stacks
+              if "CalledBack.Compare" in names(stack) and stack["end"] == "complete"]
+    assert count(inside) > 100
+    for stack in inside:
+        frames = stack["frames"][:names(stack).index("CalledBack.Compare")]
+        found = [(f["function"], f.get("line")) for f in frames if f.get("file") == "Library.cs"]
+        assert found == [(name, 1 + offset) for name, _, offset in callers]
 
 
 def test_the_compiler(start_perfd, cgroup, tmp_path):

@@ -29,7 +29,7 @@ static void describe(unsigned minor, Cursor name, int32_t width, Cursor lines, B
 
 static CachedAnswer *decode(const Buffer *reply, size_t size) {
     Cursor c = cursor_make(reply->data, size);
-    cursor_u64(&c);
+    cursor_take(&c, sizeof(ResolveReply));
     return answer_decode(RUNTIME_python, &(RuntimeQuery){QUERY_CODE, {1}}, &c);
 }
 
