@@ -46,6 +46,12 @@
 #define RUBY_OPERATOR_IDS 256 /* these have no scope in their low bits */
 #define RUBY_ID_SCOPE_BITS 4
 
+/* In 3.1, on x86-64. */
+#define PTRACE_RIP 16
+#define RUBY_ANNOUNCES_METHOD 0x83ed404d896c2410ULL /* sub r13, 64; mov [r12 + 16], r13 */
+#define RUBY_ANNOUNCES_C_METHOD 0x49836c241040ULL   /* sub qword [r12 + 16], 64 */
+#define RUBY_FRAME_WRITING_BYTES 47                 /* of the instructions that follow */
+
 /* From 3.4 on. */
 #define RUBY_CLASS_IS_SINGLETON 0x2000
 #define RUBY_CLASS_IS_NAMED 149
@@ -355,6 +361,20 @@ READER_STEP(ruby_search_step) {
     return 1;
 }
 
+/* Ruby 3.1's YJIT announces a frame and then writes it, so for a few instructions the frame is what
+ * was there before. These are the last bytes of its two ways to announce one. */
+static __noinline bool ruby_is_writing_frame(RubyState *s, __u64 pc) {
+    __u64 last = 0, size = sizeof last + RUBY_FRAME_WRITING_BYTES;
+    if (!read_user(s->body, size, pc - size))
+        return false;
+    for (unsigned i = 0; i < size; i++) {
+        last = last << 8 | ((const __u8 *)s->body)[i];
+        if (last == RUBY_ANNOUNCES_METHOD || last << 16 == RUBY_ANNOUNCES_C_METHOD << 16)
+            return true;
+    }
+    return false;
+}
+
 /* glibc keeps a vector of each thread's blocks, of two words to a module, in its second word. */
 static __always_inline void ruby_read_chain(Reader *r) {
     const RubyLayout *l = layout_of(r);
@@ -367,6 +387,8 @@ static __always_inline void ruby_read_chain(Reader *r) {
     /* The context changes before the stack does. Its target for longjmp is on its own stack. */
     if (!s->next || s->context.jump_target - r->thread->sp >= RUBY_FIBER_STACK_BYTES)
         return;
+    if (l->offsets.has_old_objects && ruby_is_writing_frame(s, r->thread->registers[PTRACE_RIP]))
+        s->next += l->offsets.frame_bytes;
     /* A fiber's values lie above its native stack. Up to 3.2 so does a thread's megabyte. */
     set_stack_top(r, s->context.stack);
     if (add_mark(r, RUBY_ITEM_VALUES, 0, s->context.stack))

@@ -31,6 +31,16 @@ end
 """
 
 
+# Each frame takes the place of one that another method has called.
+TURNS = """
+def of_left(a = 3) = (a -= 1 while a > 0)
+def of_right = 2
+def left = of_left
+def right = (3.hash; of_right)
+200_000.times { left; right } while Process.clock_gettime(Process::CLOCK_PROCESS_CPUTIME_ID) < 0.6
+"""
+
+
 def interpreter(version):
     return "/usr/bin/ruby" if version == "debian" else conda.fetch(f"ruby={version}") / "bin/ruby"
 
@@ -55,6 +65,15 @@ def test_stacks_are_rubys_backtraces(start_perfd, cgroup, version, jit):
     for stack in in_leaf:
         if "block in" in names(stack)[-2] and names(stack)[-2].endswith("exceptions"):
             assert "rb_catch_obj" in backtraces.between(stack, "catch", "exceptions")
+
+
+@pytest.mark.parametrize("version", ["debian", others("3.3"), others("4.0")])
+def test_a_frame_that_yjit_is_still_writing_is_not_the_one_before(start_perfd, cgroup, version):
+    perfd, _ = profile(start_perfd, cgroup, interpreter(version), "--yjit",
+                       "--yjit-exec-mem-size=4", "-e", TURNS)
+    calls = {tuple(name.rpartition("#")[2] for name in names(stack)[-2:])
+             for stack in perfd.report() if "of_" in "".join(names(stack))}
+    assert calls and calls <= {("left", "of_left"), ("right", "of_right")}
 
 
 @pytest.mark.parametrize("version", [others("3.3"), others("4.0")])
