@@ -6,9 +6,12 @@
 #include "common/protocol/worker_resolve.h"
 #include "daemon/unwind/answers.h"
 #include "runtime/decoder.h"
+#include "runtime/hotspot/layout.h"
 #include "worker/resolve.h"
 
 #define QUERIES 4
+
+_Static_assert(QUERY_OWN == 3 && sizeof(HotspotLayout) == 960, "the seeds have these built in");
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -134,6 +134,8 @@ def test_calls_and_lines_are_the_programs(profile, build_program, version):
     stacks = profile(node, PROGRAM, 1.3, *CHAINS, env={"ADDON": str(addon)})
     check_against_source(stacks, version)
     for chain in [*CHAINS.values(), "main native spin small"]:
+        if version == "24":  # its Maglev records an inlined function only at calls
+            chain = chain.replace("produce leaf", "produce")
         assert count_chain(stacks, chain) > 5, chain
     assert any(frame.get("kind") == "inlined" for stack in stacks for frame in own_frames(stack))
     sorting = [stack for stack in profile.perfd.report() if "compare_[j]" in stack.frames]
