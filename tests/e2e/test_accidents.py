@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from blocking import wait_for_looks
 from harness import BUILD, NOBODY, PYTHON, Perfd, perfctl, run, total, wait_for
 from history import at, busy, chunk, samples, write
 from varlink_client import acting_as
@@ -175,6 +176,7 @@ def test_a_member_cannot_rotate_history_away(with_past):
 
 def test_a_member_cannot_take_perfd_past_its_cpu_limit(start_perfd):
     daemon = start_perfd(f"Access.Group={READERS.gr_name}", "Limits.CPU=2%")
+    wait_for_looks(daemon, 1)
     used, started = daemon.home.cpu_seconds(), time.monotonic()
     with acting_as(NOBODY, READERS.gr_gid):
         while time.monotonic() < started + 3:

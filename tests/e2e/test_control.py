@@ -10,6 +10,7 @@ import stat
 
 import pytest
 
+from blocking import wait_for_looks
 from harness import BUILD, NOBODY, PYTHON, ROOT, has_chain, parse_folded, run, share, wait_for
 from varlink_client import Capture, acting_as, encode, replies
 
@@ -73,6 +74,7 @@ def test_a_thousand_idle_clients_keep_nobody_out(start_perfd):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     capture = Capture(perfd, secs=60)
+    wait_for_looks(perfd, 1)
     before = resident_bytes(perfd)
     with contextlib.ExitStack() as idle:
         for uid in [0, *range(60001, 60010)]:

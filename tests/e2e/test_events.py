@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
+from blocking import wait_for_looks
 from harness import (BUILD, ROOT, Perfd, has_chain, parse_folded, perfctl, run, share, total,
                      wait_for)
 from varlink_client import Capture
@@ -241,7 +242,7 @@ def test_kmem_tells_what_was_freed_from_what_was_kept(start_perfd, waits, mode, 
         stop(perfd, capture)
         return capture.counter("lost_ring") == 0 and capture
 
-    wait_for(lambda: perfd.status()["waits"]["looks"], "the kernel's symbols")
+    wait_for_looks(perfd, 1)  # which comes once the kernel's symbols are read
     capture = wait_for(capture_all, "a capture that misses nothing")
     columns = [column["name"] for column in capture.all("events")[0]["columns"]]
 
