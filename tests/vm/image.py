@@ -33,6 +33,7 @@ MASKED = ["apt-daily.timer", "apt-daily-upgrade.timer", "dpkg-db-backup.timer", 
           "e2scrub_all.timer", "e2scrub_reap.service", "fstrim.timer", "getty.target",
           "podman.service", "podman-auto-update.service", "podman-auto-update.timer",
           "podman-restart.service", "podman.socket",
+          "apparmor.service", "containerd.service", "docker.service", "docker.socket",
           "systemd-firstboot.service", "systemd-logind.service"]
 
 
