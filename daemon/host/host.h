@@ -77,7 +77,7 @@ struct Host {
     int (*open_jit_map)(Host *h, uint32_t pid);
 
     /* Opens the file that lies beside the one mapped at `address`, and has `suffix` for its
-     * extension, if the process may read it. */
+     * extension, if it has the same owner and is open to the same users. */
     int (*open_companion)(Host *h, uint32_t pid, uint64_t address, const char *suffix);
 
     /* When a process was forked, or 0. */

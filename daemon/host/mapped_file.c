@@ -204,11 +204,12 @@ static void note_at_address(void *userdata, const PerfMmap *mmap) {
     }
 }
 
-/* Whether whoever may read the mapped file may also read the other. */
-static bool is_as_readable(const struct stat *other, const struct stat *mapped) {
-    return (other->st_mode & S_IROTH) ||
-           (other->st_uid == mapped->st_uid && other->st_gid == mapped->st_gid &&
-            !(mapped->st_mode & ~other->st_mode & (S_IRUSR | S_IRGRP | S_IROTH)));
+/* Whoever may read the mapped file must be able to read the other. And in a directory such as /tmp,
+ * anyone could otherwise give another user's frames their lines. */
+static bool may_be_companion(const struct stat *other, const struct stat *mapped) {
+    const mode_t all = S_IRUSR | S_IRGRP | S_IROTH;
+    mode_t needed = other->st_gid == mapped->st_gid ? mapped->st_mode & all : all;
+    return other->st_uid == mapped->st_uid && !(needed & ~other->st_mode);
 }
 
 int live_open_companion(Host *h, uint32_t pid, uint64_t address, const char *suffix) {
@@ -231,7 +232,7 @@ int live_open_companion(Host *h, uint32_t pid, uint64_t address, const char *suf
     struct stat other, mapped;
     if (fstat(fd, &other) < 0 || fstat(mapped_fd, &mapped) < 0)
         return -ENOENT;
-    if (!has_inode(mapped_fd, &mapped, &search.found) || !is_as_readable(&other, &mapped))
+    if (!has_inode(mapped_fd, &mapped, &search.found) || !may_be_companion(&other, &mapped))
         return -EPERM;
     return reopen_for_event_loop(fd);
 }

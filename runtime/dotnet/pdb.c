@@ -1,9 +1,9 @@
 /* The formats are those of PortablePdb-Metadata.md and PE-COFF.md in dotnet/runtime. */
 #include "runtime/dotnet/pdb.h"
 
+#include <sys/stat.h>
 #include <zlib.h>
 
-#include "common/base/file.h"
 #include "common/base/hash.h"
 
 #define DEBUG_ENTRIES_MAX 16
@@ -22,7 +22,8 @@ typedef struct DebugEntry {
 
 /* A copy, since the next build may overwrite the file. */
 typedef struct Pdb {
-    Buffer bytes;
+    uint8_t *bytes;
+    size_t size;
     Metadata *tables; /* NULL if the assembly has none */
 } Pdb;
 
@@ -47,19 +48,28 @@ static bool find_id(const Target *t, Image image, PdbId *ret) {
                        sizeof ret->guid);
 }
 
+/* No byte more than it needs, since the worker's limit also counts those that are not touched. */
+static bool make_room(Pdb *pdb, uint64_t size) {
+    pdb->size = size;
+    return size <= MIN(PDB_BYTES_MAX, ALL_BYTES_MAX - all_bytes) && (pdb->bytes = malloc(size));
+}
+
+static bool read_companion(int fd, Pdb *pdb) {
+    struct stat st;
+    return fstat(fd, &st) == 0 && make_room(pdb, st.st_size) &&
+           pread(fd, pdb->bytes, pdb->size, 0) == st.st_size;
+}
+
 /* After a magic number and its size, it is deflated. */
-static bool read_embedded(const Target *t, Image image, DebugEntry entry, size_t limit,
-                          Buffer *out) {
+static bool read_embedded(const Target *t, Image image, DebugEntry entry, Pdb *pdb) {
     uint64_t address = dotnet_image_address(t, image, entry.rva);
     uint32_t size = dotnet_peek_uint(t, address + 4, 4), packed_size = entry.size - 8;
-    if (MAX(size, packed_size) > limit)
+    if (packed_size > PDB_BYTES_MAX || !make_room(pdb, size))
         return false;
     AUTO_FREE uint8_t *packed = malloc(packed_size);
-    z_stream z = {.next_in = packed,
-                  .avail_in = packed_size,
-                  .next_out = buffer_extend(out, size),
-                  .avail_out = size};
-    if (!packed || !z.next_out || !target_read(t, address + 8, packed, packed_size) ||
+    z_stream z = {
+        .next_in = packed, .avail_in = packed_size, .next_out = pdb->bytes, .avail_out = size};
+    if (!packed || !target_read(t, address + 8, packed, packed_size) ||
         inflateInit2(&z, -MAX_WBITS) != Z_OK)
         return false;
     bool is_whole = inflate(&z, Z_FINISH) == Z_STREAM_END && !z.avail_out;
@@ -68,13 +78,13 @@ static bool read_embedded(const Target *t, Image image, DebugEntry entry, size_t
 }
 
 static void load(Pdb *pdb, const Target *t, Image image, const DebugEntry *embedded, PdbId id) {
-    size_t limit = MIN(PDB_BYTES_MAX, ALL_BYTES_MAX - all_bytes);
-    if (embedded ? read_embedded(t, image, *embedded, limit, &pdb->bytes)
-                 : file_read_fd(t->companion_fd, limit, &pdb->bytes) == 0)
-        pdb->tables = dotnet_open_pdb(cursor_make(pdb->bytes.data, pdb->bytes.size), id);
-    if (!pdb->tables)
-        buffer_done(&pdb->bytes);
-    all_bytes += pdb->bytes.size;
+    if (embedded ? read_embedded(t, image, *embedded, pdb) : read_companion(t->companion_fd, pdb))
+        pdb->tables = dotnet_open_pdb(cursor_make(pdb->bytes, pdb->size), id);
+    if (!pdb->tables) {
+        free(pdb->bytes);
+        *pdb = (Pdb){0};
+    }
+    all_bytes += pdb->size;
 }
 
 const Metadata *dotnet_find_pdb(Target *t, Map *pdbs, Image image) {
@@ -99,8 +109,8 @@ const Metadata *dotnet_find_pdb(Target *t, Map *pdbs, Image image) {
 void dotnet_forget_pdbs(Map *pdbs) {
     size_t position = 0;
     for (Pdb *pdb; (pdb = map_next(pdbs, &position));) {
-        all_bytes -= pdb->bytes.size;
-        buffer_done(&pdb->bytes);
+        all_bytes -= pdb->size;
+        free(pdb->bytes);
         free(pdb->tables);
         free(pdb);
     }

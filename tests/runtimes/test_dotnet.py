@@ -1,6 +1,7 @@
 """.NET's frames, against calls that are known from the program's source. Debian has no .NET."""
 
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 import conda
 import portable_pdb
 from backtraces import json_stacks
-from harness import ROOT, run, wait_for
+from harness import NOBODY, ROOT, run, wait_for
 from stacks import count, names, run_and_report, without_repeats
 
 pytestmark = pytest.mark.all_versions
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.all_versions
 PROGRAM = ROOT / "tests/e2e/programs/KnownCalls.cs"
 RUNTIMES = {"8": "dotnet-runtime=8.0.15", "9": "dotnet-runtime=9.0.4", "10": "dotnet-sdk=10.0.401"}
 ENV = {"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"}
+PDB_BYTES_MAX = 16 << 20
 CALLS = {name: callees.split() for name, callees in
          re.findall(r"(?:static|public) \w+ (\w+)\(.*// calls (.*)", PROGRAM.read_text())}
 CHAINS = [
@@ -144,7 +146,20 @@ def test_lines_of_an_embedded_pdb(start_perfd, cgroup, tmp_path):
                                env=ENV))
 
 
-@pytest.mark.parametrize("fault", ["missing", "another build's", "cut short", "private", "link"])
+def test_the_largest_pdb_takes_no_more_than_its_size(start_perfd, cgroup, assembly, tmp_path):
+    copy = shutil.copytree(assembly.parent, tmp_path / "copy") / assembly.name
+    os.truncate(copy.with_suffix(".pdb"), PDB_BYTES_MAX)
+    perfd = start_perfd(frequency=999)
+    stacks = run_and_report(perfd, cgroup, home("10") / "dotnet", copy, 50, env=ENV)
+    assert any("line" in frame for stack in stacks for frame in own_frames(stack))
+    [worker] = wait_for(lambda: len(pids := set(perfd.home.pids()) - {perfd.process.pid}) < 2
+                        and pids, "indexing to end")
+    data_kb = int(re.search(r"VmData:\s+(\d+)", Path(f"/proc/{worker}/status").read_text())[1])
+    assert data_kb << 10 < 2 * PDB_BYTES_MAX
+
+
+@pytest.mark.parametrize("fault", ["missing", "another build's", "cut short", "too large",
+                                   "private", "closed to the group", "another user's", "link"])
 def test_without_its_pdb_a_frame_has_its_assembly(start_perfd, cgroup, assembly, tmp_path, fault):
     copy = shutil.copytree(assembly.parent, tmp_path / "copy") / assembly.name
     copy.chmod(0o644)
@@ -154,8 +169,12 @@ def test_without_its_pdb_a_frame_has_its_assembly(start_perfd, cgroup, assembly,
         shutil.copy(tmp_path / "Known.pdb", pdb)
     elif fault == "cut short":
         pdb.write_bytes(pdb.read_bytes()[:300])
-    elif fault == "private":
-        pdb.chmod(0o600)
+    elif fault == "too large":
+        os.truncate(pdb, PDB_BYTES_MAX + 1)
+    elif fault in ("private", "closed to the group"):
+        pdb.chmod(0o600 if fault == "private" else 0o604)
+    elif fault == "another user's":
+        os.chown(pdb, NOBODY, -1)
     else:
         pdb.unlink()
         if fault == "link":
