@@ -1,7 +1,8 @@
 """perfctl changes on busy services in C, Python and Java, into which changes are injected.
 
 A round of two minutes gives each service a steady window, a change of a tenth and one of a third.
-BENCH_SCALE=10 gives 102 of each.
+Copies of the services share the CPUs, and the rate rises with them, so that each has the samples of
+one of three at 99 Hz. BENCH_SCALE=10 gives 108 trials of each kind.
 """
 
 import json
@@ -16,7 +17,8 @@ from table import Row
 
 SOURCES = Path(__file__).parent / "services"
 ROUND = [(0, 45), (0.1, 30), (0, 30), (1 / 3, 15)]  # the share of check_address, and seconds
-WARM_UP = 30
+COPIES = 4
+WARM_UP = 30 * COPIES
 
 
 def start_services(load, directory, switch):
@@ -24,7 +26,7 @@ def start_services(load, directory, switch):
     run("javac", "-d", directory, SOURCES / "Service.java")
     commands = ([directory / "service"], ["/usr/bin/python3", SOURCES / "service.py"],
                 ["java", "-cp", directory, "Service"])
-    return [load.start(*command, switch).pid for command in commands]
+    return [load.start(*command, switch).pid for command in commands * COPIES]
 
 
 def set_share(switch, share):
@@ -46,13 +48,13 @@ def edge_error(found, since, until):
 
 
 def measure():
-    with Cgroup() as load, Perfd(load) as perfd:
+    with Cgroup() as load, Perfd(load, frequency=99 * COPIES) as perfd:
         switch = perfd.directory / "share"
         set_share(switch, 0)
         pids = start_services(load, perfd.directory, switch)
         time.sleep(WARM_UP)
         edges = []
-        for share, seconds in ROUND * math.ceil(3.4 * SCALE) + ROUND[:1]:
+        for share, seconds in ROUND * math.ceil(3.4 * SCALE / COPIES) + ROUND[:1]:
             edges.append(set_share(switch, share))
             time.sleep(seconds)
         edges.append(time.time())

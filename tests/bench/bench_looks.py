@@ -1,5 +1,6 @@
 """History's waits: how true they are, and what the looks at threads cost."""
 
+import math
 import os
 import statistics
 import tempfile
@@ -38,13 +39,18 @@ def accuracy(program, java):
 
 
 def ping_pong(program):
-    """Its own CPU time, in turns with looks and without."""
-    command = ["taskset", "-c", max(os.sched_getaffinity(0)), program, "ping-pong", 500000]
+    """Its own CPU time, in many short turns with looks and without: the machine's speed drifts."""
+    command = ["taskset", "-c", max(os.sched_getaffinity(0)), program, "ping-pong", 10000]
     with Cgroup() as on, Cgroup() as off, Perfd(on), Perfd(off, OFF):
         def cpu_ns(cgroup):
             return int(cgroup.run(*command).stdout.split()[-1])
-        ratios = [cpu_ns(on) / cpu_ns(off) for _ in range(max(int(15 * SCALE), 3))]
-    yield Row("ping-pong: slowed by", 100 * (statistics.median(ratios) - 1), unit="%", at_most=1)
+
+        def slowdown():
+            first, without, last = cpu_ns(on), cpu_ns(off) + cpu_ns(off), cpu_ns(on)
+            return 100 * math.log((first + last) / without)
+        turns = [slowdown() for _ in range(max(int(120 * SCALE), 10))]
+    yield Row("ping-pong: slowed by", statistics.mean(turns), unit="%", at_most=1)
+    yield Row("  its standard error", statistics.stdev(turns) / len(turns) ** 0.5, unit="%")
 
 
 def disk_bytes(perfd):
