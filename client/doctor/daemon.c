@@ -7,6 +7,7 @@
 #include "common/protocol/worker.h"
 
 #define BINARIES_SHOWN 10
+#define NAMELESS_ONE_IN 1000
 
 typedef struct Remedy {
     const char *key, *text;
@@ -83,9 +84,11 @@ static void check_cuts(json_object *findings, json_object *binary, const char *p
                 problem.size ? ": " : "", buffer_string(&problem));
 }
 
-static void check_names(json_object *findings, json_object *binary, const char *path) {
+/* Even a runtime that perfd reads leaves a few, as its processes start and end. */
+static void check_names(json_object *findings, json_object *status, json_object *binary,
+                        const char *path) {
     uint64_t generated = json_get_uint(binary, "nameless_generated");
-    if (generated)
+    if (generated > json_get_uint(json_get(status, "samples"), "recorded") / NAMELESS_ONE_IN)
         finding_add(findings, SEVERITY_ADVICE, path,
                     advice_or(binary, "Have its runtime write /tmp/perf-PID.map"),
                     "%" PRIu64 " samples were in generated code that has no name", generated);
@@ -115,7 +118,7 @@ void doctor_check_binaries(json_object *findings, json_object *status) {
             continue;
         size_t before = json_length(findings);
         check_cuts(findings, binary, json_get_name(binary, "path", &path));
-        check_names(findings, binary, buffer_string(&path));
+        check_names(findings, status, binary, buffer_string(&path));
         shown += json_length(findings) > before;
     }
 }
