@@ -7,7 +7,6 @@
 #include "common/protocol/worker.h"
 
 #define BINARIES_SHOWN 10
-#define NAMELESS_ONE_IN 1000
 
 typedef struct Remedy {
     const char *key, *text;
@@ -64,12 +63,12 @@ void doctor_check_daemon(json_object *findings, json_object *status) {
     }
 }
 
-static void check_cuts(json_object *findings, json_object *binary, const char *path) {
+static void check_cuts(json_object *findings, json_object *binary, const char *path, uint64_t few) {
     const Remedy *worst = NULL;
     uint64_t most = 0;
     for (const Remedy *cut = cut_remedies; cut->key; cut++) {
         uint64_t count = json_get_uint(json_get(binary, "reasons"), cut->key);
-        if (count > most) {
+        if (count > most && (count > few || !text_equal(cut->key, "jit-frame"))) {
             most = count;
             worst = cut;
         }
@@ -84,11 +83,10 @@ static void check_cuts(json_object *findings, json_object *binary, const char *p
                 problem.size ? ": " : "", buffer_string(&problem));
 }
 
-/* Even a runtime that perfd reads leaves a few, as its processes start and end. */
-static void check_names(json_object *findings, json_object *status, json_object *binary,
-                        const char *path) {
+static void check_names(json_object *findings, json_object *binary, const char *path,
+                        uint64_t few) {
     uint64_t generated = json_get_uint(binary, "nameless_generated");
-    if (generated > json_get_uint(json_get(status, "samples"), "recorded") / NAMELESS_ONE_IN)
+    if (generated > few)
         finding_add(findings, SEVERITY_ADVICE, path,
                     advice_or(binary, "Have its runtime write /tmp/perf-PID.map"),
                     "%" PRIu64 " samples were in generated code that has no name", generated);
@@ -111,14 +109,16 @@ static void check_worker(json_object *findings, json_object *binaries) {
 void doctor_check_binaries(json_object *findings, json_object *status) {
     json_object *binaries = json_get(status, "binaries");
     check_worker(findings, binaries);
+    /* Even a runtime that perfd reads has some samples in unknown code, as it starts and ends. */
+    uint64_t few = 10 + json_get_uint(json_get(status, "samples"), "recorded") / 1000;
     AUTO(buffer_done) Buffer path = {0};
     for (size_t i = 0, shown = 0; i < json_length(binaries) && shown < BINARIES_SHOWN; i++) {
         json_object *binary = json_object_array_get_idx(binaries, i);
         if (is_the_workers_fault(binary))
             continue;
         size_t before = json_length(findings);
-        check_cuts(findings, binary, json_get_name(binary, "path", &path));
-        check_names(findings, status, binary, buffer_string(&path));
+        check_cuts(findings, binary, json_get_name(binary, "path", &path), few);
+        check_names(findings, binary, buffer_string(&path), few);
         shown += json_length(findings) > before;
     }
 }

@@ -48,9 +48,9 @@
 
 /* In 3.1, on x86-64. */
 #define PTRACE_RIP 16
-#define RUBY_ANNOUNCES_METHOD 0x83ed404d896c2410ULL /* sub r13, 64; mov [r12 + 16], r13 */
-#define RUBY_ANNOUNCES_C_METHOD 0x49836c241040ULL   /* sub qword [r12 + 16], 64 */
-#define RUBY_FRAME_WRITING_BYTES 47                 /* of the instructions that follow */
+#define RUBY_ANNOUNCES_METHOD 0x83ed404d896c2410 /* sub r13, 64; mov [r12 + 16], r13 */
+#define RUBY_ANNOUNCES_C_METHOD 0x49836c241040   /* sub qword [r12 + 16], 64 */
+#define RUBY_FRAME_WRITING_BYTES 47              /* of the instructions that follow */
 
 /* From 3.4 on. */
 #define RUBY_CLASS_IS_SINGLETON 0x2000
