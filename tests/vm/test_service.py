@@ -80,7 +80,8 @@ def test_a_call_starts_the_daemon_and_a_restart_keeps_the_history(service):
     service.run(f"perfctl capture --pid {pid} --secs 2; systemctl stop load-python perfd")
     assert service.show("perfd", "Result") == "success"
     assert total(service.folded(f"report --pid {pid}"), is_true_python_stack) > 50
-    assert service.show("perfd", "ActiveState") == "active"
+    # A report reads the files when perfd is slow to answer, so it may end before perfd is up.
+    service.wait_for("systemctl is-active perfd")
 
 
 def test_systemctl_reload_applies_the_config(service):
