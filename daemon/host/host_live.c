@@ -21,6 +21,7 @@ typedef struct ThreadList {
     HostTaskFound *found;
     void *userdata;
     Buffer name;
+    uint64_t names_until_ns;
 } ThreadList;
 
 DEFINE_AUTO(FTS, fts_close)
@@ -102,6 +103,10 @@ static int list_processes(Host *h, HostTaskFound *found, void *userdata) {
 static void name_thread(void *userdata, uint32_t tid, const char *unnamed) {
     (void)unnamed;
     ThreadList *list = userdata;
+    if (clock_now_ns() > list->names_until_ns) {
+        list->found(list->userdata, tid, "");
+        return;
+    }
     char file[48];
     snprintf(file, sizeof file, "task/%u/comm", tid);
     if (proc_read(list->pid, file, KIB, &list->name) < 0 || !list->name.size)
@@ -114,7 +119,11 @@ static int read_threads(Host *h, uint32_t pid, HostTaskFound *found, void *userd
     (void)h;
     char directory[48];
     snprintf(directory, sizeof directory, "/proc/%u/task", pid);
-    ThreadList list = {.pid = pid, .found = found, .userdata = userdata};
+    /* Tens of thousands of names must not take the lookup past its deadline. */
+    ThreadList list = {.pid = pid,
+                       .found = found,
+                       .userdata = userdata,
+                       .names_until_ns = clock_now_ns() + NS_PER_SEC};
     int r = proc_list_ids(directory, name_thread, &list);
     buffer_done(&list.name);
     return r;
