@@ -20,8 +20,8 @@ int fstat(int fd, struct stat *buf) {
     return syscall(SYS_fstat, fd, buf);
 }
 
-/* Older libdw, such as Debian 11's, would load libdebuginfod before main and so as root, and with it
- * libcurl, TLS and Kerberos. That costs more than most tasks do. */
+/* Older libdw, such as Debian 11's, would load libdebuginfod before main and so as root, and with
+ * it libcurl, TLS and Kerberos. That costs more than most tasks do. */
 void *dlopen(const char *file, int mode) {
     (void)file;
     (void)mode;
