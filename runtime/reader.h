@@ -13,13 +13,15 @@
 #include "common/base/buffer.h"
 #endif
 
+#if defined(__x86_64__) || defined(__TARGET_ARCH_x86)
+#define READER_IS_X86 1
+#else
+#define READER_IS_X86 0 /* so it is arm64 */
+#endif
+
 /* glibc has a thread's first keys this far from its thread pointer: each a serial and a value. */
 #define PTHREAD_KEYS_COUNT 32
-#if defined(__x86_64__) || defined(__TARGET_ARCH_x86)
-#define PTHREAD_KEYS_OFFSET 0x310
-#else
-#define PTHREAD_KEYS_OFFSET (-1728)
-#endif
+#define PTHREAD_KEYS_OFFSET (READER_IS_X86 ? 0x310 : -1728)
 
 typedef struct Reader {
     const ReaderProcess *process;

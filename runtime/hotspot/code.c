@@ -59,14 +59,14 @@ static bool describe_compiled(Vm *vm, const Blob *b, uint64_t pc, bool is_return
     if (is_return && is_deoptimized(vm, b, pc)) {
         site->kind = SITE_DEOPTIMIZED;
         site->caller.pc =
-            (Value){X86_64_RSP, 1, {(int32_t)vm_get(vm, b->address, NMETHOD_ORIGINAL_PC)}};
+            (Value){vm_arch(vm)->sp, 1, {(int32_t)vm_get(vm, b->address, NMETHOD_ORIGINAL_PC)}};
         return true;
     }
     /* A call of a method that is interpreted goes through a stub at the end of its caller. */
     if (!is_return && pc >= vm_address(vm, b->address, NMETHOD_STUBS, b->address) &&
         pc < vm_address(vm, b->address, NMETHOD_HANDLERS, b->address)) {
         site->kind = SITE_PLAIN;
-        site->caller = caller_above(WORD, false);
+        site->caller = caller_at_entry(vm);
         add_name("static call stub", reply);
         return true;
     }
@@ -74,7 +74,7 @@ static bool describe_compiled(Vm *vm, const Blob *b, uint64_t pc, bool is_return
     uint64_t recorded_pc, record = scopes_find(vm, b, pc + !is_return, &recorded_pc);
     if (is_return && recorded_pc == pc) {
         site->kind = SITE_PLAIN;
-        site->caller = caller_above(b->frame_bytes, true);
+        site->caller = caller_above_frame(vm, b->frame_bytes);
     } else if (pc < vm_address(vm, b->address, NMETHOD_HANDLERS, b->address)) {
         site->kind = follow(vm, b, IN_COMPILED_METHOD, pc, &site->caller);
     }
@@ -105,10 +105,10 @@ static void describe_stub(const Vm *vm, const Blob *b, uint64_t pc, bool is_retu
     bool rebuilds = is_listed(b->name, rebuilders);
     if (is_listed(b->name, jumps)) {
         site->kind = SITE_PLAIN;
-        site->caller = caller_above(WORD, false);
+        site->caller = caller_at_entry(vm);
     } else if (is_return && b->frame_bytes > 0) {
         site->kind = rebuilds ? SITE_REBUILDING : SITE_PLAIN;
-        site->caller = caller_above(b->frame_bytes, true);
+        site->caller = caller_above_frame(vm, b->frame_bytes + bytes_pushed_for_call(vm, pc));
     } else if (!rebuilds) {
         site->kind =
             follow(vm, b, strstr(b->name, "I2C/C2I") ? IN_ADAPTER : IN_STUB, pc, &site->caller);

@@ -8,7 +8,7 @@
 /* In an interpreter's frame, from its frame pointer. */
 #define CALLER_SP_OFFSET (-8)
 #define METHOD_OFFSET (-24)
-#define THREAD_OFFSET 24 /* in the call stub's: its last argument */
+#define X86_64_CALLER_SP 13 /* the register that has it until then */
 
 typedef struct Scratch {
     Epochs epochs; /* after the sample */
@@ -73,23 +73,29 @@ static RuntimeResult step_to(RuntimeStep *step, const Caller *c) {
     RuntimeResult result = evaluate(step, c->pc, &pc);
     if (result != RUNTIME_STEPPED)
         return result;
+    pc = rule_strip_signature(r->arch, pc);
     if (!step->services->is_code(step, pc - 1))
         return RUNTIME_CUT;
 
+    const ArchInfo *arch = arch_info(r->arch);
     Registers caller = {r->arch, .pc = pc, .pc_is_return = true};
-    caller.value[X86_64_RSP] = r->value[X86_64_RSP];
+    caller.value[arch->sp] = r->value[arch->sp];
     if (evaluate(step, c->sp, &value) == RUNTIME_STEPPED &&
-        value - r->value[X86_64_RSP] <= step->stack->size)
-        registers_set(&caller, X86_64_RSP, value);
+        value - r->value[arch->sp] <= step->stack->size)
+        registers_set(&caller, arch->sp, value);
     if (evaluate(step, c->fp, &value) == RUNTIME_STEPPED)
-        registers_set(&caller, X86_64_RBP, value);
+        registers_set(&caller, arch->fp, value);
     *r = caller;
     return RUNTIME_STEPPED;
 }
 
+static Value slot_at(const RuntimeStep *step, int32_t offset) {
+    return (Value){arch_info(step->registers->arch)->fp, 1, {offset}};
+}
+
 static uint64_t read_slot(const RuntimeStep *step, int32_t offset) {
     uint64_t value;
-    return evaluate(step, (Value){X86_64_RBP, 1, {offset}}, &value) == RUNTIME_STEPPED ? value : 0;
+    return evaluate(step, slot_at(step, offset), &value) == RUNTIME_STEPPED ? value : 0;
 }
 
 /* The frame has the bytecode pointer as of its last call. While JDK 8 collects, it is an offset. */
@@ -97,8 +103,9 @@ static uint32_t find_line(const RuntimeStep *step, const MethodRecord *record, s
     const HotspotLayout *layout = step->layout;
     const Registers *r = step->registers;
     uint64_t saved = read_slot(step, layout->bytecode_pointer_offset);
-    uint32_t line = registers_know(r, X86_64_R13)
-                        ? line_at(record->lines, count, r->value[X86_64_R13] - record->bytecodes)
+    unsigned pointer = conventions_of(r->arch)->bytecode_pointer;
+    uint32_t line = registers_know(r, pointer)
+                        ? line_at(record->lines, count, r->value[pointer] - record->bytecodes)
                         : 0;
     return line ?: line_at(record->lines, count, saved - (saved > UINT16_MAX) * record->bytecodes);
 }
@@ -126,15 +133,17 @@ static bool add_interpreted_method(RuntimeStep *step, const RuntimeAnswer *site)
 /* A frame that is still being pushed may lack its method, and even its caller's stack pointer. */
 static RuntimeResult step_interpreted(RuntimeStep *step, const RuntimeAnswer *site) {
     const Registers *r = step->registers;
-    uint64_t sp = r->value[X86_64_RSP], fp = r->value[X86_64_RBP];
-    if (!registers_know(r, X86_64_RBP) || fp < sp || fp % WORD)
+    const ArchInfo *arch = arch_info(r->arch);
+    uint64_t sp = r->value[arch->sp], fp = r->value[arch->fp];
+    if (!registers_know(r, arch->fp) || fp < sp || fp % WORD)
         return RUNTIME_CUT;
     if (fp + METHOD_OFFSET < sp)
         step_add_frames(step, site);
     else if (!add_interpreted_method(step, site))
         return RUNTIME_CUT;
-    Value caller_sp = fp == sp ? (Value){X86_64_R13} : (Value){X86_64_RBP, 1, {CALLER_SP_OFFSET}};
-    return step_to(step, &(Caller){{X86_64_RBP, 1, {WORD}}, caller_sp, {X86_64_RBP, 1}});
+    Value caller_sp = fp == sp && r->arch == ARCH_X86_64 ? (Value){X86_64_CALLER_SP}
+                                                         : slot_at(step, CALLER_SP_OFFSET);
+    return step_to(step, &(Caller){slot_at(step, WORD), caller_sp, slot_at(step, 0)});
 }
 
 static bool is_in_interpreter(const RuntimeStep *step, uint64_t pc) {
@@ -146,7 +155,9 @@ static RuntimeResult step_from(RuntimeStep *step, const RuntimeAnswer *a, const 
     if (site->kind == SITE_INTERPRETED)
         return step_interpreted(step, a);
     if (step->registers->pc == ((const HotspotLayout *)step->layout)->call_stub_return)
-        step->services->name_thread(step, QUERY_THREAD_NAME, read_slot(step, THREAD_OFFSET));
+        step->services->name_thread(
+            step, QUERY_THREAD_NAME,
+            read_slot(step, conventions_of(step->registers->arch)->thread_offset));
     if (site->kind == SITE_PASSING && step->registers->pc_is_return)
         step->services->hide_frame(step);
     else

@@ -111,7 +111,7 @@ typedef struct HotspotLayout {
     uint64_t places[FIELD_COUNT]; /* an offset, a static field's address, or a type's size */
     uint8_t sizes[FIELD_COUNT];   /* 0 for what this version lacks */
 
-    uint32_t version;
+    uint16_t version, arch;
     uint32_t has_narrow_references;
     uint64_t interpreter_start, interpreter_end;
     uint64_t call_stub_return;

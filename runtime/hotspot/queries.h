@@ -5,6 +5,7 @@
  * lasts for, or 0. In another, it holds only for the samples that came before it. */
 #pragma once
 
+#include "common/index/registers.h"
 #include "runtime/query.h"
 
 enum {
@@ -22,14 +23,17 @@ typedef struct Epochs {
 #define VALUE_LOADS_MAX 3 /* SHA-256 saves rsp in its frame, and rbp where that points */
 #define VALUE_UNKNOWN 0xff
 
-/* By their DWARF numbers. */
-enum {
-    X86_64_RBX = 3,
-    X86_64_RBP = 6,
-    X86_64_RSP = 7,
-    X86_64_R13 = 13, /* the interpreter's bytecode pointer; in a call of it, the caller's rsp */
-    X86_64_REGISTERS = 16,
-};
+/* What HotSpot does in another way on each processor. Registers have their DWARF numbers. */
+typedef struct Conventions {
+    uint8_t thread, bytecode_pointer;
+    int8_t thread_offset;           /* from the frame pointer of the call stub */
+    int8_t bytecode_pointer_offset; /* from that of an interpreter's frame, after JDK 8 */
+} Conventions;
+
+static inline const Conventions *conventions_of(Arch arch) {
+    static const Conventions x86_64 = {15, 13, 24, -64}, arm64 = {28, 22, -8, -72};
+    return arch == ARCH_ARM64 ? &arm64 : &x86_64;
+}
 
 /* A register plus the first offset. Each load reads the stack there, and adds the next. */
 typedef struct Value {

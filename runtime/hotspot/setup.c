@@ -63,8 +63,9 @@ bool setup_detect(const Detection *d) {
         if (!(layout->symbols[s] = detection_symbol(d, symbol_names[s]).st_value))
             return s > 0 && detection_refuse(d, "it lacks %s", symbol_names[s]);
     note_version(d);
-    return d->files[0]->arch == ARCH_X86_64 ||
-           detection_refuse(d, "perfd knows HotSpot's frames only on x86-64");
+    layout->arch = d->files[0]->arch;
+    return layout->arch == ARCH_X86_64 || layout->arch == ARCH_ARM64 ||
+           detection_refuse(d, "perfd knows HotSpot's frames only on x86-64 and arm64");
 }
 
 static uint8_t size_of_type(const char *type) {
@@ -195,8 +196,9 @@ static int refuse(FieldId missing, Reply *reply) {
 }
 
 int setup_resolve(const Target *t, Reply *reply) {
-    HotspotLayout layout = {0};
-    memcpy(layout.symbols, ((const HotspotLayout *)t->layout)->symbols, sizeof layout.symbols);
+    const HotspotLayout *of_binary = t->layout;
+    HotspotLayout layout = {.arch = of_binary->arch};
+    memcpy(layout.symbols, of_binary->symbols, sizeof layout.symbols);
     const Vm *vm = &(Vm){t, &layout};
     read_tables(vm, &layout);
     /* By the time of its second thread, all that is read here has its final value. */
@@ -210,7 +212,8 @@ int setup_resolve(const Target *t, Reply *reply) {
     /* Up to JDK 8 HotSpot had numbers of its own, and frames had no slot for their class. */
     bool is_jdk8 = vm_has(vm, VM_CODE_HEAP);
     layout.version = is_jdk8 ? 8 : vm_get(vm, 0, VM_VERSION);
-    layout.bytecode_pointer_offset = (is_jdk8 ? -7 : -8) * WORD;
+    layout.bytecode_pointer_offset =
+        is_jdk8 ? -7 * WORD : conventions_of(layout.arch)->bytecode_pointer_offset;
     uint64_t queue = vm_get(vm, 0, VM_INTERPRETER);
     layout.interpreter_start = vm_get(vm, queue, QUEUE_START);
     layout.interpreter_end = layout.interpreter_start + vm_get(vm, queue, QUEUE_SIZE);

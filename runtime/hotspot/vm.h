@@ -52,6 +52,10 @@ static inline uint64_t vm_place(const Vm *vm, FieldId id) {
     return vm->layout->places[id];
 }
 
+static inline const ArchInfo *vm_arch(const Vm *vm) {
+    return arch_info(vm->layout->arch == ARCH_ARM64 ? ARCH_ARM64 : ARCH_X86_64);
+}
+
 /* `object` is 0 for a static field. Those of 4 bytes are signed. */
 uint64_t vm_get(const Vm *vm, uint64_t object, FieldId id);
 
@@ -140,5 +144,8 @@ typedef enum Convention {
 /* Gives SITE_PLAIN, SITE_INTERPRETED or SITE_UNKNOWN. */
 SiteKind follow(const Vm *vm, const Blob *blob, Convention convention, uint64_t pc, Caller *ret);
 
-/* Of a frame that ends so far above the stack pointer, and has saved the frame pointer or not. */
-Caller caller_above(int32_t bytes, bool has_saved_fp);
+Caller caller_above_frame(const Vm *vm, int32_t bytes);
+Caller caller_at_entry(const Vm *vm);
+
+/* Below a stub's frame, by the instruction that the call returns to. Only arm64 does that. */
+int32_t bytes_pushed_for_call(const Vm *vm, uint64_t pc);

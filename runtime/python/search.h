@@ -18,7 +18,7 @@
 
 /* A thread's state is also the value of a pthread key, or from 3.15 on of a thread-local variable.
  * glibc has the first of those this far from the thread pointer. */
-#if defined(__x86_64__) || defined(__TARGET_ARCH_x86)
+#if READER_IS_X86
 #define THREAD_LOCALS_OFFSET (-512)
 #else
 #define THREAD_LOCALS_OFFSET 0

@@ -1,5 +1,6 @@
 #include "runtime/v8/code.h"
 
+#include "runtime/arm64.h"
 #include "runtime/v8/layout.h"
 #include "runtime/v8/lines.h"
 #include "runtime/v8/maglev.h"
@@ -123,10 +124,15 @@ static void take_item(Description *d, const Item *item, Cursor bytes) {
         buffer_append(table, bytes.data, bytes.size);
 }
 
-/* Optimized code pushes the frame pointer, and baseline code calls a builtin that does. Code that
- * is entered in a loop may do neither. */
+/* Optimized code pushes the frame pointer, and on x86-64 baseline code calls a builtin that does.
+ * Code that is entered in a loop may do neither. */
 static uint32_t find_frameless_end(const Description *d) {
     Cursor code = d->prologue;
+    while (d->layout->is_arm64 && cursor_left(&code) >= ARM64_INSTRUCTION_BYTES) {
+        Arm64Instruction i = arm64_decode(cursor_u32(&code));
+        if (arm64_links_frame(&i))
+            return code.position;
+    }
     for (X86Instruction i; x86_decode(code, &i); cursor_take(&code, i.size)) {
         if (d->head.tier == V8_TIER_BASELINE ? x86_is_call(&i)
                                              : i.opcode == 0x55 && i.reg == X86_RBP)

@@ -12,13 +12,13 @@
 /* Those of node 18, 20, 22, 24 and 26. */
 static const unsigned minor_versions[] = {[10] = 2, [11] = 3, [12] = 4, [13] = 6, [14] = 6};
 
-static V8Layout layout_of_version(unsigned major) {
+static V8Layout layout_of_version(unsigned major, bool is_arm64) {
     unsigned literals = major < 13 ? 2 : 3;
     return (V8Layout){
         .info_name = major < 13 ? 16 : 24,
         .info_script = major < 13 ? 32 : 40,
         .bytecode_positions = major < 12 ? 32 : 24,
-        .stream_header = major == 10   ? 128
+        .stream_header = major == 10   ? (is_arm64 ? 96 : 128)
                          : major == 11 ? 16
                                        : 32,
         .code_data = major < 12 ? 16 : 8,
@@ -35,6 +35,7 @@ static V8Layout layout_of_version(unsigned major) {
         .has_position_flags = major >= 14,
         .has_maglev = major >= 13,
         .maglev_lacks_positions = major == 13,
+        .is_arm64 = is_arm64,
     };
 }
 
@@ -83,13 +84,14 @@ static bool detect(const Detection *d) {
         return false;
     unsigned minor = exported_number(d, "_ZN2v88internal7Version6minor_E");
     snprintf(d->claim->version_text, sizeof d->claim->version_text, "%u.%u", major, minor);
-    if (d->files[0]->arch != ARCH_X86_64)
-        return detection_refuse(d, "perfd reads V8 only on x86-64");
+    bool is_arm64 = d->files[0]->arch == ARCH_ARM64;
+    if (!is_arm64 && d->files[0]->arch != ARCH_X86_64)
+        return detection_refuse(d, "perfd reads V8 only on x86-64 and arm64");
     if (major >= ARRAY_SIZE(minor_versions) || !minor || minor != minor_versions[major])
         return detection_refuse(d, "perfd knows only the V8 of node 18, 20, 22, 24 and 26");
 
     V8Layout *l = d->layout;
-    *l = layout_of_version(major);
+    *l = layout_of_version(major, is_arm64);
     if (exported_number(d, "v8dbg_TaggedSize") != sizeof(uint64_t) || !read_exported_layout(d, l))
         return detection_refuse(d, "it has compressed pointers, or lacks the v8dbg_ symbols");
     uint64_t builtins = v8_add_builtins(d, major);

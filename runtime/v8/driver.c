@@ -2,11 +2,11 @@
  * Builtins have rules in the index. Other generated code is left to the generic driver. */
 #include "runtime/driver.h"
 #include "runtime/v8/layout.h"
+#include "runtime/v8/leaf.h"
 
 #define WORD 8
 #define MARKER_MAX 128
 #define WASM_TO_JS_MARKER 2U /* more than WebAssembly's own */
-#define R8 8
 
 static const uint8_t reader[] __attribute__((aligned(8))) = {
 #include "runtime/v8/read.bpf.h"
@@ -22,61 +22,16 @@ typedef struct Scratch {
     Cursor items; /* that are left */
     bool has_started, has_ended, is_past_leaf;
     bool is_past_builtin; /* and no C++ since, so generated code is V8's and no addon's */
-    V8Tier leaf_tier;
-    uint64_t leaf_bytes;
+    V8Leaf leaf;
     Seen seen;
 } Scratch;
-
-/* The instructions at which a function has no frame, apart from its first ones. Bytes are in the
- * order of a little-endian word. */
-static const struct Frameless {
-    uint64_t bytes, mask;
-    uint8_t pushed;      /* bytes above the return address */
-    uint8_t register_at; /* the byte that names the register that has it instead; or 0 */
-} frameless[] = {
-    {0xe5894855, 0xffffffff},                       /* push rbp; mov rbp, rsp */
-    {0xec8b4855, 0xffffffff},                       /* likewise */
-    {0xe58948, 0xffffff, WORD},                     /* mov rbp, rsp */
-    {0xec8b48, 0xffffff, WORD},                     /* likewise */
-    {0xc2, 0xfe},                                   /* ret */
-    {0xc2037f00f88348, 0xffffff00f8fffe},           /* cmp count, n; jg +3; ret n */
-    {0x00038f0f00f88348, 0xffffffff00f8fffe},       /* likewise */
-    {0xc2037f, 0xffffff},                           /* jg +3; ret n */
-    {0xc2000000038f0f, 0xffffffffffffff},           /* likewise */
-    {0x248d485841, 0xbffffdf8ff},                   /* pop r; lea rsp, [rsp + count * 8] */
-    {0xc3504100248d48, 0xfff8ff00fffffd, 0, 5},     /* lea rsp, ...; push r; ret */
-    {0xc350410000648d48, 0xfff8ff0000fffffd, 0, 6}, /* likewise */
-    {0xc35041, 0xfff8ff, 0, 1},                     /* push r; ret */
-};
-
-static UnwindRule leaf_rule(uint64_t bytes, bool is_in_prologue) {
-    static const struct Frameless on_top;
-    const struct Frameless *found = is_in_prologue ? &on_top : NULL;
-    for (size_t i = 0; !found && i < ARRAY_SIZE(frameless); i++)
-        if ((bytes & frameless[i].mask) == frameless[i].bytes)
-            found = &frameless[i];
-    if (!found)
-        return frame_pointer_rule(ARCH_X86_64);
-
-    UnwindRule rule = {
-        .kind = RULE_PLAIN, .cfa_register = arch_info(ARCH_X86_64)->sp, .aux_how = SAVED_LOST};
-    if (found->register_at) {
-        rule.return_how = SAVED_IN_REGISTER;
-        rule.return_offset = R8 + (int)(bytes >> 8 * found->register_at & 7);
-    } else {
-        rule.cfa_offset = found->pushed + WORD;
-        rule.return_how = SAVED_AT_CFA;
-        rule.return_offset = -WORD;
-    }
-    return rule;
-}
+_Static_assert(sizeof(Scratch) <= RUNTIME_SCRATCH_BYTES, "");
 
 static void take_next_frame(Scratch *s) {
     Item item;
     for (Cursor bytes; items_next(&s->items, &item, &bytes);) {
         if (item.kind == V8_ITEM_LEAF) {
-            s->leaf_tier = item.number;
-            s->leaf_bytes = item.value;
+            s->leaf = (V8Leaf){item.number, item.value, bytes};
         } else if (item.kind == V8_ITEM_FRAME) {
             s->seen = (Seen){.fp = item.value, .bytecode_offset = MAX(item.number, 0)};
         } else if (item.kind == V8_ITEM_RUNS) {
@@ -167,7 +122,7 @@ static void add_frames_at_pc(RuntimeStep *step, const Code *code, const Seen *se
 static RuntimeResult step_leaf(RuntimeStep *step, const Seen *seen) {
     const Scratch *s = step->scratch;
     uint32_t offset = step->address - seen->start, frameless_end = 1;
-    if (s->leaf_tier == V8_TIER_REGEXP) {
+    if (s->leaf.tier == V8_TIER_REGEXP) {
         step->label = "[regexp]";
     } else {
         Code code = ask_for_code(step, seen);
@@ -178,7 +133,8 @@ static RuntimeResult step_leaf(RuntimeStep *step, const Seen *seen) {
             return RUNTIME_CUT;
         }
     }
-    UnwindRule rule = leaf_rule(s->leaf_bytes, offset < frameless_end);
+    UnwindRule rule =
+        v8_leaf_rule(step->registers->arch, step->layout, &s->leaf, offset < frameless_end);
     return step_by_rule(step, &rule);
 }
 
@@ -193,9 +149,11 @@ static RuntimeResult step_marked_frame(RuntimeStep *step, uint64_t fp) {
         step->label = "[wasm]";
     if (!step->registers->pc_is_return)
         return RUNTIME_NOT_MINE;
-    if (marker == l->regexp_marker)
+    UnwindRule rule = frame_pointer_rule(step->registers->arch);
+    if (marker == l->regexp_marker) {
         step->label = "[regexp]";
-    UnwindRule rule = frame_pointer_rule(ARCH_X86_64);
+        rule = v8_regexp_rule(step->registers->arch, l);
+    }
     return step_by_rule(step, &rule);
 }
 
@@ -211,7 +169,7 @@ static RuntimeResult step_generated(RuntimeStep *step, uint64_t fp, bool is_leaf
     Code code = ask_for_code(step, seen);
     if (code.head)
         add_frames_at_pc(step, &code, seen);
-    UnwindRule rule = frame_pointer_rule(ARCH_X86_64);
+    UnwindRule rule = frame_pointer_rule(step->registers->arch);
     return step_by_rule(step, &rule);
 }
 
@@ -229,7 +187,7 @@ static RuntimeResult step_frame(RuntimeStep *step) {
     Scratch *s = step->scratch;
     bool is_leaf = !s->is_past_leaf;
     s->is_past_leaf = true;
-    unsigned fp = arch_info(ARCH_X86_64)->fp;
+    unsigned fp = step->stack ? arch_info(step->registers->arch)->fp : 0;
     if (!step->stack || !registers_know(step->registers, fp))
         return RUNTIME_NOT_MINE;
     if (step->place == PLACE_GENERATED)

@@ -1,5 +1,5 @@
-/* What the parts of V8's driver share. It is for x86-64 builds without compressed pointers, which
- * is how node is built. BPF reads this too. */
+/* What the parts of V8's driver share. It is for builds without compressed pointers, which is how
+ * node is built. BPF reads this too. */
 #pragma once
 
 #include <linux/types.h>
@@ -47,6 +47,7 @@ typedef struct V8Layout {
     __u8 has_position_flags;         /* two bits, below each offset in a table of positions */
     __u8 has_maglev, maglev_lacks_positions; /* the first: it is on by default */
     /* The reader needs none of the rest. */
+    __u8 is_arm64;
     __u8 bytecode_sizes[V8_OPERAND_SCALES][V8_BYTECODES_MAX];
 } V8Layout;
 
@@ -60,7 +61,8 @@ typedef enum V8Tier {
 } V8Tier;
 
 typedef enum V8ItemKind {
-    /* First, if the thread is in generated code. value: the bytes at the pc. number: V8Tier */
+    /* First, if the thread is in generated code. number: V8Tier. value: the bytes at the pc, of
+     * which on arm64 more follow */
     V8_ITEM_LEAF = ITEM_OWN,
     /* Each frame, innermost first, is these two. */
     V8_ITEM_FRAME, /* value: its frame pointer, or 0 for the leaf. number: its bytecode offset */
@@ -116,7 +118,7 @@ typedef struct V8String {
 #define V8_STRING_TYPES_END 128
 
 static inline bool v8_is_pointer(__u64 word) {
-    return (word & 7) == 1 && word >> 16 && !(word >> 47);
+    return (word & 7) == 1 && word >> 16 && !(word >> 48);
 }
 
 /* A small integer is the high half of its word. */

@@ -8,28 +8,59 @@
 #define V8_STACK_BYTES_MAX (64ULL << 20)
 #define V8_HIDDEN_WORDS 48 /* that code without a frame may have put above its return address */
 
-/* In the order of ptrace. */
-#define V8_RBP 4
-#define V8_RCX 11
-#define V8_RDI 14
-#define V8_SYSTEM_CALL 15
-#define V8_RIP 16
-#define V8_GENERAL_REGISTERS 15
-
-/* After its call of a handler, the interpreter loads r12 and r9 from its frame. */
+/* Registers are in the order of ptrace. The interpreter is known by how it loads its bytecode and
+ * its offset from its frame, after its call of a handler. */
+#if READER_IS_X86
+#define V8_FP 4
+#define V8_FUNCTION_REGISTER 14
+#define V8_PC 16
+#define V8_FIRST_LINK 0 /* of those that may have a return address */
+#define V8_LINKS 15
 #define V8_INTERPRETER_RETURN 0xdc4d8b44e0658b4cULL
+#define V8_LEAF_BYTES 0
+
+static __always_inline bool v8_ends_with_call(const __u8 b[8]) {
+    return b[3] == 0xe8 || (b[6] == 0xff && (b[7] & 0xf8) == 0xd0) ||
+           (b[5] == 0xff && (b[6] & 0xf8) == 0x50) || (b[2] == 0xff && (b[3] & 0x38) == 0x10);
+}
+
+/* It leaves its number in orig_rax, and the pc in rcx. */
+static __always_inline bool v8_is_in_system_call(const ReaderThread *t) {
+    return (__s64)t->registers[15] >= 0 && t->registers[11] == t->registers[V8_PC];
+}
+#else
+#define V8_FP 29
+#define V8_FUNCTION_REGISTER 1
+#define V8_PC 32
+#define V8_FIRST_LINK 30
+#define V8_LINKS 1
+#define V8_INTERPRETER_RETURN 0xb89dc3b3f85e03b4ULL
+#define V8_LEAF_BYTES 64 /* more than follow the end of a frame */
+
+static __always_inline bool v8_ends_with_call(const __u8 b[8]) {
+    return (b[7] & 0xfc) == 0x94 || (b[7] == 0xd6 && b[6] == 0x3f);
+}
+
+static __always_inline bool v8_is_in_system_call(const ReaderThread *t) {
+    return read_user_word(t->registers[V8_PC] - 8) >> 32 == 0xd4000001;
+}
+#endif
 
 static __always_inline bool v8_is_in_stack(const V8State *s, __u64 address, __u64 lowest) {
     return address % 8 == 0 && address >= lowest && address < s->top;
 }
 
+/* arm64 may have signed it. */
+static __always_inline __u64 v8_address_in(__u64 word) {
+    return READER_IS_X86 ? word : word & ((1ULL << 48) - 1);
+}
+
 static __noinline bool v8_is_return_address(const V8State *s, __u64 word) {
     __u8 b[8];
-    if (word >> 47 || !(word >> 16) || !(__u32)word || (word >= s->floor && word < s->top) ||
-        !read_user(b, sizeof b, word - sizeof b))
-        return false;
-    return b[3] == 0xe8 || (b[6] == 0xff && (b[7] & 0xf8) == 0xd0) ||
-           (b[5] == 0xff && (b[6] & 0xf8) == 0x50) || (b[2] == 0xff && (b[3] & 0x38) == 0x10);
+    word = v8_address_in(word);
+    return !(word >> 48) && word >> 16 && (__u32)word && (word < s->floor || word >= s->top) &&
+           (READER_IS_X86 || word % 4 == 0) && read_user(b, sizeof b, word - sizeof b) &&
+           v8_ends_with_call(b);
 }
 
 /* Nothing in an ID moves but the script, which the worker reads at the address that it was told. */
@@ -89,10 +120,11 @@ READER_STEP(v8_candidate_step) {
     if (!v8_take_step(s))
         return 1;
     OPAQUE(number);
-    if (number < V8_GENERAL_REGISTERS)
-        pc = s->floor == r->thread->sp ? r->thread->registers[number] : 0;
+    if (number < V8_LINKS)
+        pc = s->floor == r->thread->sp ? r->thread->registers[V8_FIRST_LINK + number] : 0;
     else if (index)
         pc = slot < s->fp ? read_user_word(slot) : 0;
+    pc = v8_address_in(pc);
     if (index && !v8_is_return_address(s, pc))
         return 0;
 
@@ -120,20 +152,22 @@ static __always_inline bool v8_find_frames_code(Reader *r) {
     if (!v8_load_function(s, l, s->frame_info))
         return false;
     s->is_found = false;
-    READER_LOOP(1 + V8_HIDDEN_WORDS + V8_GENERAL_REGISTERS, v8_candidate_step, r);
+    READER_LOOP(1 + V8_HIDDEN_WORDS + V8_LINKS, v8_candidate_step, r);
     if (!s->is_found)
         s->running = (V8Running){.tier = V8_TIER_UNKNOWN};
     return true;
 }
 
 /* Its frame may not be there yet, or not any more. Baseline code does not say whose it is, but is
- * entered with its function in rdi. */
+ * entered with its function in a register. */
 static __always_inline bool v8_find_leaf(Reader *r) {
     V8State *s = r->state;
     const V8Layout *l = v8_layout(r);
     if (!v8_find_code(r, s->pc))
         return false;
-    v8_add(r, V8_ITEM_LEAF, s->running.tier, read_user_word(s->pc));
+    if (!add_item(r, &(Item){V8_ITEM_LEAF, V8_LEAF_BYTES, s->running.tier, read_user_word(s->pc)},
+                  s->pc))
+        return false;
     if (s->running.tier == V8_TIER_REGEXP) {
         v8_add(r, V8_ITEM_FRAME, 0, 0);
         v8_add(r, V8_ITEM_RUNS, s->running.start, 0);
@@ -144,7 +178,7 @@ static __always_inline bool v8_find_leaf(Reader *r) {
     if (v8_load_function(s, l, v8_info_of(r, s->frame.function)) &&
         s->function.data == s->running.object)
         return true;
-    return v8_load_function(s, l, v8_info_of(r, r->thread->registers[V8_RDI])) &&
+    return v8_load_function(s, l, v8_info_of(r, r->thread->registers[V8_FUNCTION_REGISTER])) &&
            s->function.data == s->running.object;
 }
 
@@ -190,7 +224,7 @@ READER_STEP(v8_frame_step) {
     if (index) {
         s->floor = s->fp + 2 * sizeof(__u64);
         s->fp = s->frame.fp;
-        s->pc = s->frame.pc;
+        s->pc = v8_address_in(s->frame.pc);
     }
     return !s->steps_left;
 }
@@ -201,11 +235,9 @@ static __always_inline void v8_read_frames(Reader *r) {
     s->floor = thread->sp;
     s->top = thread->tls - thread->sp < V8_STACK_BYTES_MAX ? thread->tls
                                                            : thread->sp + V8_STACK_BYTES_MAX;
-    s->fp = thread->registers[V8_RBP];
+    s->fp = thread->registers[V8_FP];
     /* Generated code makes no system calls, so there is none to seek at the pc of one. */
-    s->pc = thread->registers[V8_RIP];
-    if ((__s64)thread->registers[V8_SYSTEM_CALL] >= 0 && thread->registers[V8_RCX] == s->pc)
-        s->pc = 0;
+    s->pc = v8_is_in_system_call(thread) ? 0 : thread->registers[V8_PC];
     s->steps_left = V8_STEPS_MAX;
     s->script.pointer = s->frame_info = -1ULL;
     READER_LOOP(V8_FRAMES_MAX, v8_frame_step, r);

@@ -1,7 +1,6 @@
 """Java frames, against calls that are known from the programs' source."""
 
 import json
-import platform
 import re
 import subprocess
 from collections import Counter
@@ -11,9 +10,6 @@ import pytest
 
 import conda
 from harness import compile_program, run
-
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64",
-                                reason="HotSpot's frames are known only on x86-64")
 
 PROGRAMS = Path(__file__).parent / "programs"
 SOURCE = (PROGRAMS / "KnownCalls.java").read_text().splitlines()

@@ -1,7 +1,6 @@
 """JavaScript frames, against calls that are known from the program's source."""
 
 import json
-import platform
 import re
 import shutil
 import subprocess
@@ -12,8 +11,6 @@ import pytest
 
 import conda
 from harness import has_chain, run, share, wait_for
-
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="V8 is read on x86-64")
 
 PROGRAMS = Path(__file__).parent / "programs"
 PROGRAM = PROGRAMS / "known_calls.cjs"

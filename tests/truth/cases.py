@@ -422,7 +422,7 @@ def node_run(shop, name_pattern, *flags, **options):
                **options)
 
 
-@case("as-it-is-started", "node", when=IS_X86)
+@case("as-it-is-started", "node")
 def node(shop):
     return node_run(shop, "NAME_[j]|NAME_[i]", needs_reader=True)
 
@@ -430,8 +430,7 @@ def node(shop):
 @case("with-a-map", "node")
 def node_with_map(shop):
     return node_run(shop, "*:?NAME *|NAME_[j]", "--perf-basic-prof", "--no-turbo-inlining",
-                    "--single-threaded", "--interpreted-frames-native-stack",
-                    least_true=0.99 if IS_X86 else 0.3)
+                    "--single-threaded", "--interpreted-frames-native-stack")
 
 
 JAVA_MAIN = f"{THREAD} > ... > JavaCalls::call_helper*|libjvm.so+*"
@@ -450,25 +449,12 @@ def java(shop, *flags, when_ready=None):
                must_see=["Chain.outer_*"])
 
 
-@case("with-frame-pointers-and-a-map", "java", when=IS_X86)
+@case("with-frame-pointers-and-a-map", "java")
 def java_prepared(shop):
     return java(shop, "-XX:+PreserveFramePointer", "-XX:-Inline",
                 when_ready=lambda process: run(shop.tool("jcmd"), process.pid, "Compiler.perfmap"))
 
 
-@case("without-its-driver", "java", when=not IS_X86)
-def java_by_its_map(shop):
-    def write_map(process):
-        run(shop.tool("jcmd"), process.pid, "Compiler.perfmap")
-        time.sleep(0.2)  # for so long, perfd believes that there is no map
-    flags = ["-XX:+PreserveFramePointer", "-XX:-Inline", "-XX:-TieredCompilation", "-Xbatch"]
-    methods = " > ".join(f"*Chain.{name}(*" for name in ("outer", "middle", "inner"))
-    return dataclasses.replace(
-        java(shop, *flags, "-XX:+UseSerialGC", when_ready=write_map), least_true=0.3,
-        chains=[f"{JAVA_MAIN} > StubRoutines* > Interpreter*|*Chain.main(* > {methods}",
-                JVM_HOUSEKEEPING], must_see=["*Chain.inner(*"])
-
-
-@case("stock", "java", when=IS_X86)
+@case("stock", "java")
 def java_stock(shop):
     return java(shop)

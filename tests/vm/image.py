@@ -134,6 +134,8 @@ class Image:
         (self.root / "etc/group").write_text("root:x:0:\n")
         (self.root / "usr/bin/cc").symlink_to("gcc")
         (self.root / "usr/bin/awk").symlink_to("mawk")
+        for tool in "java", "javac", "jcmd":
+            (self.root / "usr/bin" / tool).symlink_to(f"../lib/jvm/default-java/bin/{tool}")
         for link in self.root.glob("usr/lib/*-linux-gnu/*.so"):
             if link.is_symlink() and (target := os.readlink(link)).startswith("/"):
                 link.unlink()
