@@ -6,7 +6,6 @@
 
 #define WORD 8
 #define MARKER_MAX 128
-#define WASM_TO_JS_MARKER 2U /* more than WebAssembly's own */
 
 static const uint8_t reader[] __attribute__((aligned(8))) = {
 #include "runtime/v8/read.bpf.h"
@@ -124,6 +123,8 @@ static RuntimeResult step_leaf(RuntimeStep *step, const Seen *seen) {
     uint32_t offset = step->address - seen->start, frameless_end = 1;
     if (s->leaf.tier == V8_TIER_REGEXP) {
         step->label = "[regexp]";
+    } else if (s->leaf.tier == V8_TIER_WASM) {
+        step->label = "[wasm]";
     } else {
         Code code = ask_for_code(step, seen);
         if (code.head) {
@@ -133,8 +134,7 @@ static RuntimeResult step_leaf(RuntimeStep *step, const Seen *seen) {
             return RUNTIME_CUT;
         }
     }
-    UnwindRule rule =
-        v8_leaf_rule(step->registers->arch, step->layout, &s->leaf, offset < frameless_end);
+    UnwindRule rule = v8_leaf_rule(step->registers->arch, &s->leaf, offset < frameless_end);
     return step_by_rule(step, &rule);
 }
 
@@ -145,14 +145,14 @@ static RuntimeResult step_marked_frame(RuntimeStep *step, uint64_t fp) {
     if (!stack_copy_read(step->stack, fp - V8_FRAME_MARKER, WORD, &marker) || !marker ||
         marker % 2 || marker > MARKER_MAX)
         return RUNTIME_NOT_MINE;
-    if (marker == l->wasm_marker || marker == l->wasm_marker + WASM_TO_JS_MARKER)
+    if (v8_is_wasm_marker(l, marker))
         step->label = "[wasm]";
     if (!step->registers->pc_is_return)
         return RUNTIME_NOT_MINE;
     UnwindRule rule = frame_pointer_rule(step->registers->arch);
     if (marker == l->regexp_marker) {
         step->label = "[regexp]";
-        rule = v8_regexp_rule(step->registers->arch, l);
+        rule = v8_regexp_rule(step->registers->arch);
     }
     return step_by_rule(step, &rule);
 }

@@ -58,6 +58,7 @@ typedef enum V8Tier {
     V8_TIER_OPTIMIZED,
     V8_TIER_REGEXP,
     V8_TIER_OTHER,
+    V8_TIER_WASM, /* only on arm64, where nothing else can tell its caller */
 } V8Tier;
 
 typedef enum V8ItemKind {
@@ -119,6 +120,11 @@ typedef struct V8String {
 
 static inline bool v8_is_pointer(__u64 word) {
     return (word & 7) == 1 && word >> 16 && !(word >> 48);
+}
+
+/* The next kind of frame is that of its calls of JavaScript. */
+static inline bool v8_is_wasm_marker(const V8Layout *l, __u64 marker) {
+    return marker == l->wasm_marker || marker == l->wasm_marker + 2U;
 }
 
 /* A small integer is the high half of its word. */

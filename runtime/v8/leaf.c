@@ -63,23 +63,22 @@ static bool is_frameless_on_arm64(Cursor code) {
     return false;
 }
 
-/* On arm64 it saves registers above its frame record, or in V8 10 below it, where its frame pointer
- * then is. */
-UnwindRule v8_regexp_rule(Arch arch, const V8Layout *l) {
+/* On arm64 it saves registers above its frame record. */
+UnwindRule v8_regexp_rule(Arch arch) {
     UnwindRule rule = frame_pointer_rule(arch);
     int saved = arch == ARCH_ARM64 ? REGEXP_SAVED_BYTES : 0;
     rule.cfa_offset += saved;
-    rule.return_offset -= l->regexp_marker ? saved : 0;
-    rule.fp_offset -= l->regexp_marker ? saved : 0;
+    rule.return_offset -= saved;
+    rule.fp_offset -= saved;
     return rule;
 }
 
-UnwindRule v8_leaf_rule(Arch arch, const V8Layout *l, const V8Leaf *leaf, bool is_in_prologue) {
+UnwindRule v8_leaf_rule(Arch arch, const V8Leaf *leaf, bool is_in_prologue) {
     if (arch != ARCH_ARM64)
         return x86_rule(leaf->first_bytes, is_in_prologue);
     bool is_frameless = is_in_prologue || is_frameless_on_arm64(leaf->code);
     if (leaf->tier == V8_TIER_REGEXP) /* C++ may have called it, and needs its stack pointer */
-        return is_frameless ? (UnwindRule){0} : v8_regexp_rule(arch, l);
+        return is_frameless ? (UnwindRule){0} : v8_regexp_rule(arch);
     UnwindRule rule = {.kind = RULE_PLAIN, .cfa_register = ARM64_SP, .aux_how = SAVED_LOST};
     return is_frameless ? rule : frame_pointer_rule(arch);
 }

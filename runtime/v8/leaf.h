@@ -11,7 +11,7 @@ typedef struct V8Leaf {
     Cursor code;
 } V8Leaf;
 
-UnwindRule v8_leaf_rule(Arch arch, const V8Layout *l, const V8Leaf *leaf, bool is_in_prologue);
+UnwindRule v8_leaf_rule(Arch arch, const V8Leaf *leaf, bool is_in_prologue);
 
 /* For a regular expression that has its frame. */
-UnwindRule v8_regexp_rule(Arch arch, const V8Layout *l);
+UnwindRule v8_regexp_rule(Arch arch);

@@ -163,12 +163,15 @@ static __always_inline bool v8_find_frames_code(Reader *r) {
 static __always_inline bool v8_find_leaf(Reader *r) {
     V8State *s = r->state;
     const V8Layout *l = v8_layout(r);
-    if (!v8_find_code(r, s->pc))
-        return false;
+    if (!v8_find_code(r, s->pc)) {
+        if (READER_IS_X86 || !v8_is_wasm_marker(l, s->frame.context))
+            return false;
+        s->running = (V8Running){.tier = V8_TIER_WASM};
+    }
     if (!add_item(r, &(Item){V8_ITEM_LEAF, V8_LEAF_BYTES, s->running.tier, read_user_word(s->pc)},
                   s->pc))
         return false;
-    if (s->running.tier == V8_TIER_REGEXP) {
+    if (s->running.tier == V8_TIER_REGEXP || s->running.tier == V8_TIER_WASM) {
         v8_add(r, V8_ITEM_FRAME, 0, 0);
         v8_add(r, V8_ITEM_RUNS, s->running.start, 0);
         return false;

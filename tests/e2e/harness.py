@@ -17,6 +17,8 @@ BUILD = ROOT / os.environ.get("PERFD_BUILD", "build")
 SHARED = ROOT.parent / "shared"
 PYTHON = "/usr/bin/python3"  # the distribution's: stripped, without frame pointers
 NOBODY = 65534
+# An emulated machine can't keep up with the full rate, and takes longer to warm a program up.
+SLOWDOWN = int(os.environ.get("PERFD_SLOWDOWN", 1))
 
 Stack = collections.namedtuple("Stack", "comm mark frames count")
 Stack.__doc__ = 'A folded line. `mark` is None, "truncated" or "joined"; outermost frame first.'

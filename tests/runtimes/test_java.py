@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import conda
-from harness import compile_program, run
+from harness import SLOWDOWN, compile_program, run
 
 PROGRAMS = Path(__file__).parent / "programs"
 SOURCE = (PROGRAMS / "KnownCalls.java").read_text().splitlines()
@@ -50,7 +50,7 @@ def built(tmp_path_factory):
 def profile(start_perfd, cgroup, built):
     """Runs a program until it says that it is done, and gives the stacks that have its code."""
     def start(version, *arguments):
-        perfd = start_perfd(frequency=999)
+        perfd = start_perfd("Limits.CPU=200%", frequency=999 // SLOWDOWN)
         cgroup.run(java(version), "-version")
         perfd.report()
         with cgroup.start(java(version), "-cp", built, *arguments, stdin=subprocess.PIPE,
@@ -113,7 +113,7 @@ def check_against_source(stacks):
     case("25", "-XX:+UseShenandoahGC -XX:+UseCompactObjectHeaders"),
 ])
 def test_calls_and_lines_are_the_programs(profile, built, version, flags):
-    stacks = profile(version, *flags.split(), "KnownCalls", 2, built / "jni.so", *WORKS)
+    stacks = profile(version, *flags.split(), "KnownCalls", 2 * SLOWDOWN, built / "jni.so", *WORKS)
     chains = check_against_source(stacks)
     assert all(chains[chain] for chain in CHAINS), chains
     assert count(stacks, is_whole) > 0.95 * count(stacks)
@@ -141,7 +141,7 @@ def test_tasks_have_their_main_class_and_whole_thread_names(profile, built, vers
     options = ["-server", "-ea", "-verbose:gc", *flags.split()]
     if version != "8":
         options += ["--add-opens", "java.base/java.lang=ALL-UNNAMED"]
-    stacks = profile(version, *options, "KnownCalls", 0.1, built / "jni.so", "thread")
+    stacks = profile(version, *options, "KnownCalls", 0.1 * SLOWDOWN, built / "jni.so", "thread")
     tasks = [stack["task"] for stack in stacks
              if is_whole(stack) and "KnownCalls$Worker.run" in names(stack)]
     assert {task["script"] for task in tasks} == {"KnownCalls"}
@@ -171,7 +171,8 @@ CHURNS = {
 @pytest.mark.parametrize("version, how", [
     case(version, how) for version in ["debian", "8", "25"] for how in CHURNS])
 def test_freed_code_never_gets_another_name(profile, built, version, how):
-    stacks = profile(version, *CHURNS[how].split(), "Churn", 2.5, built / "Job100000.class", how)
+    stacks = profile(version, *CHURNS[how].split(), "Churn", 2.5 * SLOWDOWN,
+                     built / "Job100000.class", how)
     for stack in stacks:
         # The outermost frame of a cut stack has no name.
         text = " ".join(names(stack)[not is_whole(stack):])

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import conda
-from harness import has_chain, run, share, wait_for
+from harness import SLOWDOWN, has_chain, run, share, wait_for
 
 PROGRAMS = Path(__file__).parent / "programs"
 PROGRAM = PROGRAMS / "known_calls.cjs"
@@ -104,7 +104,7 @@ def count_chain(stacks, chain):
 @pytest.fixture
 def profile(start_perfd, cgroup):
     """profile(node, ARGUMENT...) gives that run's stacks, from when perfd knows of the process."""
-    perfd = start_perfd(frequency=999)
+    perfd = start_perfd("Limits.CPU=200%", frequency=999 // SLOWDOWN)
 
     def run_node(node, *arguments, env=None):
         process = cgroup.start(node, "--require", PROGRAMS / "wait.cjs", *arguments, env=env,
@@ -128,7 +128,7 @@ def test_calls_and_lines_are_the_programs(profile, build_program, version):
     node = node_of(version)
     addon = build_program("addon.node", PROGRAMS / "addon.c", "-shared", "-fPIC",
                           "-fomit-frame-pointer")
-    stacks = profile(node, PROGRAM, 1.3, *CHAINS, env={"ADDON": str(addon)})
+    stacks = profile(node, PROGRAM, 1.3 * SLOWDOWN, *CHAINS, env={"ADDON": str(addon)})
     check_against_source(stacks, version)
     for chain in [*CHAINS.values(), "main native spin small"]:
         if version == "24":  # its Maglev records an inlined function only at calls
@@ -139,7 +139,7 @@ def test_calls_and_lines_are_the_programs(profile, build_program, version):
     assert share(sorting, lambda s: s.frames[0] == "_start" and
                  has_chain(s, "Builtins_ArrayPrototypeSort", "Builtins_ArrayTimSort")) > 0.99
 
-    stacks = profile(node, PROGRAM, 0.3, "thread")
+    stacks = profile(node, PROGRAM, 0.3 * SLOWDOWN, "thread")
     check_against_source(stacks, version)
     assert count_chain(stacks, "inThread plain small leaf") > 5
 
@@ -151,7 +151,8 @@ def test_the_interpreter_and_baseline_code(profile, version, tmp_path, monkeypat
     no_maglev = ["--no-maglev"] * ("--maglev " in run(node, "--v8-options").stdout)
     for flags in (["--no-sparkplug"], ["--always-sparkplug"],
                   ["--no-sparkplug", "--perf-basic-prof", "--interpreted-frames-native-stack"]):
-        stacks = profile(node, "--no-opt", *no_maglev, *flags, PROGRAM, 0.4, "plain", "objects")
+        stacks = profile(node, "--no-opt", *no_maglev, *flags, PROGRAM, 0.4 * SLOWDOWN,
+                         "plain", "objects")
         check_against_source(stacks, version)
         assert count_chain(stacks, CHAINS["plain"]) > 20, flags
         assert count_chain(stacks, CHAINS["objects"]) > 20, flags
@@ -160,7 +161,8 @@ def test_the_interpreter_and_baseline_code(profile, version, tmp_path, monkeypat
 @pytest.mark.parametrize("version", VERSIONS)
 def test_code_that_moves_and_goes_keeps_its_own_name(profile, version):
     stacks = profile(node_of(version), "--allow-natives-syntax", "--expose-gc",
-                     "--stress-compaction", "--compact-on-every-full-gc", PROGRAMS / "churn.cjs", 2)
+                     "--stress-compaction", "--compact-on-every-full-gc", PROGRAMS / "churn.cjs",
+                     2 * SLOWDOWN)
     rounds, whole = set(), []
     for stack in stacks:
         found = [(match, frame) for frame in stack["frames"]

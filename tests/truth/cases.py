@@ -11,8 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import compile_program, run
-from trial import SLOWDOWN
+from harness import SLOWDOWN, compile_program, run
 
 PROGRAMS = Path(__file__).parent / "programs"
 IS_X86 = platform.machine() == "x86_64"
@@ -430,7 +429,8 @@ def node(shop):
 @case("with-a-map", "node")
 def node_with_map(shop):
     return node_run(shop, "*:?NAME *|NAME_[j]", "--perf-basic-prof", "--no-turbo-inlining",
-                    "--single-threaded", "--interpreted-frames-native-stack")
+                    "--single-threaded", "--interpreted-frames-native-stack",
+                    cut=None if IS_X86 else "by the copy")
 
 
 JAVA_MAIN = f"{THREAD} > ... > JavaCalls::call_helper*|libjvm.so+*"

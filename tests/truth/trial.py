@@ -1,13 +1,12 @@
 """Runs one case of the truth suite."""
 
 import contextlib
-import os
 import subprocess
 import time
 from pathlib import Path
 
-# An emulated machine can't keep up with the full rate.
-SLOWDOWN = int(os.environ.get("TRUTH_SLOWDOWN", 1))
+from harness import SLOWDOWN, wait_for
+
 CPU_SECONDS = 0.4 * SLOWDOWN
 FREQUENCY = 999 // SLOWDOWN
 
@@ -30,6 +29,11 @@ def running(case_run, cgroup, directory):
 
 def sample(case_run, cgroup, daemons):
     """Lets the running program work, and returns each daemon's stacks of that time."""
+    def has_language_frames():
+        return any(frame.endswith("_[j]") and frame != "[unknown]_[j]" for daemon in daemons
+                   for stack in daemon.report("--cgroup", cgroup.path) for frame in stack.frames)
+    if case_run.needs_reader:
+        wait_for(has_language_frames, "the kernel to verify the reader")
     for daemon in daemons:
         daemon.call("io.perfd.Flush")  # code is nameless until its changed perf map has been read
     since = time.time()
