@@ -19,7 +19,7 @@ typedef struct Seen {
 
 typedef struct Scratch {
     Cursor items; /* that are left */
-    bool has_started, has_ended, is_past_leaf;
+    bool has_started, has_ended, is_past_leaf, is_in_wasm;
     bool is_past_builtin; /* and no C++ since, so generated code is V8's and no addon's */
     V8Leaf leaf;
     Seen seen;
@@ -119,12 +119,13 @@ static void add_frames_at_pc(RuntimeStep *step, const Code *code, const Seen *se
 }
 
 static RuntimeResult step_leaf(RuntimeStep *step, const Seen *seen) {
-    const Scratch *s = step->scratch;
+    Scratch *s = step->scratch;
     uint32_t offset = step->address - seen->start, frameless_end = 1;
     if (s->leaf.tier == V8_TIER_REGEXP) {
         step->label = "[regexp]";
     } else if (s->leaf.tier == V8_TIER_WASM) {
         step->label = "[wasm]";
+        s->is_in_wasm = true;
     } else {
         Code code = ask_for_code(step, seen);
         if (code.head) {
@@ -138,15 +139,18 @@ static RuntimeResult step_leaf(RuntimeStep *step, const Seen *seen) {
     return step_by_rule(step, &rule);
 }
 
-/* A frame that is not JavaScript's says what it is. */
-static RuntimeResult step_marked_frame(RuntimeStep *step, uint64_t fp) {
+/* A frame that is not JavaScript's says what it is, except a wrapper that calls WebAssembly. */
+static RuntimeResult step_marked_frame(RuntimeStep *step, uint64_t fp, bool is_wasms_caller) {
+    Scratch *s = step->scratch;
     const V8Layout *l = step->layout;
     uint64_t marker;
-    if (!stack_copy_read(step->stack, fp - V8_FRAME_MARKER, WORD, &marker) || !marker ||
-        marker % 2 || marker > MARKER_MAX)
+    if (!stack_copy_read(step->stack, fp - V8_FRAME_MARKER, WORD, &marker))
         return RUNTIME_NOT_MINE;
-    if (v8_is_wasm_marker(l, marker))
+    s->is_in_wasm = v8_is_wasm_marker(l, marker);
+    if (s->is_in_wasm || is_wasms_caller)
         step->label = "[wasm]";
+    if (!marker || marker % 2 || marker > MARKER_MAX)
+        return RUNTIME_NOT_MINE;
     if (!step->registers->pc_is_return)
         return RUNTIME_NOT_MINE;
     UnwindRule rule = frame_pointer_rule(step->registers->arch);
@@ -157,13 +161,14 @@ static RuntimeResult step_marked_frame(RuntimeStep *step, uint64_t fp) {
     return step_by_rule(step, &rule);
 }
 
-static RuntimeResult step_generated(RuntimeStep *step, uint64_t fp, bool is_leaf) {
+static RuntimeResult step_generated(RuntimeStep *step, uint64_t fp, bool is_leaf,
+                                    bool is_wasms_caller) {
     bool is_caller = step->registers->pc_is_return;
     const Seen *seen = is_caller ? find_seen(step, fp) : is_leaf ? find_seen(step, 0) : NULL;
     /* V8's code has a frame wherever it calls, so the generic driver need not read it. */
     step->keeps_frame_pointers |= ((const Scratch *)step->scratch)->is_past_builtin;
     if (!seen)
-        return step_marked_frame(step, fp);
+        return step_marked_frame(step, fp, is_wasms_caller);
     if (!is_caller)
         return step_leaf(step, seen);
     Code code = ask_for_code(step, seen);
@@ -185,13 +190,14 @@ static void name_builtins_frame(RuntimeStep *step, uint64_t fp) {
 
 static RuntimeResult step_frame(RuntimeStep *step) {
     Scratch *s = step->scratch;
-    bool is_leaf = !s->is_past_leaf;
+    bool is_leaf = !s->is_past_leaf, is_wasms_caller = s->is_in_wasm;
     s->is_past_leaf = true;
+    s->is_in_wasm = false;
     unsigned fp = step->stack ? arch_info(step->registers->arch)->fp : 0;
     if (!step->stack || !registers_know(step->registers, fp))
         return RUNTIME_NOT_MINE;
     if (step->place == PLACE_GENERATED)
-        return step_generated(step, step->registers->value[fp], is_leaf);
+        return step_generated(step, step->registers->value[fp], is_leaf, is_wasms_caller);
     s->is_past_builtin = step->place == PLACE_OWN_BINARY && (step->rule->flags & RULE_BUILT_IN);
     if (s->is_past_builtin && step->rule->cfa_register == fp)
         name_builtins_frame(step, step->registers->value[fp]);
@@ -200,7 +206,8 @@ static RuntimeResult step_frame(RuntimeStep *step) {
 
 /* So that generated code reaches the builtins with short calls, V8 may map them again beside it. */
 static bool starts_copy(const void *layout, uint64_t file_offset) {
-    return file_offset == ((const V8Layout *)layout)->builtins_offset;
+    uint64_t builtins = ((const V8Layout *)layout)->builtins_offset; /* 0 in a refused build */
+    return builtins && file_offset == builtins;
 }
 
 static const RuntimeCommand commands[] = {

@@ -111,12 +111,13 @@ static __always_inline void v8_undo_redirection(V8State *s, const V8Layout *l) {
 }
 
 /* The frame's pc is the one that the chain gives, unless it has called code that keeps no frame.
- * Then it is a little way up the stack, or in a register. */
+ * Then it is a little way up the stack, or in a register. The likelier place comes first, since the
+ * other may have a stale address in an earlier code of the function. */
 READER_STEP(v8_candidate_step) {
     V8State *s = r->state;
     const V8Layout *l = v8_layout(r);
-    __u64 pc = s->pc, slot = s->floor + (index - 1) * sizeof(__u64);
-    __u64 number = index - 1ULL - V8_HIDDEN_WORDS;
+    __u64 pc = s->pc, slot = s->floor + (index - (READER_IS_X86 ? 1 : 2)) * sizeof(__u64);
+    __u64 number = index - 1ULL - (READER_IS_X86 ? V8_HIDDEN_WORDS : 0);
     if (!v8_take_step(s))
         return 1;
     OPAQUE(number);

@@ -186,7 +186,7 @@ def test_an_unknown_build_keeps_native_frames_and_doctor_says_so(start_perfd, cg
     node = shutil.copy(node_of("debian"), tmp_path)
     library = re.search(r"libnode\S* => (\S+)", run("ldd", node).stdout)
     binary = shutil.copy(library[1], tmp_path) if library else node
-    address = int(re.search(r"(\w+) D v8dbg_TaggedSize\b",
+    address = int(re.search(r"\n(\w+) D v8dbg_TaggedSize\b",
                             run("nm", "-D", binary).stdout)[1], 16)
     start, offset = re.search(r" \.data +PROGBITS +(\w+) (\w+)",
                               run("readelf", "-SW", binary).stdout).groups()
@@ -194,8 +194,8 @@ def test_an_unknown_build_keeps_native_frames_and_doctor_says_so(start_perfd, cg
         file.seek(address - int(start, 16) + int(offset, 16))
         file.write(bytes([4]))
 
-    perfd = start_perfd(frequency=999)
-    cgroup.run(node, PROGRAM, 0.5, "plain", env={"LD_LIBRARY_PATH": str(tmp_path)})
+    perfd = start_perfd(frequency=999 // SLOWDOWN)
+    cgroup.run(node, PROGRAM, 0.5 * SLOWDOWN, "plain", env={"LD_LIBRARY_PATH": str(tmp_path)})
     stacks = perfd.report()
     assert not any("leaf_[j]" in stack.frames for stack in stacks)
     assert any(s.frames[0] == "_start" and "[unknown]_[j]" in s.frames for s in stacks)

@@ -417,8 +417,9 @@ def node_run(shop, name_pattern, *flags, **options):
     chains = [f"_start > ... > {' > '.join(names[:n])} > Builtins_* > ..." for n in range(1, 5)]
     chains.append(f"{THREAD} > *PlatformWorkerThread*|libnode.so*+* > ...")
     argv = [shop.tool("node"), *flags, "-e", (PROGRAMS / "chain.js").read_text()]
-    return Run(private(*argv), chains, must_see=names[-1:], when_ready=lambda _: time.sleep(0.2),
-               **options)
+    # An emulator interrupts only at branches, and `inner` has none once it is inlined.
+    return Run(private(*argv), chains, must_see=[names[-1 if SLOWDOWN == 1 else -2]],
+               when_ready=lambda _: time.sleep(0.2), **options)
 
 
 @case("as-it-is-started", "node")

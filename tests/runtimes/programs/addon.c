@@ -19,6 +19,8 @@ static __attribute__((noinline)) void work_in_addon(void) {
     for (int i = 0; i < 300000; i++) {
 #ifdef __x86_64__
         __asm__ volatile("mov $12345, %%rbp" ::: "rbp");
+#else
+        __asm__ volatile("mov x29, 12345" ::: "x29");
 #endif
     }
 }
