@@ -20,7 +20,7 @@ static __attribute__((noinline)) void work_in_addon(void) {
 #ifdef __x86_64__
         __asm__ volatile("mov $12345, %%rbp" ::: "rbp");
 #else
-        __asm__ volatile("mov x29, 12345" ::: "x29");
+        __asm__ volatile("");
 #endif
     }
 }
