@@ -227,7 +227,7 @@ static void add_baseline_ranges(const Description *d, Reply *reply) {
 static void complete_maglev_tables(Description *d) {
     if (d->positions.size >= V8_TABLE_BYTES_MAX)
         return;
-    if (d->layout->maglev_lacks_positions)
+    if (d->maglev.translations.size)
         v8_maglev_make_tables(&d->maglev, &d->positions, &d->inlinings);
     else
         v8_maglev_add_trampolines(&d->maglev, &d->positions, d->layout->has_position_flags,

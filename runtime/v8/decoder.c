@@ -34,7 +34,7 @@ static V8Layout layout_of_version(unsigned major, bool is_arm64) {
         .deopt_inlinings = literals + 5,
         .has_position_flags = major >= 14,
         .has_maglev = major >= 13,
-        .maglev_lacks_positions = major == 13,
+        .maglev_may_lack_positions = major == 13,
         .is_arm64 = is_arm64,
     };
 }

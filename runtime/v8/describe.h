@@ -48,6 +48,11 @@ static __noinline __u64 v8_bytecode_of(V8State *s, const V8Layout *l, __u64 data
     return type == l->bytecode_type ? data : 0;
 }
 
+static __always_inline bool v8_lacks_positions(const V8State *s, const V8Layout *l) {
+    return s->running.safepoints_size && l->maglev_may_lack_positions &&
+           !v8_field(s->running.positions, V8_ARRAY_LENGTH);
+}
+
 static __always_inline void v8_push_text(V8State *s, __u64 pointer) {
     s->texts[s->text_depth++ % V8_STRING_DEPTH] = pointer;
 }
@@ -138,7 +143,7 @@ READER_STEP(v8_function_step) {
     v8_add(r, V8_ITEM_FUNCTION, v8_integer(named->start), 0);
     if (!v8_add_text(r, V8_ITEM_NAME, named->name))
         v8_add_text(r, V8_ITEM_NAME, named->inferred_name);
-    if (s->running.safepoints_size && l->maglev_lacks_positions)
+    if (v8_lacks_positions(s, l))
         v8_add_bytes(r, V8_ITEM_FUNCTION_LINES,
                      v8_field(v8_bytecode_of(s, l, s->function.data), l->bytecode_positions),
                      V8_ARRAY_DATA);
@@ -157,7 +162,7 @@ static __always_inline void v8_describe_tables(const Reader *r) {
         v8_add_bytes(r, V8_ITEM_BYTECODE, bytecode, l->bytecode_data);
         v8_add_bytes(r, V8_ITEM_BYTECODE_RANGES, positions, V8_ARRAY_DATA);
         positions = v8_field(bytecode, l->bytecode_positions);
-    } else if (code->safepoints_size && l->maglev_lacks_positions) {
+    } else if (v8_lacks_positions(s, l)) {
         __u64 end = code->data - 1 + V8_ARRAY_DATA +
                     (__u32)v8_integer(member(s->deopt, V8_ARRAY_LENGTH)) * sizeof(__u64);
         v8_add_table(r, V8_ITEM_EXITS, v8_exits(s, l), end - v8_exits(s, l));

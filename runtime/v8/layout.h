@@ -45,7 +45,7 @@ typedef struct V8Layout {
     __u8 deopt_literals, deopt_id, deopt_info, deopt_inlinings;
     __u8 wasm_marker, regexp_marker; /* of frames; 0 if there is none */
     __u8 has_position_flags;         /* two bits, below each offset in a table of positions */
-    __u8 has_maglev, maglev_lacks_positions; /* the first: it is on by default */
+    __u8 has_maglev, maglev_may_lack_positions; /* the first: it is on by default */
     /* The reader needs none of the rest. */
     __u8 is_arm64;
     __u8 bytecode_sizes[V8_OPERAND_SCALES][V8_BYTECODES_MAX];

@@ -1,5 +1,6 @@
-/* What the Maglev compiler leaves out of its table of positions. In V8 13.6 that is everything. At
- * each call, though, it records which interpreter frames would take its frame's place. */
+/* What the Maglev compiler leaves out of its table of positions. In early builds of node 24 that is
+ * everything. At each call, though, it records which interpreter frames would take its frame's
+ * place. */
 #pragma once
 
 #include "runtime/v8/layout.h"

@@ -158,6 +158,13 @@ def test_the_interpreter_and_baseline_code(profile, version, tmp_path, monkeypat
         assert count_chain(stacks, CHAINS["objects"]) > 20, flags
 
 
+@pytest.mark.parametrize("version", VERSIONS[-2:])
+def test_maglevs_code_has_its_inlined_calls(profile, version):
+    stacks = profile(node_of(version), "--no-turbofan", PROGRAM, 0.5 * SLOWDOWN, "plain")
+    check_against_source(stacks, version)
+    assert count_chain(stacks, CHAINS["plain"]) > 100
+
+
 @pytest.mark.parametrize("version", VERSIONS)
 def test_code_that_moves_and_goes_keeps_its_own_name(profile, version):
     stacks = profile(node_of(version), "--allow-natives-syntax", "--expose-gc",
