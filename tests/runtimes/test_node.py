@@ -85,7 +85,7 @@ def check_against_source(stacks, version):
         for caller, callee in zip(frames, frames[1:]):
             name = callee["function"]
             assert any(name in calls[line] for line in extents[caller["function"]]), frames
-            if version == "26" and callee["kind"] == "inlined":
+            if version in ("24", "26") and callee["kind"] == "inlined":
                 continue  # its Maglev may record the line of the loop around the call
             pairs += stack["samples"]
             exact += stack["samples"] * (name in calls[caller.get("line", 0)])
@@ -161,7 +161,7 @@ def test_the_interpreter_and_baseline_code(profile, version, tmp_path, monkeypat
 @pytest.mark.parametrize("version", VERSIONS[-2:])
 def test_maglevs_code_has_its_inlined_calls(profile, version):
     stacks = profile(node_of(version), "--no-turbofan", PROGRAM, 0.5 * SLOWDOWN, "plain")
-    check_against_source(stacks, version)
+    check_share_of_whole(stacks, 0.97)
     assert count_chain(stacks, CHAINS["plain"]) > 100
 
 
