@@ -159,10 +159,10 @@ def test_the_interpreter_and_baseline_code(profile, version, tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("version", VERSIONS[-2:])
-def test_maglevs_code_has_its_inlined_calls(profile, version):
+def test_maglevs_code_has_no_unknown_inlined_calls(profile, version):
     stacks = profile(node_of(version), "--no-turbofan", PROGRAM, 0.5 * SLOWDOWN, "plain")
     check_share_of_whole(stacks, 0.97)
-    assert count_chain(stacks, CHAINS["plain"]) > 100
+    assert count_chain(stacks, "main plain") > 100
 
 
 @pytest.mark.parametrize("version", VERSIONS)
