@@ -60,7 +60,11 @@ static Arm64Instruction decode_calculation(uint32_t word) {
     if ((word & 0xfffffc00) == 0x927cec00) /* and with -16 */
         return operation(ARM64_ALIGN, to, data_register(word, 5), 0);
 
+    if ((word & 0xbe800000) == 0x0c800000) /* a load or store of vectors that steps its base */
+        return operation(ARM64_OTHER, field(word, 5, 5), ARM64_NO_REGISTER, 0);
+
     bool may_write_sp = (word & 0xbfe00000) == 0x8b200000 || /* add or sub, extended register */
+                        (word & 0xffa0f800) == 0x04205000 || /* addvl or addpl */
                         (word & 0xff800000) == 0x92000000;   /* and, immediate */
     bool writes = (word & 0x1c000000) == 0x10000000 ||       /* other arithmetic */
                   (word & 0x0e000000) == 0x0a000000 ||
@@ -87,8 +91,8 @@ Arm64Instruction arm64_decode(uint32_t word) {
         return relative(ARM64_BRANCH, word, 5, 14);
     if ((word & 0xfe000000) == 0xd6000000)
         return operation(to_register[field(word, 21, 2)], ARM64_NO_REGISTER, field(word, 5, 5), 0);
-    /* brk, dcps and udf */
-    if ((word & 0xff600000) == 0xd4200000 || field(word, 16, 16) == 0)
+    /* brk, dcps, hlt and udf */
+    if ((word & 0xff600000) == 0xd4200000 || word >> 21 == 0xd4400000 >> 21 || word >> 16 == 0)
         return operation(ARM64_TRAP, ARM64_NO_REGISTER, ARM64_NO_REGISTER, 0);
     if ((word & 0x3a000000) == 0x28000000)
         return transfer_of_pair(word);

@@ -8,7 +8,6 @@
 /* In an interpreter's frame, from its frame pointer. */
 #define CALLER_SP_OFFSET (-8)
 #define METHOD_OFFSET (-24)
-#define X86_64_CALLER_SP 13 /* the register that has it until then */
 
 typedef struct Scratch {
     Epochs epochs; /* after the sample */
@@ -167,7 +166,7 @@ static RuntimeResult step_from(RuntimeStep *step, const RuntimeAnswer *a, const 
     bool is_sure =
         site->kind == SITE_PLAIN || site->kind == SITE_PASSING ||
         (site->kind == SITE_REBUILDING && evaluate(step, site->caller.pc, &pc) == RUNTIME_STEPPED &&
-         !is_in_interpreter(step, pc));
+         !is_in_interpreter(step, rule_strip_signature(step->registers->arch, pc)));
     return is_sure ? step_to(step, &site->caller) : RUNTIME_CUT;
 }
 
@@ -212,7 +211,7 @@ static const RuntimeCommand commands[] = {
 
 const RuntimeDriver hotspot_driver = {
     .name = "HotSpot",
-    .version = 2,
+    .version = 3,
     .layout_size = sizeof(HotspotLayout),
     .file_hints = {"libjvm"},
     .commands = commands,

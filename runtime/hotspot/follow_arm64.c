@@ -7,6 +7,7 @@
 #define STEADY_INSTRUCTIONS 100
 #define CALLER_SAVED_REGISTERS (0x7ffffU | 1U << ARM64_LINK)
 #define PUSH_BYTES 16
+#define NOT_ENTRANT 0xd4bbd5a1 /* a trap in place of a method's first instruction */
 /* Have the caller's stack pointer in a call of the interpreter, before JDK 20 and from then on. */
 #define OLD_CALLER_SP 13
 #define NEW_CALLER_SP 19
@@ -53,6 +54,8 @@ static bool completes_frame(const Search *s, const Arm64Instruction *i) {
 static Outcome jump_to_register(Search *s, Path *p, unsigned number) {
     Arm64Instruction before = instruction_at(s->vm, p->pc - 2ULL * ARM64_INSTRUCTION_BYTES);
     Value sp = p->registers[ARM64_SP], fp = p->registers[ARM64_FP];
+    if (number != ARM64_LINK && before.first != number && before.second != number)
+        return DEAD_END;
     if (number == ARM64_LINK || (s->convention == IN_COMPILED_METHOD && before.kind == ARM64_ADD))
         return decide_without_frame(s, p);
     if (s->convention == IN_COMPILED_METHOD || before.kind != ARM64_LOAD)
@@ -97,6 +100,8 @@ static Outcome execute(Search *s, Path *p, const Arm64Instruction *i) {
     case ARM64_RETURN:
         return decide(s, base, p->registers[ARM64_SP], fp);
     case ARM64_TRAP:
+        if (vm_uint(s->vm, p->pc - ARM64_INSTRUCTION_BYTES, ARM64_INSTRUCTION_BYTES) == NOT_ENTRANT)
+            return decide_without_frame(s, p);
         return s->convention == IN_COMPILED_METHOD ? decide_in_whole_frame(s, p) : DEAD_END;
     default:
         path_set(s, p, i->first, UNKNOWN);
@@ -119,8 +124,10 @@ Outcome follow_arm64(Search *s, Path *p) {
 }
 
 int32_t bytes_pushed_for_call(const Vm *vm, uint64_t pc) {
+    if (vm->layout->arch != ARCH_ARM64)
+        return 0;
     Arm64Instruction i = instruction_at(vm, pc);
     bool pops = i.kind == ARM64_ADD ? i.first == ARM64_SP && i.offset == PUSH_BYTES
                                     : i.first != ARM64_FP && i.base_step == PUSH_BYTES;
-    return vm->layout->arch == ARCH_ARM64 && i.base == ARM64_SP && pops ? PUSH_BYTES : 0;
+    return i.base == ARM64_SP && pops ? PUSH_BYTES : 0;
 }

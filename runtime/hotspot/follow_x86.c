@@ -15,7 +15,6 @@
 enum {
     X86_64_RBP = 6,
     X86_64_RSP = 7,
-    X86_64_R13 = 13, /* in a call of the interpreter, the caller's rsp */
 };
 
 /* REGISTERS_MAX for all but the general ones. */
@@ -56,8 +55,8 @@ static Outcome assign(Search *s, Path *p, const ZydisDecodedOperand *o, Value va
 /* At "mov rbp, rsp". */
 static Outcome enter_frame(Search *s, Path *p) {
     Value fp = path_pop(s, p), pc = path_pop(s, p);
-    return decide(s, pc, p->registers[s->convention == IN_INTERPRETER ? X86_64_R13 : X86_64_RSP],
-                  fp);
+    return decide(
+        s, pc, p->registers[s->convention == IN_INTERPRETER ? X86_64_CALLER_SP : X86_64_RSP], fp);
 }
 
 static Outcome jump_in_interpreter(Search *s, Path *p, const ZydisDecodedOperand *o) {
@@ -77,7 +76,7 @@ static Outcome jump_indirectly(Search *s, Path *p, const ZydisDecodedOperand *o)
     case IN_INTERPRETER:
         return jump_in_interpreter(s, p, o);
     case IN_ADAPTER:
-        return decide(s, path_load(p, p->registers[X86_64_RSP]), p->registers[X86_64_R13],
+        return decide(s, path_load(p, p->registers[X86_64_RSP]), p->registers[X86_64_CALLER_SP],
                       p->registers[X86_64_RBP]);
     default:
         if (o->type == ZYDIS_OPERAND_TYPE_MEMORY && o->mem.index != ZYDIS_REGISTER_NONE)

@@ -22,6 +22,7 @@ typedef struct Epochs {
 
 #define VALUE_LOADS_MAX 3 /* SHA-256 saves rsp in its frame, and rbp where that points */
 #define VALUE_UNKNOWN 0xff
+#define X86_64_CALLER_SP 13 /* the register that has it in a call of the interpreter */
 
 /* What HotSpot does in another way on each processor. Registers have their DWARF numbers. */
 typedef struct Conventions {

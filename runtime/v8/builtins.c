@@ -75,7 +75,7 @@ static void add_rules(Flow *f, const char *name, uint64_t address, uint64_t size
                                                                : f->processor->rule_at(f, offset);
         rule.flags = RULE_BUILT_IN;
         builder_add_rule(f->builder, offset ? address + offset : start, &rule);
-        if (entry->drops_frame && f->processor->is_call(f, offset)) {
+        if (entry->drops_frame && f->sizes[offset] && f->processor->is_call(f, offset)) {
             builder_add_rule(f->builder, address + offset + f->sizes[offset],
                              &(UnwindRule){.kind = RULE_SWITCH});
             return;

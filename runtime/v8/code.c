@@ -133,7 +133,8 @@ static uint32_t find_frameless_end(const Description *d) {
         if (arm64_links_frame(&i))
             return code.position;
     }
-    for (X86Instruction i; x86_decode(code, &i); cursor_take(&code, i.size)) {
+    for (X86Instruction i; !d->layout->is_arm64 && x86_decode(code, &i);
+         cursor_take(&code, i.size)) {
         if (d->head.tier == V8_TIER_BASELINE ? x86_is_call(&i)
                                              : i.opcode == 0x55 && i.reg == X86_RBP)
             return code.position + 1;

@@ -218,7 +218,7 @@ static const RuntimeCommand commands[] = {
 
 const RuntimeDriver v8_driver = {
     .name = "V8",
-    .version = 1,
+    .version = 2,
     .layout_size = sizeof(V8Layout),
     .file_hints = {"node"},
     .commands = commands,

@@ -124,7 +124,7 @@ static inline bool v8_is_pointer(__u64 word) {
 
 /* The next kind of frame is that of its calls of JavaScript. */
 static inline bool v8_is_wasm_marker(const V8Layout *l, __u64 marker) {
-    return marker == l->wasm_marker || marker == l->wasm_marker + 2U;
+    return l->wasm_marker && (marker == l->wasm_marker || marker == l->wasm_marker + 2U);
 }
 
 /* A small integer is the high half of its word. */

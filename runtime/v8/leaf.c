@@ -51,7 +51,8 @@ static UnwindRule x86_rule(uint64_t bytes, bool is_in_prologue) {
     return rule;
 }
 
-/* It has no frame if it is about to link one, or to return. */
+/* It has no frame if it is about to link one, or to return. A jump from one WebAssembly function to
+ * another counts as part of the caller, whose frame is the innermost. */
 static bool is_frameless_on_arm64(Cursor code) {
     while (cursor_left(&code)) {
         Arm64Instruction i = arm64_decode(cursor_u32(&code));

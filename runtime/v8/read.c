@@ -220,9 +220,9 @@ static __always_inline bool v8_read_frame(V8State *s) {
 /* Step 0 is for the code that the thread is in. */
 READER_STEP(v8_frame_step) {
     V8State *s = r->state;
-    if (!v8_read_frame(s) && index) {
+    s->frame.context = 0;
+    if (!v8_read_frame(s) && index)
         return !v8_search(r);
-    }
     if (index ? v8_find_frames_code(r) : v8_find_leaf(r))
         v8_add_frame(r, index ? s->fp : 0);
     if (index) {

@@ -1,4 +1,5 @@
 /* arm64 code whose unwind information is wrong in places, assembled on any host. */
+#include "runtime/arm64.h"
 #include "tests/unit/indexes.h"
 #include "tests/unit/unit.h"
 
@@ -129,8 +130,17 @@ static void gccs_unwinder_is_cut_on_its_way_to_a_handler(void **state) {
     check(lines, ARRAY_SIZE(lines));
 }
 
+static void instructions_on_vectors_can_move_the_stack_pointer(void **state) {
+    (void)state;
+    /* ld1 and st1 at [sp], #64; addvl sp, sp, #-1 */
+    static const uint32_t words[] = {0x4cdf2fe0, 0x4c9f2fe0, 0x043f57ff};
+    for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+        assert_int_equal(arm64_decode(words[i]).first, ARM64_SP);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(instructions_on_vectors_can_move_the_stack_pointer),
         cmocka_unit_test(information_that_holds_only_at_calls_is_completed),
         cmocka_unit_test(code_that_cannot_be_followed_keeps_only_its_calls),
         cmocka_unit_test(an_overwritten_link_register_names_no_caller),
