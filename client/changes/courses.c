@@ -12,7 +12,7 @@ void courses_done(Courses *c) {
     *c = (Courses){0};
 }
 
-/* One for each symbol. */
+/* One for each symbol, and after those one for the whole. */
 typedef struct Presence {
     uint64_t print; /* of the set of sums that have it */
     double weight;
@@ -21,7 +21,8 @@ typedef struct Presence {
 
 typedef struct Building {
     const Service *service;
-    Presence *presences, all;
+    Presence *presences;
+    SymbolId whole;
     uint32_t *starts; /* by sum: where its list starts, and with the next where it ends */
     Table lists;      /* of uint32_t: each sum's symbols, which then become its courses */
 } Building;
@@ -32,25 +33,25 @@ static void building_done(Building *b) {
     table_done(&b->lists);
 }
 
-static void note(Presence *p, uint32_t index, const Sum *sum) {
+static int note(Building *b, SymbolId symbol, uint32_t index, const Sum *sum) {
+    Presence *p = &b->presences[symbol];
+    if (p->last_sum == index + 1)
+        return 0;
     *p = (Presence){p->print + hash_u64(index + 1), p->weight + (double)sum->values[0], index + 1};
+    return table_append(&b->lists, &symbol);
 }
 
 static int list_symbols(Building *b) {
     const View *v = b->service->view;
     for (uint32_t i = 0; i < b->service->sum_count; i++) {
         const Sum *sum = service_sum(b->service, i);
-        if (sum->wall_ns != SUM_FURTHER)
-            note(&b->all, i, sum);
+        if (sum->wall_ns != SUM_FURTHER && note(b, b->whole, i, sum) < 0)
+            return -ENOMEM;
         for (StackId stack = sum->stack; stack >= STACK_ROOTS;) {
             const ProfileNode *node = profile_node(v->result->profile, stack);
-            SymbolId symbol = view_symbol(v, node->frame);
-            stack = node->parent;
-            if (b->presences[symbol].last_sum == i + 1)
-                continue;
-            note(&b->presences[symbol], i, sum);
-            if (table_append(&b->lists, &symbol) < 0)
+            if (note(b, view_symbol(v, node->frame), i, sum) < 0)
                 return -ENOMEM;
+            stack = node->parent;
         }
         b->starts[i + 1] = b->lists.count;
     }
@@ -58,10 +59,11 @@ static int list_symbols(Building *b) {
 }
 
 /* Leaves `last_sum` set only for the one symbol that feeds each course. */
-static int choose_courses(Courses *c, Building *b, size_t symbol_count, double least_ns) {
+static int choose_courses(Courses *c, Building *b, double least_ns) {
     AUTO(table_done) Table prints = TABLE_OF(uint64_t);
-    int r = table_append(&prints, &b->all.print);
-    for (SymbolId id = 0; r >= 0 && id < symbol_count; id++) {
+    int r = table_append(&prints, &b->presences[b->whole].print);
+    c->of_symbol[b->whole] = COURSE_ALL;
+    for (SymbolId id = 0; r >= 0 && id < b->whole; id++) {
         Presence *p = &b->presences[id];
         uint32_t known = 0;
         r = p->weight < least_ns ? 0 : table_intern(&prints, &p->print, &known);
@@ -88,8 +90,6 @@ static void add_ticks(Courses *c, const Building *b) {
     float per_ns = (float)(1 / c->sample_ns);
     for (const Tick *tick = s->ticks; tick < s->ticks + s->tick_count; tick++) {
         float *row = c->sums + (size_t)(tick->slice + 1) * c->count, amount = tick->weight * per_ns;
-        if (service_sum(s, tick->sum)->wall_ns != SUM_FURTHER)
-            row[COURSE_ALL] += amount;
         for (uint32_t i = b->starts[tick->sum]; items && i < b->starts[tick->sum + 1]; i++)
             row[items[i]] += amount;
     }
@@ -116,13 +116,13 @@ int courses_build(Courses *c, const Service *s, size_t symbol_count) {
     c->least = least_ns / c->sample_ns;
 
     c->of_symbol = calloc(symbol_count + 1, sizeof *c->of_symbol);
-    AUTO(building_done) Building b = {s, calloc(symbol_count + 1, sizeof *b.presences),
-                                      .starts = calloc(s->sum_count + 1, sizeof *b.starts),
-                                      .lists = TABLE_OF(uint32_t)};
+    AUTO(building_done) Building b = {
+        s, calloc(symbol_count + 1, sizeof *b.presences), symbol_count,
+        .starts = calloc(s->sum_count + 1, sizeof *b.starts), .lists = TABLE_OF(uint32_t)};
     if (!c->of_symbol || !b.presences || !b.starts || list_symbols(&b) < 0)
         return -ENOMEM;
     do {
-        if (choose_courses(c, &b, symbol_count, least_ns) < 0)
+        if (choose_courses(c, &b, least_ns) < 0)
             return -ENOMEM;
         least_ns *= 2;
     } while (c->count > COURSES_MAX);
