@@ -40,7 +40,7 @@ static void note_problem(BinaryTrouble *trouble, const Mapping *m) {
 }
 
 static BinaryTrouble *find(Troubles *t, const Mapping *m, const char *program) {
-    const char *path = m && m->binary ? m->binary->path : program;
+    const char *path = m && m->binary ? m->binary->path : *program ? program : "[unknown]";
     uint64_t key = path_key(path);
     BinaryTrouble *trouble = map_get(&t->by_path, key);
     if (!trouble) {
