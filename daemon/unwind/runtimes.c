@@ -353,7 +353,9 @@ bool runtimes_find_items(Runtimes *all, FoundRuntime *f, const RawSample *sample
             host->read_progress(host, sample->pid, sample->tid) != sample->still->progress &&
             !(a && a->is_asked))
             return true;
-        ReadRequest request = {f->process.secret, sample->still->thread};
+        /* The process runs while the worker reads, so a description may be torn. With IDs of its
+         * own, that never names a CPU sample. */
+        ReadRequest request = {~f->process.secret, sample->still->thread};
         return !resolver_ask(&all->resolver, &f->process, &query,
                              cursor_make(&request, sizeof request));
     }

@@ -15,6 +15,7 @@
 #define V8_SCOPE_START 32 /* from V8 13 on */
 #define V8_SCOPE_FIRST_VARIABLE_BEFORE_13 3
 #define V8_SCOPE_HAS_NAME (3 << 12)
+#define V8_SCOPE_HAS_INFERRED_NAME (1 << 14)
 
 static __always_inline void v8_add(const Reader *r, __u16 kind, __s32 number, __u64 value) {
     ((V8State *)r->state)->has_failed |=
@@ -57,7 +58,8 @@ static __always_inline void v8_push_text(V8State *s, __u64 pointer) {
     s->texts[s->text_depth++ % V8_STRING_DEPTH] = pointer;
 }
 
-/* Strings that were joined are a tree, whose leaves are sent in order. */
+/* Strings that were joined are a tree, whose leaves are sent in order. One that can't be read fails
+ * the description, which is kept, and would pass for that of something with no name. */
 READER_STEP(v8_text_step) {
     V8State *s = r->state;
     V8String *string = (V8String *)s->object;
@@ -66,11 +68,19 @@ READER_STEP(v8_text_step) {
     __u64 depth = --s->text_depth;
     OPAQUE(depth);
     __u64 pointer = s->texts[depth % V8_STRING_DEPTH];
-    if (!v8_is_pointer(pointer) || !read_user(string, sizeof *string, pointer - 1))
+    if (!v8_is_pointer(pointer))
         return 1;
-    __u32 type = v8_type_by_map(string->map), form = type & V8_STRING_FORM;
-    if (type >= V8_STRING_TYPES_END)
+    __u32 type = read_user(string, sizeof *string, pointer - 1) ? v8_type_by_map(string->map) : -1U;
+    if (type >= V8_STRING_TYPES_END) {
+        s->has_failed |= type != V8_ODDBALL_TYPE;
         return 1;
+    }
+    /* The collector has moved it, or has put a string of another form in its place. */
+    if (v8_is_pointer(string->map + 1)) {
+        v8_push_text(s, string->map + 1);
+        return 0;
+    }
+    __u32 form = type & V8_STRING_FORM;
     if (form == V8_STRING_CONS)
         v8_push_text(s, string->second);
     if (form == V8_STRING_SLICED) {
@@ -87,8 +97,10 @@ READER_STEP(v8_text_step) {
     __u64 data = v8_string_data(string, pointer, type) + s->text_skip * width;
     s->text_left -= length;
     s->text_skip = s->text_length = 0;
-    return !add_item(r, &(Item){.kind = s->text_kind, .size = length * width, .number = width},
-                     data);
+    if (add_item(r, &(Item){.kind = s->text_kind, .size = length * width, .number = width}, data))
+        return 0;
+    s->has_failed |= form == V8_STRING_SEQUENTIAL; /* an external one may never be readable */
+    return 1;
 }
 
 /* Returns whether there was any. */
@@ -132,7 +144,8 @@ READER_STEP(v8_function_step) {
     if (v8_load(s, s->function.name) != l->scope_type)
         return 1;
     __u64 flags = member(s->object, V8_SCOPE_FLAGS);
-    if ((flags | flags >> 32) & V8_SCOPE_HAS_NAME) {
+    flags |= flags >> 32;
+    if (flags & V8_SCOPE_HAS_NAME) {
         __u64 count = (__u32)v8_integer(member(s->object, V8_SCOPE_VARIABLE_COUNT));
         __u64 words = 1 + l->scope_variables + count + (count < V8_SCOPE_NAMES_MAX ? count : 1);
         if (!read_user(named, sizeof *named, s->function.name - 1 + words * sizeof(__u64)))
@@ -141,7 +154,7 @@ READER_STEP(v8_function_step) {
             named->start = member(s->object, V8_SCOPE_START);
     }
     v8_add(r, V8_ITEM_FUNCTION, v8_integer(named->start), 0);
-    if (!v8_add_text(r, V8_ITEM_NAME, named->name))
+    if (!v8_add_text(r, V8_ITEM_NAME, named->name) && flags & V8_SCOPE_HAS_INFERRED_NAME)
         v8_add_text(r, V8_ITEM_NAME, named->inferred_name);
     if (v8_lacks_positions(s, l))
         v8_add_bytes(r, V8_ITEM_FUNCTION_LINES,

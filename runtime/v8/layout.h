@@ -117,6 +117,7 @@ typedef struct V8String {
 #define V8_STRING_ONE_BYTE 8
 #define V8_STRING_UNCACHED 16
 #define V8_STRING_TYPES_END 128
+#define V8_ODDBALL_TYPE 131 /* of `undefined`, which stands where there is no string */
 
 static inline bool v8_is_pointer(__u64 word) {
     return (word & 7) == 1 && word >> 16 && !(word >> 48);

@@ -189,6 +189,15 @@ def test_code_that_moves_and_goes_keeps_its_own_name(profile, version):
     check_share_of_whole(stacks, 0.8)
 
 
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_function_with_no_name_has_the_one_that_v8_inferred(profile, version):
+    stacks = profile(node_of(version), "-e", f"""
+        const shop = {{}}, start = process.cpuUsage();
+        shop.total = function () {{ while (process.cpuUsage(start).user < {300000 * SLOWDOWN}); }};
+        shop.total();""")
+    assert any(frame["function"] == "shop.total" for stack in stacks for frame in stack["frames"])
+
+
 def test_an_unknown_build_keeps_native_frames_and_doctor_says_so(start_perfd, cgroup, tmp_path):
     node = shutil.copy(node_of("debian"), tmp_path)
     library = re.search(r"libnode\S* => (\S+)", run("ldd", node).stdout)
