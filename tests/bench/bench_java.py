@@ -111,8 +111,9 @@ def compare(name, program):
 
 
 def anonymous_bytes(perfd):
-    return 1024 * sum(meter.kilobytes(Path(f"/proc/{pid}/status").read_text(), "RssAnon")
-                      for pid in perfd.home.pids())
+    """With the users' workers, but not those that index, which come and go."""
+    own = meter.kilobytes(Path(f"/proc/{perfd.process.pid}/status").read_text(), "RssAnon")
+    return 1024 * own + perfd.status()["usage"]["worker_resident_bytes"]
 
 
 def observe(name, program):
