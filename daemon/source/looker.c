@@ -85,6 +85,24 @@ static void load(Looker *l) {
                        strerror(-r));
 }
 
+/* A copy that has reached the limit often ends in a large block that was never used, as on Ruby's
+ * threads. No walk needs that. Only a read's last record can be so large. */
+static size_t size_without_zeros(LookMemory *memory) {
+    LookRecord *last = NULL;
+    for (size_t at = 0; at < memory->used; at += last->header.size)
+        last = (LookRecord *)(memory->records + at);
+    if (!last || !look_record(&last->header) || last->stack_size < LOOK_STACK_MAX)
+        return memory->used;
+    static const uint8_t zeros[4 * KIB];
+    const uint8_t *end = memory->records + memory->used;
+    while (last->stack_size > sizeof zeros && !memcmp(end - sizeof zeros, zeros, sizeof zeros)) {
+        end -= sizeof zeros;
+        last->stack_size -= sizeof zeros;
+        last->header.size -= sizeof zeros;
+    }
+    return end - memory->records;
+}
+
 /* The program ends a read whenever its memory needs emptying. */
 static int pass_over_threads(LookJob *look, LookMemory *memory) {
     AUTO_CLOSE int fd = bpf_iter_create(look->program->link_fd);
@@ -95,7 +113,7 @@ static int pass_over_threads(LookJob *look, LookMemory *memory) {
         size = read(fd, &(char){0}, 1);
         if (size < 0 && errno != EAGAIN && errno != EINTR)
             return -errno;
-        buffer_append(&look->records, memory->records, memory->used);
+        buffer_append(&look->records, memory->records, size_without_zeros(memory));
         look->job.progress_ns = clock_now_ns();
     }
     return look->records.failed ? -ENOMEM : 0;
