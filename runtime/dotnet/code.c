@@ -18,6 +18,13 @@
 #define NIBBLE_MAX 8
 #define STUB_KIND_MAX 15
 
+/* The runtime patches a copy of its write barrier, which has a page to itself. The page starts with
+ * a `ret`, and the barrier, a little later, with `mov [rdi], rsi`. */
+#define BARRIER_PAGE_BYTES 4096
+#define BARRIER_PAGE_START 0xc3
+#define BARRIER_STORE "\x48\x89\x37"
+#define BARRIER_END_MAX 512
+
 #define READY_TO_RUN_HEADER 16
 #define READY_TO_RUN_COMPOSITE 40
 #define READY_TO_RUN_FUNCTIONS 80
@@ -177,6 +184,14 @@ static bool find_ready_to_run(const Target *t, const Section *section, uint64_t 
     ret->ready_to_run.base = section->start;
     ret->ready_to_run.header = target_peek_word(t, composite + READY_TO_RUN_HEADER);
     return ret->method;
+}
+
+bool dotnet_is_in_write_barrier(const Target *t, uint64_t address) {
+    uint8_t code[BARRIER_END_MAX];
+    size_t offset = address % BARRIER_PAGE_BYTES, size = offset + strlen(BARRIER_STORE);
+    return size <= sizeof code && target_peek(t, address - offset, code, size) &&
+           code[0] == BARRIER_PAGE_START &&
+           memmem(code, size, BARRIER_STORE, strlen(BARRIER_STORE));
 }
 
 bool dotnet_find_code(const Target *t, uint64_t address, Code *ret) {

@@ -20,6 +20,9 @@ typedef struct Code {
 /* False if the runtime does not own the address. */
 bool dotnet_find_code(const Target *t, uint64_t address, Code *ret);
 
+/* It is not among the code that the runtime owns. */
+bool dotnet_is_in_write_barrier(const Target *t, uint64_t address);
+
 /* A stretch of a method's IL, by offsets. */
 typedef struct IlRange {
     uint32_t start, end;

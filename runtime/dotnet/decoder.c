@@ -170,15 +170,18 @@ static int resolve(Target *t, const RuntimeQuery *query, Cursor payload, Reply *
         return -ENOMEM;
     State *state = t->state;
     AUTO(buffer_done) Buffer name = {0}, file = {0};
-    Code code;
+    Code code = {0};
     Definition definition = {0};
-    if (!dotnet_find_code(t, address, &code) ||
+    bool is_owned = dotnet_find_code(t, address, &code);
+    bool is_barrier = !is_owned && !is_in_call && dotnet_is_in_write_barrier(t, address);
+    if (!(is_owned || is_barrier) ||
         (code.method && !name_method(t, code.method, &name, &file, &definition))) {
         reply->until_ns += t->is_live ? FOREIGN_TRUST_NS : 0;
         return -ENOENT;
     }
 
-    RuntimeFrame frame = {buffer_string(&name), .kind = FRAME_JIT};
+    RuntimeFrame frame = {is_barrier ? "JIT_WriteBarrier" : buffer_string(&name),
+                          .kind = FRAME_JIT};
     const Metadata *pdb =
         definition.row ? dotnet_find_pdb(t, &state->pdbs, definition.image) : NULL;
     if (pdb)
@@ -189,7 +192,7 @@ static int resolve(Target *t, const RuntimeQuery *query, Cursor payload, Reply *
     if (code.method)
         rule = dotnet_find_rule(t, &code, address + is_in_call, is_in_call);
     buffer_append(&reply->data, &rule, sizeof rule);
-    if (code.method)
+    if (code.method || is_barrier)
         reply_add_frame(reply, &frame);
     if (!code.can_be_freed)
         reply->until_ns = UINT64_MAX;

@@ -81,7 +81,8 @@ def check_lines(stacks):
     for stack in stacks:
         chain = own_names(stack)
         for frame, name, callee in zip(own_frames(stack), chain, [*chain[1:], ""]):
-            assert frame["file"] == (str(PROGRAM) if name in {*CALLS, "Leaf"} else "Known.dll")
+            has_source = name in {*CALLS, "Leaf", "Stores"}
+            assert frame["file"] == (str(PROGRAM) if has_source else "Known.dll")
             if "line" in frame:
                 text = LINES[frame["line"]].partition("//")[0]
                 assert method_at(frame["line"]) == name, frame
@@ -119,6 +120,10 @@ def test_calls_are_the_programs(start_perfd, cgroup, assembly, version):
     for stack in stacks:
         if own_names(stack)[-2:] == ["Order", "Leaf"] and "ThroughC" in own_names(stack):
             assert any("qsort" in name for name in names(stack))
+    storing = [stack for stack in stacks if own_names(stack)[-1:] == ["Stores"]]
+    assert count(storing, lambda s: names(s)[-2:] == ["Known.Calls.Stores", "JIT_WriteBarrier"]) > 9
+    assert not any("JIT_WriteBarrier" in names(stack) for stack in stacks
+                   if own_names(stack)[-1:] in (["Leaf"], ["Recurse"]))
     [build] = perfd.runtimes()
     assert build["version"] == version and "problem" not in build
     assert {stack["task"]["script"] for stack in stacks if own_names(stack)} == {str(assembly)}

@@ -68,6 +68,17 @@ static unsafe class Calls
         catch (InvalidOperationException) { return Leaf(50000); }
     }
 
+    static object stored;
+
+    [MethodImpl(NoInlining)]
+    static int Stores()
+    {
+        object fresh = new int[1];
+        for (int i = 0; i < 5000; i++)
+            stored = fresh;
+        return 1;
+    }
+
     static Func<int> compiled;
 
     [MethodImpl(NoInlining)]
@@ -81,7 +92,7 @@ static unsafe class Calls
     static extern long clock();
 
     [MethodImpl(NoInlining)]
-    static void Repeat(Func<int> work, int milliseconds) // calls Plain Generics ThroughC Exceptions Dynamic clock
+    static void Repeat(Func<int> work, int milliseconds) // calls Plain Generics ThroughC Exceptions Dynamic Stores clock
     {
         work(); // the first time it is compiled
         for (long end = clock() + 1000 * milliseconds; clock() < end;)
@@ -98,7 +109,7 @@ static unsafe class Calls
     static void Main(string[] arguments) // calls Repeat
     {
         int milliseconds = int.Parse(arguments[0]);
-        foreach (Func<int> work in new Func<int>[] { Plain, Generics, ThroughC, Exceptions, Dynamic })
+        foreach (Func<int> work in new Func<int>[] { Plain, Generics, ThroughC, Exceptions, Dynamic, Stores })
             Repeat(work, milliseconds);
         var thread = new Thread(InThread);
         thread.Start(milliseconds);
