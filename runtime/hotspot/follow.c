@@ -87,11 +87,18 @@ static bool is_new_target(Search *s, uint64_t pc) {
     return true;
 }
 
-Outcome path_branch(Search *s, const Path *p, uint64_t target) {
-    if (s->convention != IN_COMPILED_METHOD && s->branch_count < BRANCHES_MAX &&
-        search_covers(s, target) && is_new_target(s, target)) {
-        s->branches[s->branch_count] = *p;
-        s->branches[s->branch_count++].pc = target;
+/* In a compiled method one path is enough. It takes a branch only to get out of a loop. */
+Outcome path_branch(Search *s, Path *p, uint64_t target) {
+    if (!search_covers(s, target))
+        return GOES_ON;
+    if (s->convention != IN_COMPILED_METHOD) {
+        if (s->branch_count < BRANCHES_MAX && is_new_target(s, target)) {
+            s->branches[s->branch_count] = *p;
+            s->branches[s->branch_count++].pc = target;
+        }
+    } else if (p->has_looped && is_new_target(s, target)) {
+        p->has_looped = false;
+        p->pc = target;
     }
     return GOES_ON;
 }
@@ -101,7 +108,8 @@ Outcome path_jump(Search *s, Path *p, uint64_t target) {
     if (!search_covers(s, target))
         return s->convention == IN_COMPILED_METHOD ? decide_without_frame(s, p) : DEAD_END;
     p->pc = target;
-    return s->convention == IN_COMPILED_METHOD || is_new_target(s, target) ? GOES_ON : DEAD_END;
+    p->has_looped = !is_new_target(s, target);
+    return p->has_looped && s->convention != IN_COMPILED_METHOD ? DEAD_END : GOES_ON;
 }
 
 Outcome path_call(Search *s, Path *p, uint32_t overwritten) {

@@ -9,6 +9,7 @@
 
 typedef struct Path {
     uint64_t pc;
+    bool has_looped; /* its last jump was to where it had been */
     Value registers[REGISTERS_MAX];
     unsigned store_count;
     struct {
@@ -57,7 +58,7 @@ Outcome path_store(const Search *s, Path *p, Value address, Value value);
 void path_set(Search *s, Path *p, unsigned number, Value value);
 
 /* These come after the path's pc has moved on. A call overwrites the registers in the mask. */
-Outcome path_branch(Search *s, const Path *p, uint64_t target);
+Outcome path_branch(Search *s, Path *p, uint64_t target);
 Outcome path_jump(Search *s, Path *p, uint64_t target);
 Outcome path_call(Search *s, Path *p, uint32_t overwritten);
 
