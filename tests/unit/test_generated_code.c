@@ -6,6 +6,7 @@
 #include "common/base/file.h"
 #include "runtime/follow_code.h"
 #include "runtime/generic/perf_map.h"
+#include "runtime/hotspot/vm.h"
 #include "runtime/x86.h"
 
 #define CODE_START 0x1000
@@ -188,6 +189,28 @@ static void the_map_of_an_earlier_program_is_skipped(void **state) {
     assert_string_equal(name_at(&f, 0x2000, 1), "new");
 }
 
+/* As in the comparison of strings that C2 inlines. */
+static void a_java_loop_below_its_frame_is_left_by_its_branch(void **state) {
+    (void)state;
+    static const uint8_t code[4096] = "\x51\x0f\x4e\xd1"          /* push %rcx; cmovle */
+                                      "\x48\x39\xd0\x75\x05"      /* 4: cmp; jne 14 */
+                                      "\x48\xff\xc0\xeb\xf6"      /* 9: inc; jmp 4 */
+                                      "\x58"                      /* 14: pop %rax */
+                                      "\x48\x83\xc4\x10\x5d\xc3"; /* add $16,%rsp; pop %rbp; ret */
+    Target target = {.memory_fd = open("/proc/self/mem", O_RDONLY | O_CLOEXEC), .batch = 1};
+    Vm vm = {&target, &(HotspotLayout){.arch = ARCH_X86_64}};
+    uint64_t start = (uintptr_t)code;
+    Blob blob = {BLOB_COMPILED, start, start + sizeof code, start, .frame_bytes = 32};
+    const int offsets[] = {0, 4, 7, 9, 12, 14};
+    for (size_t i = 0; i < ARRAY_SIZE(offsets); i++) {
+        Caller caller;
+        assert_int_equal(follow(&vm, &blob, IN_COMPILED_METHOD, start + offsets[i], &caller),
+                         SITE_PLAIN);
+        assert_int_equal(caller.sp.offsets[0], i ? 40 : 32);
+    }
+    close(target.memory_fd);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(instructions_have_the_lengths_that_objdump_gives),
@@ -196,6 +219,7 @@ int main(void) {
         cmocka_unit_test(a_frameless_function_is_left_by_its_stack_pointer),
         cmocka_unit_test(a_return_address_is_followed_into_a_register),
         cmocka_unit_test(a_call_that_never_returns_does_not_borrow_the_next_function),
+        cmocka_unit_test(a_java_loop_below_its_frame_is_left_by_its_branch),
         cmocka_unit_test(a_map_is_read_as_it_grows_and_is_rewritten),
         cmocka_unit_test(a_full_map_keeps_its_newest_entries),
         cmocka_unit_test(the_map_of_an_earlier_program_is_skipped),
