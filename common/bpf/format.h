@@ -45,7 +45,7 @@ static inline __u64 block_bytes(__u64 address, __u64 end) {
 /* The payload of every perf record: this, the items, then a run of the stack. Runs
  * come in rising order, and what lies between two was absent. Most samples are one record. */
 typedef struct PieceHeader {
-    __u64 period;
+    __u64 period, count; /* the event's */
     __u64 stack_address; /* of the whole copy */
     __u32 stack_offset;
     __u32 stack_size;

@@ -253,9 +253,9 @@ static int sampler_start(Collector *p, Problem *problem) {
     event_choice_apply(&s->choice, &settings);
     if (s->choice.type == PERF_TYPE_TRACEPOINT)
         settings.opened = hold_tracepoint;
-    plan_rate(s, &settings);
-    if (collector_config(p)->live_stack && !is_counted(&s->choice))
+    else
         settings.live_stack_bytes = config_live_stack_bytes(collector_config(p));
+    plan_rate(s, &settings);
 
     Problem why;
     r = live_stream_open(p->host->stages->live, &settings, &p->stream, &why);

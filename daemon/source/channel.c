@@ -76,11 +76,12 @@ static int read_bpf_sample(Channel *c, ChannelReader *reader, PerfRecord *record
     if (r < 0)
         return r;
     raw_sample_from_perf(record, ARCH_NATIVE, sample);
-    r = assembly_finish(&reader->assembly, fields->raw, fields->raw_size, sample, &fields->period);
+    r = assembly_finish(&reader->assembly, fields->raw, fields->raw_size, sample);
     if (r < 0)
         return r;
-    if (!c->plan->attr.freq)
-        fields->period = c->plan->attr.sample_period;
+    fields->period = c->plan->attr.freq ? reader->assembly.period : c->plan->attr.sample_period;
+    fields->counters = &reader->assembly.count;
+    fields->counter_count = (c->plan->attr.sample_type & PERF_SAMPLE_READ) != 0;
     sample->stack_capacity = c->attachment->cookie.stack_cap_bytes;
     reader->live_copies++;
     return 0;

@@ -157,6 +157,35 @@ def test_page_faults_add_up(perfd, waits):
     assert total(stacks, lambda s: s.frames[-1] == "touch_pages") == approx(20000, rel=0.03)
 
 
+PAGES_AND_NAPS = """
+import mmap, os, sys, time
+def touch():
+    pages = mmap.mmap(-1, 3000 * mmap.PAGESIZE)
+    for start in range(0, len(pages), mmap.PAGESIZE):
+        pages[start] = 1
+def nap():
+    for _ in range(300):
+        time.sleep(0.001)
+while not os.path.exists(sys.argv[1]):
+    pass
+touch()
+nap()
+"""
+
+
+@pytest.mark.parametrize("event, function, events",
+                         [("page-faults", "touch", 3000), ("context-switches", "nap", 300)])
+def test_a_software_event_has_python_frames(perfd, tmp_path, event, function, events):
+    process = perfd.cgroup.start("/usr/bin/python3", "-c", PAGES_AND_NAPS,
+                                 tmp_path / "go")
+    wait_for(lambda: total(perfd.report(), within("<module>_[j]")), "Python to be read")
+    capture = Capture(perfd, event=event, period=10, secs=600)
+    (tmp_path / "go").touch()
+    process.wait()
+    stacks = stop(perfd, capture).stacks(column=0)
+    assert total(stacks, within(function)) == approx(events, rel=0.2)
+
+
 def test_tracepoint_by_period_is_not_scaled_below_the_limit(perfd, waits):
     capture = Capture(perfd, event="syscalls:sys_enter_getppid", period=100, secs=600)
     perfd.cgroup.run("taskset", "-c", min(os.sched_getaffinity(0)), waits, "calls", 10000)

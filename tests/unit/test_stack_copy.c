@@ -56,9 +56,8 @@ static void add(Assembly *a, Payload p) {
 
 static int finish(Assembly *a, Payload p, RawSample *sample) {
     static Payload kept;
-    uint64_t period;
     kept = p;
-    return assembly_finish(a, &kept, sizeof kept, sample, &period);
+    return assembly_finish(a, &kept, sizeof kept, sample);
 }
 
 static uint64_t word_at(const RawSample *sample, uint64_t offset, size_t size) {

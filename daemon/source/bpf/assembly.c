@@ -51,8 +51,7 @@ void assembly_add(Assembly *a, const void *payload, size_t size) {
         a->is_broken = true;
 }
 
-int assembly_finish(Assembly *a, const void *payload, size_t size, RawSample *sample,
-                    uint64_t *ret_period) {
+int assembly_finish(Assembly *a, const void *payload, size_t size, RawSample *sample) {
     Piece last;
     if (!decode_piece(payload, size, &last))
         return -EBADMSG;
@@ -75,6 +74,7 @@ int assembly_finish(Assembly *a, const void *payload, size_t size, RawSample *sa
     sample->has_uid = true;
     sample->uid = header->uid;
     a->next_index = 0;
-    *ret_period = header->period;
+    a->period = header->period;
+    a->count = header->count;
     return 0;
 }

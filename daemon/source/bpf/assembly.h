@@ -8,6 +8,7 @@
 /* Works when zeroed. */
 typedef struct Assembly {
     Buffer stack, items;
+    uint64_t period, count; /* of the event, at the sample that was finished last */
     uint32_t next_index;
     bool is_broken;
 } Assembly;
@@ -20,5 +21,4 @@ void assembly_add(Assembly *a, const void *payload, size_t size);
 
 /* Takes the last record, and sets the sample's stack and items. They point into the
  * payload or the assembly. -EBADMSG if a piece is missing or makes no sense. */
-int assembly_finish(Assembly *a, const void *payload, size_t size, RawSample *sample,
-                    uint64_t *ret_period);
+int assembly_finish(Assembly *a, const void *payload, size_t size, RawSample *sample);

@@ -19,8 +19,15 @@ struct {
     __type(value, __u64);
 } cookies SEC(".maps");
 
+#define SAMPLES_HAVE_COUNT (1U << 4) /* PERF_SAMPLE_READ */
+
+struct perf_event_attr___own {
+    __u64 sample_type;
+} __attribute__((preserve_access_index));
+
 struct perf_event {
     __u64 id;
+    struct perf_event_attr___own attr;
 } __attribute__((preserve_access_index));
 
 /* What a context really points at. */
@@ -34,6 +41,12 @@ static __always_inline __u64 event_cookie(void *context) {
     __u64 id = BPF_CORE_READ((struct bpf_perf_event_data_kern *)context, event, id);
     const __u64 *cookie = bpf_map_lookup_elem(&cookies, &id);
     return cookie ? *cookie : 0;
+}
+
+/* Each of its samples stands for the events up to the next, so none may be left out. */
+static __always_inline bool is_counted(void *context) {
+    return BPF_CORE_READ((struct bpf_perf_event_data_kern *)context, event, attr.sample_type) &
+           SAMPLES_HAVE_COUNT;
 }
 
 __noinline int copy_block(struct bpf_perf_event_data *context) {
@@ -117,7 +130,7 @@ SEC("perf_event")
 int perfd_sample(struct bpf_perf_event_data *context) {
     struct task_struct *task = current_task();
     if (is_in_idle_loop(context, task))
-        return DROP_ORDINARY_SAMPLE;
+        return is_counted(context) ? KEEP_ORDINARY_SAMPLE : DROP_ORDINARY_SAMPLE;
     Output *o = output_get();
     if (!o)
         return KEEP_ORDINARY_SAMPLE;
@@ -125,7 +138,10 @@ int perfd_sample(struct bpf_perf_event_data *context) {
     if (!o->cookie.word)
         return KEEP_ORDINARY_SAMPLE;
     o->error = 0;
+    struct bpf_perf_event_value value;
+    bpf_perf_prog_read_value(context, &value, sizeof value);
     o->header = (PieceHeader){.period = context->sample_period,
+                              .count = value.counter,
                               .uid = BPF_CORE_READ(task, real_cred, euid.val)};
     o->stack_end = 0;
     if (is_exiting(task))
