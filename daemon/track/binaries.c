@@ -10,7 +10,10 @@
 #include "common/perf/info.h"
 
 #define RECHECK_AFTER_NS (2 * NS_PER_SEC) /* sooner, only a sample is worth a look at the file */
-#define UNUSED_FILES_MAX 4096             /* each keeps an index mapped */
+/* Each answer drains the rings, so without a pause a process that keeps mapping a file would keep
+ * perfd looking at it. */
+#define RECHECK_SAMPLED_AFTER_NS (10 * NS_PER_MS)
+#define UNUSED_FILES_MAX 4096 /* each keeps an index mapped */
 
 typedef struct OpenJob {
     Job job;
@@ -285,7 +288,8 @@ void binaries_prefetch(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pi
     if (!m->binary || !b->lookups->host->is_live)
         return;
     const BinaryVersion *latest = &m->binary->versions[0];
-    if (!latest->file || m->mapped_ns > latest->until_ns + (is_sampled ? 0 : RECHECK_AFTER_NS))
+    uint64_t pause_ns = is_sampled ? RECHECK_SAMPLED_AFTER_NS : RECHECK_AFTER_NS;
+    if (!latest->file || m->mapped_ns > latest->until_ns + pause_ns)
         start_opening(b, m, tid, parent_pid);
 }
 
