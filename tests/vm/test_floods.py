@@ -24,6 +24,7 @@ def capture(guest, arguments):
 @pytest.mark.parametrize("flood, arguments", [
     ("calls", "--event raw_syscalls:sys_enter"),
     ("ping-pong", "--event sched:sched_switch"),
+    ("ping-pong", "--event context-switches"),
     ("ping-pong", "--off-cpu"),
     ("churn", "--event kmem"),
 ])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import ROOT, has_chain, share
+from harness import ROOT, has_chain, share, total
 
 PROGRAM = """
 import threading
@@ -75,6 +75,18 @@ def test_it_loads_and_reads_python_frames(service):
     # Before Linux 6.1 the table of processes has all its memory, and until 6.4 is said to have.
     table_bytes = 2_400_000 if service.image.linux < (6, 4) else 0
     assert service.status()["usage"]["kernel_bytes_per_cpu"] <= 2_000_000 + table_bytes / 2
+
+
+def test_a_software_event_has_python_frames_and_the_idle_task(service):
+    service.write("/run/naps.py", "import time\ndef nap():\n    while True:\n"
+                                  "        sum(range(9999)), time.sleep(0.02)\nnap()\n")
+    service.start("naps", "python3 /run/naps.py")
+
+    def has_both():
+        stacks = service.folded("capture --event context-switches --weight --secs 3")
+        naps = total(stacks, lambda stack: "nap_[j]" in stack.frames)
+        return 20 < naps and naps / 2 < total(stacks, lambda s: s.comm.startswith("swapper"))
+    service.wait_until(has_both, "the switches to and from the idle task")
 
 
 def test_without_the_system_call_the_ordinary_samples_go_through(service):
