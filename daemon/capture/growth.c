@@ -202,6 +202,14 @@ static void count_kept(Growth *g, Grower *grower, uint32_t mark, bool is_huge) {
     grower->periods[is_huge] += cause->period;
 }
 
+/* Then a huge page was made of them later, and its last fault does not stand for it. */
+static bool has_mostly_faulted(const Block *block) {
+    size_t count = 0;
+    for (size_t page = 0; page < BLOCK_PAGES; page++)
+        count += block->marks[page] != MARK_NONE;
+    return count > BLOCK_PAGES / 2;
+}
+
 static void on_residency(void *userdata, const Residency *blocks, size_t count) {
     Growth *g = userdata;
     g->job = NULL;
@@ -211,10 +219,11 @@ static void on_residency(void *userdata, const Residency *blocks, size_t count) 
     for (const Residency *r = blocks; blocks && r < blocks + count; r++) {
         Grower *grower = map_get(&g->growers, r->pid);
         const Block *block = map_get(&grower->blocks, r->block);
-        if (r->is_huge)
+        bool is_one_fault = r->is_huge && !has_mostly_faulted(block);
+        if (is_one_fault)
             count_kept(g, grower, block->marks[block->latest], true);
-        for (size_t page = 0; !r->is_huge && page < BLOCK_PAGES; page++)
-            if (residency_has(r, page))
+        for (size_t page = 0; !is_one_fault && page < BLOCK_PAGES; page++)
+            if (r->is_huge || residency_has(r, page))
                 count_kept(g, grower, block->marks[page], false);
     }
     g->concluded(g->collector.host->userdata);

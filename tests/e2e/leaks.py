@@ -22,9 +22,9 @@ def grow(process):
     assert process.stdout.readline() == b"done\n"
 
 
-def capture_growth(perfd, process):
+def capture_growth(perfd, process, **request):
     """The stacks, weighed in bytes, of a capture around all of the program's growth."""
-    capture = Capture(perfd, event="memory-growth", pid=process.pid, secs=600)
+    capture = Capture(perfd, event="memory-growth", pid=process.pid, secs=600, **request)
     grow(process)
     perfd.call("io.perfd.Stop", id=capture.batches[0]["id"])
     return capture.finish().stacks(column=0)

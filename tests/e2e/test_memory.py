@@ -140,6 +140,13 @@ def test_a_huge_page_counts_whole(perfd, leak):
     assert total(stacks, leaks.is_leak) == approx(40 * MIB, rel=0.05)
 
 
+def test_small_pages_that_became_a_huge_one_keep_their_stacks(perfd, leak):
+    process = leaks.start(perfd.cgroup, leak, "collapsed", 40)
+    stacks = leaks.capture_growth(perfd, process, frequency=1000)
+    assert total(stacks, leaks.is_leak) == approx(42 * MIB, rel=0.2)
+    assert all(stack.frames for stack in stacks)
+
+
 def test_faults_that_add_no_memory_are_no_growth(perfd, leak):
     stacks = leaks.capture_growth(perfd, leaks.start(perfd.cgroup, leak, "rewrite", 4))
     assert total(stacks) == approx(4 * MIB, rel=0.1)

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define MIB ((size_t)1 << 20)
+#define MADVISE_COLLAPSE 25
 #define APART __attribute__((noinline))
 
 static char *volatile last;
@@ -34,6 +35,16 @@ APART static void keep_huge(void) {
     madvise(last, 2 * MIB, MADV_HUGEPAGE);
     memset(last, 1, 2 * MIB);
     last[0] = 2;
+}
+
+/* As khugepaged does, some time after the faults. */
+APART static void keep_collapsed(void) {
+    last = aligned_alloc(2 * MIB, 2 * MIB);
+    madvise(last, 2 * MIB, MADV_NOHUGEPAGE);
+    for (size_t i = 0; i < 2 * MIB; i += 4096)
+        last[i] = 1;
+    madvise(last, 2 * MIB, MADV_HUGEPAGE);
+    madvise(last, 2 * MIB, MADVISE_COLLAPSE);
 }
 
 /* Each of these faults, and none grows. */
@@ -67,6 +78,8 @@ int main(int argc, char **argv) {
         if (churns)
             churn();
     }
+    if (!strcmp(mode, "collapsed"))
+        keep_collapsed();
     puts("done");
     fflush(stdout);
     if (churns)
