@@ -81,6 +81,9 @@ class Load:
         for _ in range(2):
             self._trial(0, self._rounds(WARM_SECONDS))
             wait_until_quiet(self.guest, unit)
+        if unit == "perfd":  # a lowered rate would flatter it
+            self.guest.wait_until(lambda: self.guest.status()["sampling"]["frequency_hz"]
+                                  == FREQUENCY, "the whole rate")
         return self._trial(self._rounds(1), 2 * self._rounds(SECONDS / 2), unit)
 
     def owns(self, sample):
@@ -111,6 +114,7 @@ def under_perfd(guest, loads):
     trials = [load.under("perfd") for load in loads]
     for trial in trials:
         trial["samples"] = list(perfd_samples(guest, trial))
+    print(guest.output("journalctl -u perfd -p warning -o short-monotonic -q"), flush=True)
     guest.run("systemctl stop perfd.socket perfd")
     return trials
 
