@@ -330,6 +330,7 @@ static void on_looked(void *userdata, LookResult *look) {
 
 static void start_look(Waits *w) {
     const Config *config = w->uses.config;
+    looker_prepare(w->uses.looker); /* at the start: before any ring can fill meanwhile */
     /* A stack that finds no room in the unwinder's queue would stay nameless for its whole wait. */
     if (config->kernel_frames && !kernel_symbols_prepare(w->uses.kernel, clock_now_ns())) {
         sd_event_source_set_time_relative(w->timer, SYMBOLS_PAUSE_NS / NS_PER_US);

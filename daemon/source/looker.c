@@ -72,7 +72,9 @@ static int attach(struct bpf_object *object, LookProgram *p) {
     return 0;
 }
 
-static void load(Looker *l) {
+void looker_prepare(Looker *l) {
+    if (l->program->memory || *l->refusal.text)
+        return;
     struct bpf_object *object = bpf_object_open(object_bytes, sizeof object_bytes);
     int r = object ? attach(object, l->program) : -errno;
     bpf_object__close(object);
@@ -159,8 +161,7 @@ static void look_release(Job *job) {
 
 int looker_start(Looker *l, const LookPlan *plan, LookDone *done, void *userdata, LookJob **ret,
                  Problem *problem) {
-    if (!l->program->memory && !*l->refusal.text)
-        load(l);
+    looker_prepare(l);
     if (*l->refusal.text)
         return problem_set(problem, -EOPNOTSUPP, "%s", l->refusal.text);
     LookJob *look = malloc(sizeof *look);

@@ -26,7 +26,10 @@ typedef struct LookResult {
 /* On the event loop. The tracker has been given all that happened up to the look. */
 typedef void LookDone(void *userdata, LookResult *result);
 
-/* The first call loads the BPF program. -EOPNOTSUPP: `problem` says what the kernel lacks. */
+/* Loads the BPF program, unless that has been tried. It takes a while, and megabytes. */
+void looker_prepare(Looker *l);
+
+/* It prepares if need be. -EOPNOTSUPP: `problem` says what the kernel lacks. */
 int looker_start(Looker *l, const LookPlan *plan, LookDone *done, void *userdata, LookJob **ret,
                  Problem *problem);
 

@@ -31,7 +31,8 @@ def test_a_capture_finds_the_stacks_of_a_leak(service):
         return
     events = "ls -l /proc/$(systemctl show --value -p MainPID perfd)/fd | grep -c perf_event"
     before = service.output(events)
-    client = service.start("capture", capture, "-p StandardOutput=file:/tmp/folded")
+    client = service.start("capture", capture,
+                           "-p StandardOutput=file:/tmp/folded -p StandardError=journal")
     service.wait_for(f"test $({events}) -gt {before}")
     service.run("sleep 2; touch /tmp/go")
     service.wait_for("grep -q done /tmp/out")
