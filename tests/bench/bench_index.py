@@ -1,16 +1,18 @@
 """perfd-worker indexing the largest binaries here, beside readelf --debug-dump=frames-interp."""
 
 import os
+import re
 import socket
 import struct
 import subprocess
 from pathlib import Path
 
-from harness import BUILD, run
+from harness import BUILD, ROOT, run
 from meter import MB
 from table import Row
 
-COMPILE_REQUEST = struct.pack("<II", 2, 0)  # see common/protocol/worker.h
+VERSION = re.search(r"PROTOCOL_VERSION (\d+)", (ROOT / "common/protocol/worker.h").read_text())[1]
+COMPILE_REQUEST = struct.pack("<II", int(VERSION), 0)
 ROUNDS = 3
 
 
