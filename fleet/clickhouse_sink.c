@@ -37,8 +37,14 @@ typedef struct Tally {
     uint64_t count, weight;
 } Tally;
 
+/* Where a row is in the body of stacks. */
+typedef struct StackRow {
+    uint32_t start, functions, end;
+} StackRow;
+
 typedef struct ClickHouseSink {
     Sink sink;
+    Buffer stack_rows;
     Buffer bodies[TABLE_COUNT];
     uint64_t body_samples;
     Table sent;            /* hashes of functions and stacks */
@@ -112,10 +118,36 @@ static void put_stack(ClickHouseSink *s, StackId id, uint64_t hash) {
     for (; id >= STACK_ROOTS; id = profile_node(s->profile, id)->parent)
         functions[PROFILE_DEPTH_MAX - ++depth] = hash_node_function(s, id);
     Buffer *out = &s->bodies[STACKS];
+    StackRow row = {.start = out->size};
     buffer_uint(out, hash, 8);
     buffer_uint(out, id, 1);
     buffer_varint(out, depth);
+    row.functions = out->size;
     buffer_append(out, functions + PROFILE_DEPTH_MAX - depth, depth * sizeof *functions);
+    row.end = out->size;
+    buffer_append(&s->stack_rows, &row, sizeof row);
+}
+
+static int compare_stacks(const void *left, const void *right, void *body) {
+    const StackRow *a = left, *b = right;
+    return memcmp((uint8_t *)body + a->functions, (uint8_t *)body + b->functions,
+                  MIN(a->end - a->functions, b->end - b->functions))
+               ?: (int)(a->end - a->functions) - (int)(b->end - b->functions);
+}
+
+/* Hashes do not compress, except as a repeat. In this order a stack repeats its neighbour's
+ * callers. */
+static void sort_stacks(ClickHouseSink *s) {
+    AUTO(buffer_done) Buffer body = s->bodies[STACKS];
+    Buffer *sorted = &s->bodies[STACKS];
+    *sorted = (Buffer){.failed = body.failed || s->stack_rows.failed};
+    StackRow *rows = (StackRow *)s->stack_rows.data;
+    size_t count = sorted->failed ? 0 : s->stack_rows.size / sizeof *rows;
+    if (count)
+        qsort_r(rows, count, sizeof *rows, compare_stacks, body.data);
+    for (size_t i = 0; i < count; i++)
+        buffer_append(sorted, body.data + rows[i].start, rows[i].end - rows[i].start);
+    buffer_clear(&s->stack_rows);
 }
 
 static void forget_hashes(ClickHouseSink *s) {
@@ -144,6 +176,7 @@ static int insert(ClickHouseSink *s, size_t table, Problem *problem) {
 
 /* Sends the first `count` tables. */
 static int send_bodies(ClickHouseSink *s, size_t count) {
+    sort_stacks(s);
     for (size_t table = 0; table < count; table++) {
         Problem problem;
         int r = s->bodies[table].size || s->bodies[table].failed ? insert(s, table, &problem) : 0;
@@ -290,13 +323,18 @@ static void put_span(Buffer *out, const Delivery *d) {
     buffer_append(out, counts, (COUNTER_LOST_STORE + 1) * sizeof *counts);
 }
 
-static int compare_tallies(const void *left, const void *right) {
-    const Tally *a = left, *b = right;
+static int compare_rows(const Tally *a, const Tally *b) {
     if (a->slice != b->slice)
         return a->slice < b->slice ? -1 : 1;
     if (a->task != b->task)
         return a->task < b->task ? -1 : 1;
     return (a->event > b->event) - (a->event < b->event);
+}
+
+/* Within a row, equal counts make runs that compress. */
+static int compare_tallies(const void *left, const void *right) {
+    const Tally *a = left, *b = right;
+    return compare_rows(a, b) ?: (a->count > b->count) - (a->count < b->count);
 }
 
 static void put_rows(ClickHouseSink *s, const Delivery *d, Tally *tallies, size_t count) {
@@ -309,7 +347,7 @@ static void put_rows(ClickHouseSink *s, const Delivery *d, Tally *tallies, size_
     /* A row keeps its number whether or not a push includes the waits. */
     size_t rows[] = {1, FIRST_ROW_OF_WAITS};
     for (size_t start = 0, end = 0; start < count; start = end) {
-        while (end < count && compare_tallies(&tallies[start], &tallies[end]) == 0)
+        while (end < count && compare_rows(&tallies[start], &tallies[end]) == 0)
             end++;
         put_key(out, d, tallies[start].slice,
                 rows[event_is_stored_waits(d->profile, tallies[start].event)]++);
@@ -359,6 +397,7 @@ static void release(Sink *sink) {
     sent_cache_done(&s->cache);
     side_array_done(&s->function_hashes);
     side_array_done(&s->node_hashes);
+    buffer_done(&s->stack_rows);
     buffer_done(&s->scratch);
     free(s);
 }

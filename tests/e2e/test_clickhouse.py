@@ -194,6 +194,20 @@ def test_stacks_are_sent_once_unless_the_store_or_the_cursor_is_new(nodes, datab
     assert folded("--clickhouse", database) == {"app;main;work": 1}
 
 
+def test_callers_are_sent_about_once_however_their_stacks_take_turns(tmp_path):
+    """A turn of all the callers is larger than gzip's window."""
+    callers = [";".join(f"f{caller}_{depth}" for depth in range(60)) for caller in range(100)]
+
+    def sent_bytes(leaves):
+        path = write(tmp_path / f"{leaves}.perfd.zst", chunk(0, 5, *(
+            samples(f"{stack};leaf{leaf}", [1 + leaf / 10 + number / 1000])
+            for leaf in range(leaves) for number, stack in enumerate(callers))))
+        with Server() as server:
+            perfctl("push", path, "--clickhouse", server.url)
+            return sum(len(each.body) for each in server.requests if "perfd_stacks" in each.path)
+    assert sent_bytes(10) < 2 * sent_bytes(1)
+
+
 def test_the_window_is_of_whole_slices_and_says_so(fleet):
     text = report(*fleet, "--since", at(16), "--until", at(44)).stdout
     assert "03:00:15 to 03:00:45" in text
