@@ -506,7 +506,7 @@ int aggregator_take_part(Aggregator *a, Result *ret) {
         for (Pending *way = pair->ways; way < pair->ways + ARRAY_SIZE(pair->ways); way++)
             if (way->print || way->count)
                 settle(a, way);
-    projector_done(&a->projector);
+    projector_drop_target(&a->projector);
     AUTO(result_done) Result taken = a->result;
     if (query_start_result(&a->query, &a->result) < 0 || total_tasks(&taken) < 0)
         return -ENOMEM;

@@ -16,13 +16,21 @@ typedef struct KnownStack {
     Projection projection;
 } KnownStack;
 
-void projector_done(Projector *p) {
-    SideArray *arrays[] = {&p->recent,          &p->functions,    &p->frames,     &p->object_prints,
-                           &p->function_prints, &p->frame_prints, &p->node_prints};
-    for (size_t i = 0; i < ARRAY_SIZE(arrays); i++)
-        side_array_done(arrays[i]);
+void projector_drop_target(Projector *p) {
+    side_array_done(&p->recent);
+    side_array_done(&p->functions);
+    side_array_done(&p->frames);
     copier_done(&p->copier);
     table_done(&p->known);
+    p->known = TABLE_KEYED(KnownStack, projection);
+}
+
+void projector_done(Projector *p) {
+    projector_drop_target(p);
+    side_array_done(&p->object_prints);
+    side_array_done(&p->function_prints);
+    side_array_done(&p->frame_prints);
+    side_array_done(&p->node_prints);
     *p = (Projector){0};
 }
 
@@ -74,16 +82,15 @@ static inline int add_prints(Projector *p, SideArray *prints, const Table *table
 }
 
 int projector_bind(Projector *p, const Query *query, const Profile *from, Profile *to) {
-    if (p->copier.to_generation != to->generation) {
-        projector_done(p);
-        p->known = TABLE_KEYED(KnownStack, projection);
-    }
+    if (p->copier.to_generation != to->generation)
+        projector_drop_target(p);
     bool is_new = p->copier.from_generation != from->generation;
-    if (is_new) {
+    if (is_new)
         p->functions.count = p->frames.count = 0;
+    if (p->printed_generation != from->generation)
         p->object_prints.count = p->function_prints.count = p->frame_prints.count =
             p->node_prints.count = 0;
-    }
+    p->printed_generation = from->generation;
     p->query = query;
     copier_bind(&p->copier, from, to);
     if (side_array_cover(&p->recent, RECENT_COUNT, sizeof(KnownStack)) < 0 ||

@@ -16,11 +16,15 @@ typedef struct Projector {
     Copier copier;
     SideArray functions, frames; /* what they became */
     SideArray object_prints, function_prints, frame_prints, node_prints;
-    Table known;      /* what the stacks of all segments became, by fingerprint */
-    SideArray recent; /* a cache of the same for callers */
+    uint64_t printed_generation; /* of the segment */
+    Table known;                 /* what the stacks of all segments became, by fingerprint */
+    SideArray recent;            /* a cache of the same for callers */
 } Projector;
 
 void projector_done(Projector *p);
+
+/* For when the result has been taken. The segment's fingerprints stay. */
+void projector_drop_target(Projector *p);
 
 /* Call before each chunk. Returns 1 if earlier IDs have lost their meaning. */
 int projector_bind(Projector *p, const Query *query, const Profile *from, Profile *to);
