@@ -20,7 +20,10 @@ typedef enum BpfOutput {
 /* A sampling event's cookie. `output` is the first of its outputs. */
 typedef union EventCookie {
     struct {
-        __u32 stack_cap_bytes;
+        __u32 stack_cap_bytes : 31;
+        /* Each sample has the event's count, and stands for all up to the next: none may be left
+         * out. */
+        __u32 is_counted : 1;
         __u16 output;
         __u16 serial; /* tells an event from the earlier users of its outputs */
     };

@@ -81,7 +81,7 @@ static int read_bpf_sample(Channel *c, ChannelReader *reader, PerfRecord *record
         return r;
     fields->period = c->plan->attr.freq ? reader->assembly.period : c->plan->attr.sample_period;
     fields->counters = &reader->assembly.count;
-    fields->counter_count = (c->plan->attr.sample_type & PERF_SAMPLE_READ) != 0;
+    fields->counter_count = c->attachment->cookie.is_counted;
     sample->stack_capacity = c->attachment->cookie.stack_cap_bytes;
     reader->live_copies++;
     return 0;

@@ -265,8 +265,8 @@ static void feed_attach(Feed *f, unsigned cpu) {
     if (!s->settings.live_stack_bytes || !program)
         return;
     uint32_t cap = cpus_have(&s->deep_cpus, cpu) ? STACK_CAP_MAX : s->settings.live_stack_bytes;
-    int r =
-        attachment_new(program, s->plan.outputs, f->channel.fd, cpu, cap, &f->channel.attachment);
+    int r = attachment_new(program, s->plan.outputs, f->channel.fd, cpu, cap,
+                           s->settings.with_count, &f->channel.attachment);
     if (r < 0)
         problem_format(&s->fixed_copy_reason, "Cannot attach the BPF program on CPU %u: %s", cpu,
                        strerror(-r));

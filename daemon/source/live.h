@@ -30,7 +30,7 @@ typedef struct StreamSettings {
     uint32_t frequency_hz; /* samples per second */
     uint32_t stack_bytes;  /* of user stack to copy; 0 for none */
     /* If not 0, the live part of a stack is copied instead, up to this, wherever that can be done.
-     * Not for tracepoints, nor with a payload or a count. */
+     * Not for tracepoints, nor with a payload. */
     uint32_t live_stack_bytes;
     bool may_grow_copy; /* past that, on the CPUs where a thread needs it */
     bool kernel_frames;

@@ -292,7 +292,7 @@ static int attach(BpfAttachment *t, int event_fd) {
 }
 
 int attachment_new(StackProgram *p, const struct perf_event_attr plan[OUTPUT_COUNT], int event_fd,
-                   unsigned cpu, uint32_t stack_cap_bytes, BpfAttachment **ret) {
+                   unsigned cpu, uint32_t stack_cap_bytes, bool is_counted, BpfAttachment **ret) {
     bool *place = memchr(p->attachment_is_taken, false, p->attachment_capacity);
     BpfAttachment *t = place ? malloc(sizeof *t) : NULL;
     if (!t)
@@ -302,6 +302,7 @@ int attachment_new(StackProgram *p, const struct perf_event_attr plan[OUTPUT_COU
     *t = (BpfAttachment){
         .program = p,
         .cookie = {.stack_cap_bytes = stack_cap_bytes,
+                   .is_counted = is_counted,
                    .output = index * OUTPUT_COUNT,
                    .serial = ++p->last_serial},
         .link_fd = -1,

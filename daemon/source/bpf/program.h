@@ -46,5 +46,5 @@ typedef struct BpfAttachment {
 
 /* The event's ring must be mapped. On failure the event is as it was. */
 int attachment_new(StackProgram *p, const struct perf_event_attr plan[OUTPUT_COUNT], int event_fd,
-                   unsigned cpu, uint32_t stack_cap_bytes, BpfAttachment **ret);
+                   unsigned cpu, uint32_t stack_cap_bytes, bool is_counted, BpfAttachment **ret);
 void attachment_free(BpfAttachment *t);

@@ -19,15 +19,8 @@ struct {
     __type(value, __u64);
 } cookies SEC(".maps");
 
-#define SAMPLES_HAVE_COUNT (1U << 4) /* PERF_SAMPLE_READ */
-
-struct perf_event_attr___own {
-    __u64 sample_type;
-} __attribute__((preserve_access_index));
-
 struct perf_event {
     __u64 id;
-    struct perf_event_attr___own attr;
 } __attribute__((preserve_access_index));
 
 /* What a context really points at. */
@@ -41,12 +34,6 @@ static __always_inline __u64 event_cookie(void *context) {
     __u64 id = BPF_CORE_READ((struct bpf_perf_event_data_kern *)context, event, id);
     const __u64 *cookie = bpf_map_lookup_elem(&cookies, &id);
     return cookie ? *cookie : 0;
-}
-
-/* Each of its samples stands for the events up to the next, so none may be left out. */
-static __always_inline bool is_counted(void *context) {
-    return BPF_CORE_READ((struct bpf_perf_event_data_kern *)context, event, attr.sample_type) &
-           SAMPLES_HAVE_COUNT;
 }
 
 __noinline int copy_block(struct bpf_perf_event_data *context) {
@@ -129,17 +116,17 @@ int perfd_send(void *context) {
 SEC("perf_event")
 int perfd_sample(struct bpf_perf_event_data *context) {
     struct task_struct *task = current_task();
+    EventCookie cookie = {.word = event_cookie(context)};
     if (is_in_idle_loop(context, task))
-        return is_counted(context) ? KEEP_ORDINARY_SAMPLE : DROP_ORDINARY_SAMPLE;
+        return cookie.is_counted ? KEEP_ORDINARY_SAMPLE : DROP_ORDINARY_SAMPLE;
     Output *o = output_get();
-    if (!o)
+    if (!o || !cookie.word)
         return KEEP_ORDINARY_SAMPLE;
-    o->cookie.word = event_cookie(context);
-    if (!o->cookie.word)
-        return KEEP_ORDINARY_SAMPLE;
+    o->cookie = cookie;
     o->error = 0;
-    struct bpf_perf_event_value value;
-    bpf_perf_prog_read_value(context, &value, sizeof value);
+    struct bpf_perf_event_value value = {0};
+    if (cookie.is_counted)
+        bpf_perf_prog_read_value(context, &value, sizeof value);
     o->header = (PieceHeader){.period = context->sample_period,
                               .count = value.counter,
                               .uid = BPF_CORE_READ(task, real_cred, euid.val)};
