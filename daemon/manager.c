@@ -54,6 +54,10 @@ static void on_drained(void *userdata, uint64_t time_ns) {
     tracker_advance(m->stages.tracker, time_ns);
 }
 
+static void on_looked(void *userdata) {
+    recorder_note_look(((const Manager *)userdata)->recorder);
+}
+
 static void apply_config(Manager *m) {
     const Config *c = &m->config;
     UnwinderSettings unwinder = settings_unwinder(c);
@@ -203,8 +207,9 @@ static int start_stages(Manager *m) {
     if (r < 0)
         return r;
     apply_config(m);
-    WaitsSettings waits = {&m->config, m->looker, tracker_kernel(m->stages.tracker),
-                           m->stages.unwinder, m->store};
+    WaitsSettings waits = {
+        &m->config, m->looker, tracker_kernel(m->stages.tracker), m->stages.unwinder, m->store,
+        on_looked,  m};
     r = waits_new(m->loop, &waits, &m->waits);
     if (r < 0)
         return r;

@@ -65,6 +65,10 @@ void recorder_add_record(Recorder *r, const PerfRecord *record) {
     residents_add_record(r->residents, record);
 }
 
+void recorder_note_look(Recorder *r) {
+    residents_look_if_due(r->residents);
+}
+
 static void on_raw_sample(void *userdata, RawSample *sample, const PerfRecord *record) {
     (void)record;
     const Recorder *r = userdata;

@@ -48,6 +48,9 @@ int recorder_open_event(Recorder *r, const Config *config, Problem *problem);
 /* Takes the tracker's records, after the tracker. */
 void recorder_add_record(Recorder *r, const PerfRecord *record);
 
+/* perfd is awake for a look at threads. */
+void recorder_note_look(Recorder *r);
+
 void recorder_count(Recorder *r, CounterKind kind, const char *subject, uint64_t value);
 
 typedef enum FlushKind {

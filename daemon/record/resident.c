@@ -10,6 +10,9 @@
 #include "daemon/record/oom_kills.h"
 
 #define LOOK_EVERY_NS NS_PER_SEC
+/* The default gaps between looks at threads are within these. */
+#define LOOK_EARLIEST_NS (700 * NS_PER_MS)
+#define LOOK_LATEST_NS (1300 * NS_PER_MS)
 #define LOOK_SLACK_NS (100 * NS_PER_MS)
 #define LOOKS_APART_NS (100 * NS_PER_MS) /* however often a client flushes */
 /* What one look may read. */
@@ -253,11 +256,20 @@ void residents_look(Residents *r) {
     read_others(r);
 }
 
+static int look_until(Residents *r, uint64_t next_in_ns) {
+    residents_look(r);
+    sd_event_source_set_time_relative(r->timer, next_in_ns / NS_PER_US);
+    return sd_event_source_set_enabled(r->timer, SD_EVENT_ONESHOT);
+}
+
+void residents_look_if_due(Residents *r) {
+    if (clock_now_ns() - r->now_ns >= LOOK_EARLIEST_NS)
+        look_until(r, LOOK_LATEST_NS);
+}
+
 static int on_timer(sd_event_source *source, uint64_t usec, void *userdata) {
-    (void)usec;
-    residents_look(userdata);
-    sd_event_source_set_time_relative(source, LOOK_EVERY_NS / NS_PER_US);
-    return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
+    (void)source, (void)usec;
+    return look_until(userdata, LOOK_EVERY_NS);
 }
 
 int residents_new(sd_event *loop, const ResidentsSettings *settings, Residents **ret) {

@@ -29,3 +29,6 @@ void residents_add_record(Residents *r, const PerfRecord *record);
 
 /* Looks now, besides its own rhythm. Not from within a sink. */
 void residents_look(Residents *r);
+
+/* For a caller that is awake about once a second: its calls then set the rhythm. Likewise. */
+void residents_look_if_due(Residents *r);

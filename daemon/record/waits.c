@@ -326,11 +326,11 @@ static void on_looked(void *userdata, LookResult *look) {
     w->stats.cpu_ns += cost_ns;
     w->cost_ns += ((double)cost_ns - w->cost_ns) / (double)MIN(w->stats.looks + 1, 4);
     schedule(w, look->time_ns);
+    w->uses.looked(w->uses.userdata);
 }
 
 static void start_look(Waits *w) {
     const Config *config = w->uses.config;
-    looker_prepare(w->uses.looker); /* at the start: before any ring can fill meanwhile */
     /* A stack that finds no room in the unwinder's queue would stay nameless for its whole wait. */
     if (config->kernel_frames && !kernel_symbols_prepare(w->uses.kernel, clock_now_ns())) {
         sd_event_source_set_time_relative(w->timer, SYMBOLS_PAUSE_NS / NS_PER_US);
@@ -368,8 +368,10 @@ void waits_configure(Waits *w) {
     end_all(w, clock_now_ns());
     w->stats.interval_ns = w->uses.config->look_interval_ns;
     problem_format(&w->problem, "%s", w->uses.config->waits ? "" : "Waits.Enabled is off");
-    if (w->uses.config->waits)
-        start_look(w);
+    if (!w->uses.config->waits)
+        return;
+    looker_prepare(w->uses.looker); /* now, before any ring can fill meanwhile */
+    start_look(w);
 }
 
 void waits_store(Waits *w, uint64_t now_ns, bool all) {

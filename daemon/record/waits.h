@@ -16,6 +16,8 @@ typedef struct WaitsSettings {
     KernelSymbols *kernel;
     Unwinder *unwinder;
     Store *store;
+    void (*looked)(void *userdata); /* for other work of each second, which then needs no wake-up */
+    void *userdata;
 } WaitsSettings;
 
 /* A kernel that cannot look at threads is no failure: see WaitsStats. */
