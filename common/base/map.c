@@ -2,13 +2,20 @@
 
 #include "common/base/hash.h"
 
+#define NEIGHBOURS 8
+
 void map_done(Map *m) {
     free(m->entries);
     *m = (Map){0};
 }
 
+/* Thread IDs come and go in order, so neighbours share their cache misses. */
+static size_t home_of(uint64_t key) {
+    return hash_u64(key / NEIGHBOURS) + key % NEIGHBOURS;
+}
+
 static MapEntry *find_entry(const Map *m, uint64_t key) {
-    for (size_t i = hash_u64(key);; i++) {
+    for (size_t i = home_of(key);; i++) {
         MapEntry *entry = &m->entries[i & (m->capacity - 1)];
         if (!entry->value || entry->key == key)
             return entry;
@@ -46,7 +53,7 @@ int map_put(Map *m, uint64_t key, void *value) {
 static void remove_at(Map *m, size_t hole) {
     size_t mask = m->capacity - 1;
     for (size_t i = (hole + 1) & mask; m->entries[i].value; i = (i + 1) & mask) {
-        size_t home = hash_u64(m->entries[i].key) & mask;
+        size_t home = home_of(m->entries[i].key) & mask;
         if (((i - home) & mask) >= ((i - hole) & mask)) {
             m->entries[hole] = m->entries[i];
             hole = i;

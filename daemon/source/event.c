@@ -49,7 +49,7 @@ EventPlan event_plan_tracking(void) {
     plan.attr.ksymbol = 1;
     /* Records would name the IDs of cgroup v1, which collide with cgroup2's in looks. */
     plan.attr.cgroup = cgroup_is_in_samples();
-    plan.attr.wakeup_watermark = TRACKING_RING_BYTES / 4;
+    plan.attr.wakeup_watermark = TRACKING_RING_BYTES / 2;
     return plan;
 }
 
