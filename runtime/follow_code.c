@@ -1,10 +1,10 @@
 #include "runtime/follow_code.h"
 
 #include "runtime/driver.h"
+#include "runtime/jump_targets.h"
 #include "runtime/x86.h"
 
 #define INSTRUCTIONS_MAX 1500
-#define TARGETS_MAX 128
 #define BRANCHES_MAX 48
 #define PUSHES_MAX 24
 #define WINDOW_BYTES 1024
@@ -50,8 +50,7 @@ typedef struct Search {
     uint8_t window[WINDOW_BYTES];
     Path branches[BRANCHES_MAX];
     unsigned branch_count;
-    uint64_t targets[TARGETS_MAX]; /* that some path has jumped to */
-    unsigned target_count;
+    JumpTargets targets;
     bool has_frame; /* it uses the frame pointer, in a way that only a frame's owner does */
     UnwindRule rule;
 } Search;
@@ -184,18 +183,8 @@ static Outcome calculate(Path *p, unsigned to, unsigned operation, const int64_t
     return GOES_ON;
 }
 
-static bool is_new_target(Search *s, uint64_t pc) {
-    for (unsigned i = 0; i < s->target_count; i++)
-        if (s->targets[i] == pc)
-            return false;
-    if (s->target_count == TARGETS_MAX)
-        return false;
-    s->targets[s->target_count++] = pc;
-    return true;
-}
-
 static Outcome branch(Search *s, const Path *p, int64_t distance) {
-    if (s->branch_count < BRANCHES_MAX && is_new_target(s, p->pc + distance)) {
+    if (s->branch_count < BRANCHES_MAX && jump_targets_add(&s->targets, p->pc + distance)) {
         s->branches[s->branch_count] = *p;
         s->branches[s->branch_count++].pc += distance;
     }
@@ -298,7 +287,7 @@ static Outcome execute(Search *s, Path *p, const X86Instruction *i) {
     case 0xe9:
     case 0xeb:
         p->pc += i->immediate;
-        return is_new_target(s, p->pc) ? GOES_ON : DEAD_END;
+        return jump_targets_add(&s->targets, p->pc) ? GOES_ON : DEAD_END;
     case 0xe8:
         return call(s, p, i, follows_call);
     case 0xff:

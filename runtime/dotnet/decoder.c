@@ -173,27 +173,30 @@ static int resolve(Target *t, const RuntimeQuery *query, Cursor payload, Reply *
     Code code = {0};
     Definition definition = {0};
     bool is_owned = dotnet_find_code(t, address, &code);
-    bool is_barrier = !is_owned && !is_in_call && dotnet_is_in_write_barrier(t, address);
-    if (!(is_owned || is_barrier) ||
-        (code.method && !name_method(t, code.method, &name, &file, &definition))) {
+    UnwindRule rule = {.kind = RULE_NONE};
+    if (!is_owned && !is_in_call && dotnet_is_in_write_barrier(t, address)) {
+        buffer_append(&reply->data, &rule, sizeof rule);
+        reply_add_frame(reply, &(RuntimeFrame){"JIT_WriteBarrier", "", .kind = FRAME_JIT});
+        reply->until_ns = UINT64_MAX;
+        return 0;
+    }
+    if (!is_owned || (code.method && !name_method(t, code.method, &name, &file, &definition))) {
         reply->until_ns += t->is_live ? FOREIGN_TRUST_NS : 0;
         return -ENOENT;
     }
 
-    RuntimeFrame frame = {is_barrier ? "JIT_WriteBarrier" : buffer_string(&name),
-                          .kind = FRAME_JIT};
+    RuntimeFrame frame = {buffer_string(&name), .kind = FRAME_JIT};
     const Metadata *pdb =
         definition.row ? dotnet_find_pdb(t, &state->pdbs, definition.image) : NULL;
     if (pdb)
         dotnet_find_line(pdb, definition.row, dotnet_find_il(t, &code, address), &file, &frame);
     frame.file = buffer_string(&file);
 
-    UnwindRule rule = {.kind = RULE_NONE};
-    if (code.method)
+    if (code.method) {
         rule = dotnet_find_rule(t, &code, address + is_in_call, is_in_call);
-    buffer_append(&reply->data, &rule, sizeof rule);
-    if (code.method || is_barrier)
         reply_add_frame(reply, &frame);
+    }
+    buffer_append(&reply->data, &rule, sizeof rule);
     if (!code.can_be_freed)
         reply->until_ns = UINT64_MAX;
     else if (code.method)

@@ -77,26 +77,16 @@ Outcome decide_in_interpreted_frame(Search *s, const Path *p) {
     return DECIDED;
 }
 
-static bool is_new_target(Search *s, uint64_t pc) {
-    for (unsigned i = 0; i < s->target_count; i++)
-        if (s->targets[i] == pc)
-            return false;
-    if (s->target_count == TARGETS_MAX)
-        return false;
-    s->targets[s->target_count++] = pc;
-    return true;
-}
-
 /* In a compiled method one path is enough. It takes a branch only to get out of a loop. */
 Outcome path_branch(Search *s, Path *p, uint64_t target) {
     if (!search_covers(s, target))
         return GOES_ON;
     if (s->convention != IN_COMPILED_METHOD) {
-        if (s->branch_count < BRANCHES_MAX && is_new_target(s, target)) {
+        if (s->branch_count < BRANCHES_MAX && jump_targets_add(&s->targets, target)) {
             s->branches[s->branch_count] = *p;
             s->branches[s->branch_count++].pc = target;
         }
-    } else if (p->has_looped && is_new_target(s, target)) {
+    } else if (p->has_looped && jump_targets_add(&s->targets, target)) {
         p->has_looped = false;
         p->pc = target;
     }
@@ -108,7 +98,7 @@ Outcome path_jump(Search *s, Path *p, uint64_t target) {
     if (!search_covers(s, target))
         return s->convention == IN_COMPILED_METHOD ? decide_without_frame(s, p) : DEAD_END;
     p->pc = target;
-    p->has_looped = !is_new_target(s, target);
+    p->has_looped = !jump_targets_add(&s->targets, target);
     return p->has_looped && s->convention != IN_COMPILED_METHOD ? DEAD_END : GOES_ON;
 }
 
@@ -140,7 +130,7 @@ SiteKind follow(const Vm *vm, const Blob *blob, Convention convention, uint64_t 
     s.arch = vm_arch(vm);
     s.convention = convention;
     s.budget = INSTRUCTIONS_MAX;
-    s.target_count = 0;
+    s.targets.count = 0;
     s.last_base = REGISTERS_MAX;
     s.branch_count = 1;
     s.branches[0] = (Path){pc};

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "runtime/hotspot/vm.h"
+#include "runtime/jump_targets.h"
 
 #define STORES_MAX 64
 #define BRANCHES_MAX 32
-#define TARGETS_MAX 128
 
 typedef struct Path {
     uint64_t pc;
@@ -31,8 +31,7 @@ typedef struct Search {
     int budget; /* in instructions */
     Path branches[BRANCHES_MAX];
     unsigned branch_count;
-    uint64_t targets[TARGETS_MAX];
-    unsigned target_count;
+    JumpTargets targets;
     uint16_t last_base; /* bases above the registers stand for a stack pointer that got lost */
     SiteKind kind;
     Caller caller;
