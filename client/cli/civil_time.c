@@ -249,12 +249,12 @@ static struct tm day_after(uint64_t wall_ns, int days) {
 }
 
 int civil_time_place_on_day(const CivilTime *c, uint64_t wall_ns, int days, uint64_t *ret_wall_ns) {
-    AUTO(leave_zone) SavedZone saved = enter_zone(c->zone);
+    AUTO(leave_zone) __attribute__((unused)) SavedZone saved = enter_zone(c->zone);
     return place_on(c, day_after(wall_ns, days), ret_wall_ns);
 }
 
 int civil_time_place(const CivilTime *c, uint64_t now_wall_ns, uint64_t *ret_wall_ns) {
-    AUTO(leave_zone) SavedZone saved = enter_zone(c->zone);
+    AUTO(leave_zone) __attribute__((unused)) SavedZone saved = enter_zone(c->zone);
     if (c->has_year)
         return place_on(c, c->tm, ret_wall_ns);
     if (c->has_day && !c->has_date && !c->has_weekday)
