@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import shlex
 import socket
 import subprocess
@@ -142,9 +143,13 @@ class Guest:
 
     def wait_for_indexes(self):
         """Under emulation a worker takes a third of a second only to start, so with an empty cache
-        they keep a CPU busy for a while."""
-        self.wait_until(lambda: len({self.status()["usage"]["worker_cpu_ns"] for _ in range(4)})
-                        == 1 and not self.status()["samples"]["waiting"], "the indexes")
+        they keep a CPU busy for a while. It is one command, since a worker also reads the agent's
+        Python frames whenever that has moved."""
+        def are_built():
+            statuses = self.output("for pause in 3 0; do perfctl status --json; sleep $pause; done")
+            first, last = map(int, re.findall(r'"worker_cpu_ns": *(\d+)', statuses))
+            return last - first < 0.05e9
+        self.wait_until(are_built, "the indexes", 300)
 
     def status(self):
         return json.loads(self.output("perfctl status --json"))
