@@ -27,10 +27,11 @@ SHOWS = {
     "perfctl report --since 03:10 --until 03:15 -o incident.html": "<!doctype html>",
     "perfctl report --since yesterday --peak 1min -o incident.html": "<!doctype html>",
     "perfctl report --focus '^malloc$' --user --tree=callers --depth 4": "< PyObject_Malloc",
-    "perfctl diff --since -20m --until -10m --vs --since -10m": "with callees",
     "perfctl diff --unit api --since -20m --until -10m --vs --since -10m": "with callees",
-    "perfctl report --off-cpu --unit postgresql": "clock_nanosleep",
-    "perfctl stacks --unit postgresql": "1 thread, ",
+    "perfctl report --off-cpu --since 03:10 --until 03:15": "python3",
+    "perfctl stacks": "clock_nanosleep",
+    "perfctl changes --since yesterday": NIGHT,
+    "perfctl report --memory --since -1h": "growth",
     "perfctl top": "nginx.service",
 }
 
@@ -43,13 +44,10 @@ def fenced(text):
     return [block.replace("\\\\", "\\") for block in text.split("```\n")[1::2]]
 
 
-def readme_commands():
-    first_screen = (ROOT / "README.md").read_text().split("\n## ")[0]
-    return re.findall(r"^    (.*?)(?: +#.*)?$", first_screen, re.MULTILINE)
-
-
+FIRST_SCREEN = (ROOT / "README.md").read_text().split("\n## ")[0]
+STEPS = re.findall(r"^    (.*?)(?: +#.*)?$", FIRST_SCREEN, re.MULTILINE)
 QUESTIONS = sorted(
-    {command.removeprefix("sudo ") for command in readme_commands() if "perfctl" in command}
+    set(re.findall(r"`(perfctl .*?)`", FIRST_SCREEN))
     | set(re.findall(r"^\t(.*)$", section("man/perfctl.1.scd", "EXAMPLES"), re.MULTILINE)))
 
 
@@ -66,8 +64,8 @@ def fresh(booted):
 def night(fresh):
     """Installed as the README says, with samples from 03:11. It is now 03:26."""
     fresh.run(f"date -s '{NIGHT} 03:00'")
-    for command in readme_commands():
-        if "perfctl" not in command and command not in ("make demo", "make test"):
+    for command in STEPS:
+        if command not in ("make demo", "make test"):
             fresh.run(SHELL + command)
     fresh.configure("")
     fresh.write("/run/load.py", LOAD)
@@ -80,7 +78,7 @@ def night(fresh):
 
 
 def test_make_demo(fresh):
-    assert "make demo" in readme_commands()
+    assert "make demo" in STEPS
     assert "Hottest functions" in fresh.output("make demo")
 
 
