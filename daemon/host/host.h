@@ -12,6 +12,7 @@ typedef struct Host Host;
 typedef struct MappedFile {
     uint32_t pid, parent_pid; /* `pid` may be that of any of its threads */
     PerfMmap mmap;
+    uint64_t mapped_ns;
 } MappedFile;
 
 /* Changes whenever a file's contents may have. */

@@ -88,10 +88,12 @@ static int open_through_process(const MappedFile *file, const FileStamp *known, 
     if (r < 0)
         return r;
     /* The mapping keeps the inode from being reused, so only a write makes it another file, and
-     * not the unlink or rename that also sets its change time. */
+     * not the unlink or rename that also sets its change time. That says nothing of the time before
+     * the mapping, since `cp -p` sets the time of a write back. */
     if (is_exact)
         ret->unchanged_since_ns =
-            MIN(ret->unchanged_since_ns, file_time_ns(ret->stamp.modified_wall_ns));
+            MIN(ret->unchanged_since_ns,
+                MAX(file->mapped_ns, file_time_ns(ret->stamp.modified_wall_ns)));
     if (ret->fd >= 0)
         ret->root_fd = MAX(proc_open(pid, "root", O_PATH | O_DIRECTORY), -1);
     return 0;

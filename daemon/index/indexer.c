@@ -1,5 +1,6 @@
 #include "daemon/index/indexer.h"
 
+#include <elf.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 
@@ -52,8 +53,8 @@ struct IndexRequest {
     char *path, *debug_root;
 
     TAILQ_ENTRY(IndexRequest) link;
-    uint64_t held_until_ns;    /* 0 once it has gone to the pool */
-    uint64_t modified_wall_ns; /* or 0. A write since then has made it another file */
+    uint64_t held_until_ns; /* 0 once it has gone to the pool */
+    FileStamp stamp;
     bool was_held, is_unwanted;
 
     Index *index;
@@ -141,10 +142,19 @@ static void add_debug_file(IndexRequest *q) {
     }
 }
 
+/* A writer can set the time of modification back, but not that of the change. Only a deletion is
+ * known to have changed nothing else. And a file is emptied before either time moves. */
 static bool was_rewritten(const IndexRequest *q) {
     struct stat st;
-    return q->modified_wall_ns && fstat(q->fd, &st) == 0 &&
-           timespec_ns(st.st_mtim) != q->modified_wall_ns;
+    return q->stamp.changed_wall_ns && fstat(q->fd, &st) == 0 &&
+           (timespec_ns(st.st_mtim) != q->stamp.modified_wall_ns ||
+            (st.st_nlink && timespec_ns(st.st_ctim) != q->stamp.changed_wall_ns) ||
+            (uint64_t)st.st_size != q->stamp.size || !st.st_size);
+}
+
+static bool may_become_binary(int fd) {
+    char start[SELFMAG];
+    return pread(fd, start, SELFMAG, 0) != SELFMAG || memcmp(start, ELFMAG, SELFMAG) == 0;
 }
 
 static void request_run(Job *job) {
@@ -155,7 +165,8 @@ static void request_run(Job *job) {
         index_spare_fd(q->index);
     }
     /* An old file that is no binary stays so: a JIT writes to its own all the time. */
-    if ((q->index || (q->was_held && !*q->problem.text)) && was_rewritten(q)) {
+    if (was_rewritten(q) &&
+        (q->index || (q->was_held && !*q->problem.text) || may_become_binary(q->fd))) {
         index_unref(TAKE(q->index));
         problem_format(&q->problem, "it was rewritten before it was read");
     }
@@ -241,7 +252,7 @@ static void hold(Indexer *x, IndexRequest *q) {
 }
 
 int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t owner,
-                   uint64_t modified_wall_ns, bool may_hold, IndexerDone *done, void *userdata,
+                   const FileStamp *stamp, bool may_hold, IndexerDone *done, void *userdata,
                    IndexRequest **ret) {
     IndexRequest *q = malloc(sizeof *q);
     if (!q) {
@@ -265,7 +276,7 @@ int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t o
         .root_fd = root_fd,
         .path = strdup(path),
         .debug_root = strdup(x->debug_root),
-        .modified_wall_ns = modified_wall_ns,
+        .stamp = *stamp,
     };
     if (q->path && q->debug_root && may_hold && x->held_count < HELD_MAX) {
         hold(x, *ret = q);

@@ -4,6 +4,7 @@
 #include <systemd/sd-event.h>
 
 #include "common/base/log.h"
+#include "daemon/host/host.h"
 #include "daemon/index/index_cache.h"
 #include "daemon/index/quota.h"
 
@@ -33,10 +34,10 @@ typedef void IndexerDone(void *userdata, Index *index, const char *problem);
 /* Takes both descriptors, even on failure, and closes them as soon as it can. `root_fd` is the root
  * directory in which `path` names the binary, for its debug files, or -1. `owner` is from
  * owner_of. `*ret` lasts until `done` is called. -ENOBUFS if too many requests are open.
- * `modified_wall_ns` is the time of the file's last write, or 0: after another it gets no index.
+ * A file that has been written since its stamp gets no index. A stamp without times says nothing.
  * With `may_hold` it is only held open, until indexer_hurry. */
 int indexer_submit(Indexer *x, int fd, int root_fd, const char *path, uint64_t owner,
-                   uint64_t modified_wall_ns, bool may_hold, IndexerDone *done, void *userdata,
+                   const FileStamp *stamp, bool may_hold, IndexerDone *done, void *userdata,
                    IndexRequest **ret);
 
 /* On the event loop, once, also when the indexer is freed. `changed_wall_ns` is 0 if there is none.

@@ -85,8 +85,7 @@ void modules_add(Modules *all, BinaryFile *file) {
                     file->stamp.size <= FRESH_BYTES_MAX &&
                     file->stamp.changed_wall_ns + FRESH_NS > clock_wall_ns();
     int r = indexer_submit(all->indexer, take_fd(&file->fd), take_fd(&file->root_fd), file->path,
-                           m->owner, file->stamp.modified_wall_ns, is_fresh, on_indexed, m,
-                           &m->request);
+                           m->owner, &file->stamp, is_fresh, on_indexed, m, &m->request);
     if (r >= 0)
         binary_file_ref(file);
     else

@@ -248,7 +248,7 @@ static bool may_open(const Binaries *b, const Mapping *m, uint32_t tid) {
            now_ns - backoff->failed_ns >= NS_PER_SEC;
 }
 
-static void start_opening(Binaries *b, const Mapping *m, uint32_t tid, uint32_t parent_pid) {
+static void start_opening(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid) {
     Binary *binary = m->binary;
     if (binary->opening || !may_open(b, m, tid))
         return;
@@ -265,7 +265,10 @@ static void start_opening(Binaries *b, const Mapping *m, uint32_t tid, uint32_t 
         .binaries = b,
         .binary = binary,
         .host = b->lookups->host,
-        .mapped = {.pid = tid, .parent_pid = parent_pid, .mmap = binary->identity},
+        .mapped = {.pid = tid,
+                   .parent_pid = parent_pid,
+                   .mmap = binary->identity,
+                   .mapped_ns = m->mapped_ns},
         .has_known = binary->versions[0].file,
         .opened = {.fd = -1, .root_fd = -1},
     };
@@ -281,6 +284,7 @@ static void start_opening(Binaries *b, const Mapping *m, uint32_t tid, uint32_t 
     }
     binary->references++;
     binary->opening = &j->job;
+    m->was_followed = true;
 }
 
 void binaries_prefetch(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid,
@@ -321,7 +325,9 @@ int binaries_resolve(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid)
     Binary *binary = m->binary;
     if (mapping_recall_file(m))
         return 1;
-    if (binary->versions[0].file && m->mapped_ns <= binary->versions[0].until_ns) {
+    /* The file has changed since. Only the mapping itself can show that it was no write. */
+    if (m->was_followed && binary->versions[0].file &&
+        m->mapped_ns <= binary->versions[0].until_ns) {
         binary->error = -ESTALE;
         return 0;
     }

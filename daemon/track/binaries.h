@@ -51,6 +51,7 @@ typedef struct Mapping {
     Binary *binary;   /* NULL for anonymous memory */
     BinaryFile *file; /* once it is known */
     bool is_shared;
+    bool was_followed; /* the host has been asked for the file through this mapping */
 } Mapping;
 
 typedef struct Binaries {

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import (BUILD, NOBODY, Cgroup, Perfd, has_chain, parse_folded, perfctl, run, share,
-                     total, wait_for)
+from harness import (BUILD, NOBODY, Cgroup, Perfd, compile_program, has_chain, parse_folded,
+                     perfctl, run, share, total, wait_for)
 from loads import is_true_python_stack, start_python
 
 COPY = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1M"]
@@ -282,6 +282,19 @@ def test_amid_a_storm_of_processes_short_programs_keep_their_frames(perfd, cgrou
     assert share(perfd.report("--comm", "python3"), lambda stack: "busy_[j]" in stack.frames) > 0.5
 
 
+SCANNER = """
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+char text[1 << 22];
+__attribute__((noipa)) size_t scan_a(void) { return strlen(text) + 1; }
+int main(int argc, char **argv) {
+    memset(text, 'x', sizeof text - 1);
+    while (clock() < atol(argv[1]) * 1000) scan_a();
+}
+"""
+
+
 def use_up_alerts(cgroup):
     """From then on perfd hears of new processes only once a second."""
     cgroup.run("sh", "-c", "for i in $(seq 60); do sleep 0.005; done")
@@ -295,13 +308,54 @@ def test_a_short_process_has_its_own_user(perfd, cgroup, spinner):
             if any(frame["function"] == "inner" for frame in row["frames"])} == {NOBODY}
 
 
-def test_a_program_that_is_rewritten_in_place_is_new_again(perfd, cgroup, spinner, tmp_path):
+@pytest.fixture
+def twins(spinner, tmp_path):
+    """A directory with two builds, a and b, and one more file that is both run_a and run_b."""
     for version in "ab":
         (tmp_path / version).write_bytes(
             spinner.read_bytes().replace(b"\0inner\0", f"\0inne{version}\0".encode()))
+    run("sh", "-ec", "touch run_a; chmod +x run_a; ln run_a run_b", cwd=tmp_path)
+    return tmp_path
+
+
+def test_a_deleted_program_is_known_for_processes_of_any_age(perfd, cgroup, twins):
+    (twins / "run_a").write_bytes((twins / "a").read_bytes())
+    perfd.process.send_signal(signal.SIGSTOP)
+    older = cgroup.start(twins / "run_a")
+    older.send_signal(signal.SIGSTOP)
+    cgroup.start(twins / "run_b")
+    cgroup.wait_for_cpu(0.1)
+    run("rm", "run_a", "run_b", cwd=twins)
+    perfd.process.send_signal(signal.SIGCONT)
+    for name in "run_b", "run_a":
+        wait_for(lambda: total(perfd.report("--comm", name), lambda s: "innea" in s.frames), name)
+        older.send_signal(signal.SIGCONT)
+
+
+def test_a_program_that_is_written_with_an_old_time_names_no_earlier_run(perfd, cgroup, twins):
+    def copy(version):
+        run("sh", "-ec", f"cat {version} >run_a; touch -d 2020-01-01 run_a", cwd=twins)
+
+    # The first run's samples wait for the index of libc, while the second run's file is opened.
+    (twins / "a").write_bytes(compile_program(SCANNER, twins / "scanner").read_bytes())
+    (twins / "b").write_bytes((twins / "a").read_bytes().replace(b"\0scan_a\0", b"\0scan_b\0"))
+    perfd.process.send_signal(signal.SIGSTOP)
+    copy("a")
+    cgroup.run(twins / "run_a", 300)
+    copy("b")
+    cgroup.start(twins / "run_b", 1000000)
+    cgroup.wait_for_cpu(0.1)
+    perfd.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: total(perfd.report("--comm", "run_b"), lambda s: "scan_b" in s.frames), "names")
+    assert share(perfd.report("--comm", "run_a"), lambda stack: "scan_b" in stack.frames) == 0
+
+
+@pytest.mark.parametrize("backdate", ["", "touch -d 2020-01-01 run_a;"], ids=["now", "backdated"])
+def test_a_program_that_is_rewritten_in_place_is_new_again(perfd, cgroup, twins, backdate):
     use_up_alerts(cgroup)
-    cgroup.run("sh", "-ec", "touch run_a; chmod +x run_a; ln run_a run_b; "
-               f"for v in {'a b ' * 8}; do cat $v > run_a; ./run_$v 0.05; done", cwd=tmp_path)
+    cgroup.run("sh", "-ec", f"for v in {'a b ' * 8}; do cat $v >run_a; {backdate} ./run_$v 0.05; "
+               "done", cwd=twins)
+    assert not [stack for stack in perfd.report() if "[unknown]_[j]" in stack.frames]
     for version, other in ("ab", "ba"):
         stacks = perfd.report("--comm", f"run_{version}")
         assert not total(stacks, lambda stack, other=other: f"inne{other}" in stack.frames)

@@ -24,7 +24,8 @@ static const char source[] =
 static char top[] = "/tmp/perfd-test-XXXXXX";
 static IndexerSettings settings;
 static const char *cache_directory;
-static uint64_t cache_bytes, modified_wall_ns;
+static uint64_t cache_bytes;
+static FileStamp stamp;
 static IndexerStats stats;
 static char problem[512];
 
@@ -44,8 +45,8 @@ static Index *index_in_root(int fd, const char *root, const char *path) {
     index_cache_limit(settings.cache, cache_bytes);
     assert_ok(indexer_new(loop, &settings, &x));
     index_cache_unref(settings.cache);
-    assert_ok(indexer_submit(x, fd, root ? open(root, O_PATH | O_CLOEXEC) : -1, path, 1,
-                             modified_wall_ns, false, on_done, &index, &request));
+    assert_ok(indexer_submit(x, fd, root ? open(root, O_PATH | O_CLOEXEC) : -1, path, 1, &stamp,
+                             false, on_done, &index, &request));
     while ((stats = indexer_stats(x)).pending)
         assert_ok(sd_event_run(loop, UINT64_MAX));
     indexer_free(x);
@@ -103,7 +104,7 @@ static int enter_fresh_directory(void **state) {
     assert_ok(chdir("case"));
     cache_directory = "cache";
     cache_bytes = 64 * MIB;
-    modified_wall_ns = 0;
+    stamp = (FileStamp){0};
     settings = (IndexerSettings){
         .worker_memory_bytes = 256 * MIB, .worker_time_ns = NS_PER_MIN, .debug_root = "host"};
     return 0;
@@ -343,11 +344,15 @@ static void a_name_that_many_symbols_share_is_refused(void **state) {
 
 static void a_binary_that_is_rewritten_while_it_waits_gets_no_index(void **state) {
     (void)state;
-    shell("touch -d @1000 stripped");
-    modified_wall_ns = 1000 * NS_PER_SEC;
+    shell("cp stripped same; touch -d @1000 stripped; sleep 0.02");
+    struct stat st;
+    assert_ok(stat("stripped", &st));
+    stamp = (FileStamp){.size = st.st_size,
+                        .modified_wall_ns = timespec_ns(st.st_mtim),
+                        .changed_wall_ns = timespec_ns(st.st_ctim)};
     AUTO(index_unref_at) Index *index = index_of("stripped");
     assert_non_null(index);
-    shell("cat linked > stripped");
+    shell("cat same > stripped; touch -d @1000 stripped");
     assert_null(index_of("stripped"));
     assert_string_equal(problem, "it was rewritten before it was read");
 }

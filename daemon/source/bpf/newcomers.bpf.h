@@ -8,6 +8,7 @@
 #define YOUNG_NS 2000000000ULL
 #define NEW_PROGRAM_PAUSE_NS 2000000ULL /* since the last such wake-up */
 #define NEW_PROCESS_PAUSE_NS 25000000ULL
+#define CTIME_WAS_QUERIED (1U << 31) /* stat sets it, since Linux 6.13 */
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct timespec64 {
@@ -18,8 +19,8 @@ struct inode {
     unsigned long i_ino;
     long long i_size;
     __u32 i_generation;
-    struct timespec64 i_mtime, __i_mtime; /* until Linux 6.6, and until 6.10 */
-    __u32 i_mtime_nsec;
+    struct timespec64 i_ctime, __i_ctime; /* until Linux 6.5, and until 6.10 */
+    __u32 i_ctime_nsec;
 };
 
 struct file {
@@ -53,13 +54,15 @@ struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
 } wakeup SEC(".maps");
 
-/* A program that is rewritten in place often keeps its size. */
-static __always_inline __u64 modified_nanoseconds(struct inode *inode) {
-    if (bpf_core_field_exists(inode->i_mtime))
-        return BPF_CORE_READ(inode, i_mtime.tv_nsec);
-    if (bpf_core_field_exists(inode->__i_mtime))
-        return BPF_CORE_READ(inode, __i_mtime.tv_nsec);
-    return bpf_core_field_exists(inode->i_mtime_nsec) ? BPF_CORE_READ(inode, i_mtime_nsec) : 0;
+/* A program that is rewritten in place often keeps its size, and even its time of modification. */
+static __always_inline __u64 changed_nanoseconds(struct inode *inode) {
+    if (bpf_core_field_exists(inode->i_ctime))
+        return BPF_CORE_READ(inode, i_ctime.tv_nsec);
+    if (bpf_core_field_exists(inode->__i_ctime))
+        return BPF_CORE_READ(inode, __i_ctime.tv_nsec);
+    return bpf_core_field_exists(inode->i_ctime_nsec)
+               ? BPF_CORE_READ(inode, i_ctime_nsec) & ~CTIME_WAS_QUERIED
+               : 0;
 }
 
 static __always_inline void report_newcomer(struct task_struct *current, __u32 pid) {
@@ -73,7 +76,7 @@ static __always_inline void report_newcomer(struct task_struct *current, __u32 p
     const __u64 odd = 0x9e3779b97f4a7c15;
     struct inode *inode = BPF_CORE_READ(task, mm, exe_file, f_inode);
     __u64 hash = (BPF_CORE_READ(inode, i_ino) * odd + BPF_CORE_READ(inode, i_generation)) * odd;
-    hash = ((hash + BPF_CORE_READ(inode, i_size)) * odd + modified_nanoseconds(inode)) * odd;
+    hash = ((hash + BPF_CORE_READ(inode, i_size)) * odd + changed_nanoseconds(inode)) * odd;
     __u64 slot = hash >> 52;
     OPAQUE(slot);
     __u32 *seen = &n->programs[slot % PROGRAM_SLOTS], mark = hash >> 20 & ~1U;
