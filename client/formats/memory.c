@@ -139,9 +139,15 @@ static int print_processes(const Look *look, const Report *report, const Levels 
     if (!rows)
         return -ENOMEM;
     memcpy(rows, levels->processes.rows, count * sizeof *rows);
-    while (grown < MIN(count, text_row_limit(report, PROCESSES_SHOWN)) &&
-           process_growth(&rows[grown]) > 0)
-        grown++;
+    /* Each compiler and cron job grew from nothing, and together they would hide a leak. */
+    size_t limit = text_row_limit(report, PROCESSES_SHOWN), ended = 0;
+    for (size_t i = 0; i < count && grown < limit && process_growth(&rows[i]) > 0; i++) {
+        ProcessLevels row = rows[i];
+        if (row.ended_ns && !row.killed_ns && ended++ > (limit - 1) / 2)
+            continue;
+        rows[i] = rows[grown];
+        rows[grown++] = row;
+    }
     qsort(rows + grown, count - grown, sizeof *rows, compare_peaks);
     size_t others = MIN(count - grown, text_row_limit(report, LARGEST_SHOWN));
 

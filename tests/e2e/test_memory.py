@@ -10,7 +10,9 @@ from pytest import approx
 
 import leaks
 from harness import PYTHON, Cgroup, perfctl, share, total, wait_for
+from history import chunk, report, write
 from leaks import MIB
+from scenes import resident
 
 
 @pytest.fixture(scope="module")
@@ -19,8 +21,8 @@ def leak(build_program):
 
 
 def levels(perfd, *args):
-    report = json.loads(perfd.ctl("report", "--memory", "--json", *args).stdout)
-    return {process["pid"]: process for process in report["processes"]}
+    found = json.loads(perfd.ctl("report", "--memory", "--json", *args).stdout)
+    return {process["pid"]: process for process in found["processes"]}
 
 
 def wait_for_level(perfd, process, least, *args):
@@ -73,6 +75,15 @@ def test_history_keeps_to_its_cgroups_on_a_busy_host(start_perfd, cgroup, leak):
         leaks.grow(hidden)
         wait_for(lambda: sleepers <= set(levels(perfd)), "every process's turn")
         assert {pid: p["growth"] for pid, p in levels(perfd).items()} == dict.fromkeys(sleepers, 0)
+
+
+def test_processes_that_have_ended_do_not_hide_a_leak(tmp_path):
+    jobs = [resident(pid + step, "cc1", pid, mib)
+            for pid in range(10, 40) for step, mib in enumerate([0, 90, 0])]
+    leaker = [resident(1, "leak", 5, 10), resident(50, "leak", 5, 30)]
+    text = report(write(tmp_path / "a.perfd.zst", chunk(0, 60, *jobs, *leaker)), "--memory").stdout
+    grown = text.split("grew most")[1].split("Largest")[0]
+    assert re.findall(r"\d  (cc1|leak)", grown) == ["cc1"] * 5 + ["leak"]
 
 
 def test_it_can_be_turned_off(start_perfd, cgroup, leak):
