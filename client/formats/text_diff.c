@@ -113,6 +113,7 @@ static void print_overall(const Look *look, const Report *report) {
     fputc('\n', look->out);
 }
 
+/* Returns how many there are. */
 static int print_culprits(const Look *look, const Report *report) {
     Culprit culprits[DIFF_CULPRITS_MAX];
     int count = culprits_of_diff(report, culprits);
@@ -139,7 +140,7 @@ static int print_culprits(const Look *look, const Report *report) {
     }
     fprintf(look->out, "\n%sCulprits%s, with all that they call (%s)\n", look->bold, look->plain,
             measure_name(report));
-    return grid_print(&grid, look);
+    return grid_print(&grid, look) < 0 ? -ENOMEM : count;
 }
 
 int text_diff(const Look *look, Report *report) {
@@ -155,9 +156,11 @@ int text_diff(const Look *look, Report *report) {
     int r = report->options->sort.count ? 0 : print_culprits(look, report);
     if (r < 0 || report->options->tree)
         return r < 0 ? r : text_tree(look, report);
+    bool has_culprits = r > 0;
     AUTO(tally_done) Tally tally = {0};
     r = tally_build_as_asked(&tally, report);
-    if (r >= 0 && tally.rows.count && report_change(report, tally_row(&tally, 0)->self).is_noise)
+    if (r >= 0 && !has_culprits && tally.rows.count &&
+        report_change(report, tally_row(&tally, 0)->self).is_noise)
         fputs("\nNothing changed by more than sampling noise.\n", look->out);
     for (Direction direction = GREW; r >= 0 && direction <= NOISE; direction++)
         r = print_changes(look, &tally, direction);

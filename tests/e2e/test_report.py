@@ -265,6 +265,14 @@ def changes(*args):
     return {row["function"]: row["self"] for row in report_json(*args, verb="diff")["rows"]}
 
 
+def test_a_culprit_is_a_change_though_each_of_its_callees_is_noise(tmp_path):
+    steady = samples("main;work", busy(0, 10, 0.5))
+    callees = [samples(f"main;extra;leaf{i}", [0.1 * i + 0.005]) for i in range(90)]
+    text = report(write(tmp_path / "a.perfd.zst", chunk(0, 10, steady)),
+                  write(tmp_path / "b.perfd.zst", chunk(0, 10, steady, *callees)), verb="diff").stdout
+    assert "extra" in text.split("Culprits")[1] and "Nothing changed" not in text
+
+
 def test_diff_matches_builds_and_marks_noise(tmp_path):
     old = write(tmp_path / "old.perfd.zst", release(0, 10, "aa", 0x1000, 0.2, 0.6))
     new = write(tmp_path / "new.perfd.zst", release(10, 30, "bb", 0x5000, 1.0, 0.2))
