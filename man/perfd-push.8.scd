@@ -37,6 +37,9 @@ Anything else ends the run, as does a 400 that says that the port or the scheme 
 	Where to remember what has been sent. Each store needs its own. Without one, all is sent.
 	For ClickHouse, _FILE_*.sent* is a cache of the stacks that it has.
 
+*--wall*, *--off-cpu*
+	Send history's waits too, or only those. *--off-cpu* needs a cursor of its own.
+
 *--credentials* _FILE_
 	A file of one line: _USER_*:*_PASSWORD_, or *Bearer* _TOKEN_, which ClickHouse refuses. Blanks around it are ignored.
 	The default is the systemd credential *perfd-push.credentials*. A URL with credentials in it is refused.

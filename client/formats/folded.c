@@ -4,32 +4,42 @@
 #include <math.h>
 
 #include "client/formats/formats.h"
+#include "client/formats/text.h"
 #include "client/report/tree.h"
 #include "common/base/text.h"
+#include "common/profile/waits.h"
 
-static uint64_t count_of(const Report *report, size_t side, Amount amount) {
-    return report->options->weight || report->options->column
-               ? amount.value
-               : view_scaled_count(&report->views[side], amount);
+typedef struct Folding {
+    const Report *report;
+    uint64_t wait_period_ns; /* for history's waits, whose counts depend on how they were stored */
+    double scale;            /* of a diff's first count */
+} Folding;
+
+static uint64_t count_of(const Folding *f, size_t side, Amount amount) {
+    if (f->report->options->weight || f->report->options->column)
+        return amount.value;
+    if (f->wait_period_ns && amount.value)
+        return MAX((amount.value + f->wait_period_ns / 2) / f->wait_period_ns, 1);
+    return view_scaled_count(&f->report->views[side], amount);
 }
 
 /* What one unit of Change.before is, in the counts of the later side. */
-static double counts_per_measure(const Report *report) {
+static double counts_per_measure(const Folding *f) {
+    const Report *report = f->report;
     Amount totals[] = {view_total(&report->views[0]), view_total(&report->views[1])};
     Change all = report_change(report, totals);
     size_t side = all.after > 0 ? SIDE_AFTER : SIDE_BEFORE;
     double measure = side == SIDE_AFTER ? all.after : all.before;
-    return measure > 0 ? (double)count_of(report, side, totals[side]) / measure : 0;
+    return measure > 0 ? (double)count_of(f, side, totals[side]) / measure : 0;
 }
 
-static void print_line(FILE *out, const Report *report, const Buffer *path, const TreeNode *node,
-                       double scale) {
+static void print_line(FILE *out, const Folding *f, const Buffer *path, const TreeNode *node) {
     if (!node->self[SIDE_AFTER].count && !node->self[SIDE_BEFORE].count)
         return;
     fwrite(path->data, 1, path->size, out);
-    if (report->is_diff)
-        fprintf(out, " %.0f", round(report_change(report, node->self).before * scale));
-    fprintf(out, " %" PRIu64 "\n", count_of(report, SIDE_AFTER, node->self[SIDE_AFTER]));
+    if (f->report->is_diff)
+        fprintf(out, " %.0f", round(report_change(f->report, node->self).before * f->scale));
+    fprintf(out, " %" PRIu64 "\n", count_of(f, SIDE_AFTER, node->self[SIDE_AFTER]));
 }
 
 int format_folded(FILE *out, Report *report) {
@@ -39,7 +49,9 @@ int format_folded(FILE *out, Report *report) {
     if (r < 0 || !ends)
         return -ENOMEM;
 
-    double scale = report->is_diff ? counts_per_measure(report) : 0;
+    Folding f = {report,
+                 report_has_looks(report) ? wait_period_ns(report->options->capture.wall) : 0};
+    f.scale = report->is_diff ? counts_per_measure(&f) : 0;
     AUTO(buffer_done) Buffer path = {0};
     for (uint32_t id = tree_next(&tree, 0, true); id; id = tree_next(&tree, id, true)) {
         const TreeNode *node = tree_node(&tree, id);
@@ -50,7 +62,7 @@ int format_folded(FILE *out, Report *report) {
         if (path.failed)
             return -ENOMEM;
         ends[id] = path.size;
-        print_line(out, report, &path, node, scale);
+        print_line(out, &f, &path, node);
     }
     return 0;
 }

@@ -43,13 +43,31 @@ static int keep_slices_apart(Side *a, Side *b) {
     return 0;
 }
 
+static void warn_if_mostly_other_times(const char *name, Window asked, Window kept) {
+    Window whole = {kept.since - kept.since % FLEET_SLICE_NS,
+                    roundup(MIN(kept.until, INT64_MAX), FLEET_SLICE_NS)};
+    if (window_length_ns(window_overlap(asked, whole)) < window_length_ns(whole) / 2)
+        log_warning(
+            "Most of the %s side is outside its window, since ClickHouse has only slices of "
+            "15 s. Choose a longer window, or use the snapshots.",
+            name);
+}
+
+static int fit_to_slices(Side *sides) {
+    Window asked[] = {sides[0].window, sides[1].window};
+    int r = keep_slices_apart(&sides[0], &sides[1]);
+    for (size_t i = 0; r >= 0 && i < SIDE_COUNT; i++)
+        warn_if_mostly_other_times(i ? "second" : "first", asked[i], sides[i].window);
+    return r;
+}
+
 int verb_diff(Options *o) {
     AUTO(pipeline_done) Pipeline pipeline = {0};
     Side sides[SIDE_COUNT];
     Input inputs[SIDE_COUNT] = {0};
     int r = choose_sides(o, &sides[0], &sides[1]);
     if (r >= 0 && o->store.clickhouse)
-        r = keep_slices_apart(&sides[0], &sides[1]);
+        r = fit_to_slices(sides);
     if (r >= 0)
         r = pipeline_open(&pipeline, o);
     for (size_t i = 0; r >= 0 && i < SIDE_COUNT; i++) {

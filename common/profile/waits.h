@@ -22,6 +22,12 @@ extern const EventType event_type_off_cpu, event_type_wall;
  * wait is stored in parts. */
 #define WAIT_SPAN_MAX_NS (70 * NS_PER_SEC)
 
+/* What looks have seen counts as a sample for each second. Beside CPU samples, it counts as about
+ * as many as they would. */
+static inline uint64_t wait_period_ns(bool is_wall) {
+    return is_wall ? 10 * NS_PER_MS : NS_PER_SEC;
+}
+
 #define STORED_WAITS_EVENT EXTRA_PREFIX OFF_CPU_EVENT
 
 bool event_is_stored_waits(const Profile *p, EventId event);

@@ -11,8 +11,7 @@
 
 #define DROPPED UINT32_MAX
 #define PENDING_PAIRS_MAX (1U << 17)
-#define SPREAD_SLICES_MAX 4000          /* finer ones are for finding a peak, not for showing */
-#define WALL_PERIOD_NS (10 * NS_PER_MS) /* about that of the CPU samples beside the waits */
+#define SPREAD_SLICES_MAX 4000 /* finer ones are for finding a peak, not for showing */
 #define BLOCK_SAMPLES 64
 #define PREFETCH_DISTANCE 32
 
@@ -338,7 +337,7 @@ static int add_wait(Aggregator *a, const Chunk *chunk, const Sample *wait, Windo
     const Result *result = &a->result;
     const Batch *batch = chunk->batch;
     bool is_estimate = profile_stack_label(chunk->profile, wait->stack, &(WaitLabel){0});
-    uint64_t period_ns = a->query.makes_wall ? WALL_PERIOD_NS : NS_PER_SEC, added_ns = 0, count = 0;
+    uint64_t period_ns = wait_period_ns(a->query.makes_wall), added_ns = 0, count = 0;
     Window span = {.since = wait->time_ns + batch->wall_offset_ns};
     uint64_t left_ns = window_length_ns((Window){span.since, batch_window(batch).until});
     if (is_estimate && wait->count <= 1) /* its length is known, and its batch may end early */

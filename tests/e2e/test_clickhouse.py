@@ -81,7 +81,7 @@ def fleet(nodes, files):
 
 @pytest.fixture
 def database(nodes, request):
-    name = request.node.originalname
+    name = re.sub(r"\W", "_", request.node.name)
     nodes[-1].sql(f"CREATE DATABASE {name}")
     return f"{nodes[-1].url}/?database={name}"
 
@@ -145,6 +145,19 @@ def test_the_sides_of_a_diff_share_no_slice(fleet):
     text = diff(0, 20, 25).stdout
     assert "03:00:00 to 03:00:15" in text and "03:00:15 to 03:00:30" in text
     assert "one of ClickHouse's slices" in diff(16, 20, 25, check=False).stderr
+    assert re.findall(r"Most of the (\w+) side", diff(12, 22, 32).stderr) == ["first", "second"]
+    assert not diff(0, 20, 60).stderr
+
+
+def test_a_wait_counts_its_seconds_however_it_was_stored(database, tmp_path):
+    parts = [(name, "nanoseconds", value) for name, value in
+             (("off_cpu", 300_000_000), ("sleeping", 300_000_000), ("runnable", 0))]
+    stack = [frame("main"), frame("[sleep]_[k]", object="[wait]")]
+    write(tmp_path / "a.perfd.zst", chunk(0, 20, samples(
+        stack, [0.4 * turn for turn in range(1, 41)], event="extra/off-cpu", values=parts)))
+    perfctl("push", tmp_path, "--clickhouse", database, "--wall")
+    for source in ["--clickhouse", database], [tmp_path]:
+        assert list(folded(*source, "--off-cpu").values()) == [12]
 
 
 def test_changes_are_found_in_the_store(database, tmp_path):
@@ -157,8 +170,9 @@ def test_changes_are_found_in_the_store(database, tmp_path):
     assert (found["function"], found["since_ns"], found["until_ns"]) == ("new", ns(300), ns(360))
 
 
-def test_the_first_releases_tables_stay_readable(nodes, database):
-    tables = ROOT / "tests/releases/tables/0.1.0"
+@pytest.mark.parametrize("tables", sorted(ROOT.glob("tests/releases/tables/*")),
+                         ids=lambda path: path.name)
+def test_a_releases_tables_stay_readable(nodes, database, tables):
     nodes[-1].script(tables / "dump.sql", database.split("=")[1])
     lines = report("--clickhouse", database, "--format", "folded").stdout.splitlines()
     assert sorted(lines) == sorted((tables / "report.folded").read_text().splitlines()) != []

@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+from clickhouse import Cluster
 from harness import PYTHON, ROOT, Cgroup, Perfd, cgroup2_root, compile_program, perfctl, run
 from release import Release, converse, flags
 
@@ -226,6 +227,19 @@ def record_outputs(_, out):
         assert (out / "outputs" / name).write_bytes(release.run(name)), f"{name} is empty"
 
 
+def record_tables(snapshots, out):
+    out.mkdir()
+    with Cluster(shutil.which("clickhouse-server"), 1) as (node,):
+        perfctl("push", snapshots / "cpu.perfd.zst", "--clickhouse", node.url)
+        with open(out / "dump.sql", "w") as dump:
+            for table in "perfd_functions", "perfd_stacks", "perfd_counts":
+                create = node.sql(f"SHOW CREATE TABLE {table} FORMAT TSVRaw")
+                rows = node.sql(f"SELECT * FROM {table} FORMAT Values").replace("),(", "),\n(")
+                dump.write(f"{create.replace('default.', '')};\nINSERT INTO {table} VALUES\n{rows};\n")
+        (out / "report.folded").write_text(
+            perfctl("report", "--clickhouse", node.url, "--format", "folded").stdout)
+
+
 def main(out):
     out.mkdir(exist_ok=True)
     set_the_scene()
@@ -236,6 +250,8 @@ def main(out):
         if not (out / result).exists():
             with Cgroup(cgroup2_root() / "shop.slice") as shop:
                 record(shop, out)
+    if not (HERE / "tables" / out.name).exists():
+        record_tables(out, HERE / "tables" / out.name)
 
 
 if __name__ == "__main__":
