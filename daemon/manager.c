@@ -327,7 +327,7 @@ static void manager_done(Manager *m) {
     free(m->state_directory);
 }
 
-/* It outlasts perfd. Where it cannot be made, as under the unit, perfctl knows the default. */
+/* It outlasts perfd. Where it cannot be made, perfctl knows the default. */
 static void link_state_directory(const Manager *m) {
     char link[PATH_MAX];
     snprintf(link, sizeof link, "%s" STATE_LINK_SUFFIX, m->options.socket_path);
