@@ -206,7 +206,7 @@ class Perfd:
                      "--state-dir", self.state, "--cgroup", cgroup.path, *args]
         if frequency:
             self.argv += ["--frequency", frequency]
-        for setting in settings:
+        for setting in (["Limits.CPU=200%"] if SLOWDOWN > 1 else []) + list(settings):
             self.argv += ["--set", setting]
 
     def __enter__(self):

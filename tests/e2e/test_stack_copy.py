@@ -2,14 +2,16 @@
 
 import os
 import platform
+import re
 import signal
 
 import pytest
 
-from harness import ROOT, compile_program, has_chain, run, share, total, wait_for
+from harness import ROOT, SLOWDOWN, compile_program, has_chain, run, share, total, wait_for
 
 SOURCE = ROOT / "tests/e2e/programs/stack_shapes.c"
-HZ = 500
+SPIN = f"-DSPIN_SECONDS={SLOWDOWN}"
+HZ = 500 // SLOWDOWN
 PLACES = pytest.mark.parametrize("place", [(), ("thread",)], ids=["main", "thread"])
 
 GOROUTINES = """
@@ -47,7 +49,7 @@ func main() {
 
 @pytest.fixture(scope="module")
 def shapes(build_program):
-    return build_program("shapes", SOURCE, "-fno-stack-clash-protection")
+    return build_program("shapes", SOURCE, SPIN, "-fno-stack-clash-protection")
 
 
 @pytest.fixture
@@ -74,7 +76,10 @@ def test_it_is_the_default_and_takes_little_kernel_memory(perfd):
     status = perfd.status()
     assert status["stack_copy"]["path"] == "live", status["stack_copy"]["reason"]
     assert status["usage"]["bpf_bytes"] > 0
-    assert 1 << 20 < status["usage"]["kernel_bytes_per_cpu"] <= 2_000_000
+    # Before Linux 6.4 the table of processes is said to have all its memory.
+    linux = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+    table_bytes = 2_400_000 / status["sampling"]["cpus"] if linux < (6, 4) else 0
+    assert 1 << 20 < status["usage"]["kernel_bytes_per_cpu"] <= 2_000_000 + table_bytes
     assert "live, up to" in perfd.ctl("status").stdout
 
 
@@ -123,7 +128,7 @@ def test_the_copy_grows_for_a_thread_that_needs_it(start_perfd, cgroup, shapes):
 
 
 def test_threads_of_musl_are_sized(sample, tool, public_directory):
-    program = compile_program(SOURCE, public_directory / "shapes-musl", "-static",
+    program = compile_program(SOURCE, public_directory / "shapes-musl", SPIN, "-static",
                               compiler=tool("musl-gcc"))
     stacks, copy = sample(program, "deep", "thread")
     assert share(stacks, lambda stack: has_chain(stack, "run", "deep", *["descend"] * 200)) == 1
@@ -177,9 +182,9 @@ def test_each_sample_takes_one_path(start_perfd, cgroup, shapes, shape, live):
 def test_a_sample_that_does_not_fit_is_lost_once(start_perfd, cgroup, shapes, shape, chain):
     perfd = start_perfd("Sampling.StackCopy=8K", frequency=HZ)
     process = cgroup.start("taskset", "-c", min(os.sched_getaffinity(0)), shapes, shape)
-    cgroup.wait_for_cpu(0.1)
+    cgroup.wait_for_cpu(0.1 * SLOWDOWN)
     perfd.process.send_signal(signal.SIGSTOP)
-    cgroup.wait_for_cpu(0.5)
+    cgroup.wait_for_cpu(0.5 * SLOWDOWN)
     perfd.process.send_signal(signal.SIGCONT)
     process.wait()
     stacks, lost = perfd.report(), perfd.status()["samples"]["lost"]
@@ -189,7 +194,8 @@ def test_a_sample_that_does_not_fit_is_lost_once(start_perfd, cgroup, shapes, sh
 
 
 def test_a_capture_at_another_frequency_copies_too(start_perfd, shapes):
-    stacks = start_perfd("Sampling.Join=no").capture("--frequency", 300, "--", shapes, "deep")
+    perfd = start_perfd("Sampling.Join=no")
+    stacks = perfd.capture("--frequency", 300 // SLOWDOWN, "--", shapes, "deep")
     assert share(stacks, lambda stack: is_whole(stack, "deep", *["descend"] * 200)) > 0.9
 
 

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 import conda
-from harness import PYTHON, ROOT, has_chain, parse_folded, run, share, total, wait_for
+from harness import PYTHON, ROOT, SLOWDOWN, has_chain, parse_folded, run, share, total, wait_for
 
 PROGRAM = ROOT / "tests/e2e/programs/known_calls.py"
+HZ = 999 // SLOWDOWN
 VERSIONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"]
 ALWAYS_TESTED = ["debian", "3.14t", "3.15"]
 WORKS = ["plain", "through_c", "generators", "objects", "exceptions", "coroutines", "threads"]
@@ -26,24 +27,24 @@ CHAINS = [
     "in_thread without_the_lock",
 ]
 
-REUSED_ADDRESSES = """
+REUSED_ADDRESSES = f"""
 import time
 def run(number):
-    space = {}
-    source = f"def f{number}():\\n    for i in range(3000): pass\\n"
-    exec(compile(source, f"<file{number}>", "exec"), space)
-    space.pop(f"f{number}")()
+    space = dict()
+    source = f"def f{{number}}():\\n    for i in range(3000): pass\\n"
+    exec(compile(source, f"<file{{number}}>", "exec"), space)
+    space.pop(f"f{{number}}")()
 def even(number): run(number)
 def odd(number): run(number)
 number = 100000
-while time.process_time() < 1:
+while time.process_time() < {SLOWDOWN}:
     number += 1
     (odd if number % 2 else even)(number)
 """
 
-MANY_THREADS = """
+MANY_THREADS = f"""
 import hashlib, sys, threading, time
-threading.stack_size(1 << 16)
+threading.stack_size(1 << 17)
 def spin(end):
     while time.process_time() < end:
         sum(range(9999))
@@ -52,8 +53,8 @@ def without_the_lock(end):
         hashlib.sha256(bytes(1 << 20))
 def oldest():
     go.wait()
-    spin(time.process_time() + 0.2)
-    without_the_lock(time.process_time() + 0.2)
+    spin(time.process_time() + {0.2 * SLOWDOWN})
+    without_the_lock(time.process_time() + {0.2 * SLOWDOWN})
 go = threading.Event()
 threading.Thread(target=oldest).start()
 for _ in range(2200):
@@ -66,7 +67,7 @@ if sys.argv[1:]:  # a thread that has no state
                         ctypes.byref(held := ctypes.c_int(-1)))
 """
 
-SUBINTERPRETER = """
+SUBINTERPRETER = f"""
 import threading, time
 try:
     import _interpreters as interpreters
@@ -77,7 +78,7 @@ import time
 def leaf():
     for _ in range(20000): pass
 def work():
-    end = time.process_time() + 0.2
+    end = time.process_time() + {0.2 * SLOWDOWN}
     while time.process_time() < end: leaf()
 work()
 '''
@@ -93,12 +94,12 @@ thread.start()
 thread.join()
 """
 
-GREENLETS = """
+GREENLETS = f"""
 import greenlet, time
 def leaf():
     for _ in range(5000): pass
 def work():
-    while time.process_time() < 0.4:
+    while time.process_time() < {0.4 * SLOWDOWN}:
         leaf()
         main.switch()
 def resume(levels, other):
@@ -180,7 +181,7 @@ def python_names(stack):
 def warm_perfd(start_perfd, cgroup):
     """A daemon that has indexed the interpreter, so that it reads a new process at once."""
     def start(*argv, settings=(), env=None):
-        perfd = start_perfd(*settings, frequency=999)
+        perfd = start_perfd(*settings, frequency=HZ)
         cgroup.run(*argv, "-c", "pass", env=env)
         perfd.report()
         return perfd
@@ -191,7 +192,7 @@ def warm_perfd(start_perfd, cgroup):
 def test_calls_and_lines_are_the_programs(warm_perfd, cgroup, version):
     python = interpreter(version)
     perfd = warm_perfd(python)
-    cgroup.run(python, PROGRAM, 2, *WORKS)
+    cgroup.run(python, PROGRAM, 2 * SLOWDOWN, *WORKS)
     stacks = json_stacks(perfd)
     check_against_source(stacks)
     counts = chain_counts(stacks)
@@ -226,7 +227,7 @@ def test_a_stripped_embedded_library(warm_perfd, cgroup, build_program, tmp_path
 
 
 def test_a_container_with_a_binary_of_its_own_under_another_name(start_perfd, cgroup, tmp_path):
-    perfd = start_perfd(frequency=999)
+    perfd = start_perfd(frequency=HZ)
     cgroup.start("unshare", "--mount", "--pid", "--fork", "sh", "-c",
                  'mount -t tmpfs none "$0" && cp "$1" "$0/app" && exec "$0/app" "$2" 1000 plain',
                  tmp_path, PYTHON, PROGRAM)
@@ -237,11 +238,11 @@ def test_a_container_with_a_binary_of_its_own_under_another_name(start_perfd, cg
 
 def test_a_process_that_was_running_before(start_perfd, cgroup):
     cgroup.start(PYTHON, PROGRAM, 1000, "plain")
-    cgroup.wait_for_cpu(0.2)
+    cgroup.wait_for_cpu(0.2 * SLOWDOWN)
     perfd = start_perfd()
     wait_for(lambda: any(map(python_names, perfd.report())), "Python frames")
-    for frequency in ((), ("--frequency", 500)):
-        stacks = perfd.capture("--secs", 1, *frequency)
+    for frequency in ((), ("--frequency", 500 // SLOWDOWN)):
+        stacks = perfd.capture("--secs", SLOWDOWN, *frequency)
         assert share(stacks, lambda stack: has_chain(stack, "<module>_[j]", "main_[j]")) > 0.95
 
 
@@ -286,7 +287,7 @@ def test_a_greenlet_starts_at_its_own_first_frame(warm_perfd, cgroup):
 
 def test_a_forked_child(warm_perfd, cgroup):
     perfd = warm_perfd(PYTHON)
-    cgroup.run(PYTHON, PROGRAM, 1, "forked")
+    cgroup.run(PYTHON, PROGRAM, SLOWDOWN, "forked")
     assert chain_counts(json_stacks(perfd))["<module> main forked leaf"] > 350
 
 
@@ -310,7 +311,8 @@ def test_code_at_a_reused_address_has_its_own_name(warm_perfd, cgroup, version):
     case("3.13", 3000, "truncated")])
 def test_recursion_is_whole_or_marked(warm_perfd, cgroup, version, levels, mark):
     perfd = warm_perfd(interpreter(version))
-    cgroup.run(interpreter(version), PROGRAM, 0.5, "recursion", env={"LEVELS": str(levels)})
+    cgroup.run(interpreter(version), PROGRAM, 0.5 * SLOWDOWN, "recursion",
+               env={"LEVELS": str(levels)})
     stacks = [stack for stack in perfd.report() if python_names(stack)[-1:] == ["leaf"]]
     assert total(stacks) > 10
     for stack in stacks:
@@ -321,10 +323,10 @@ def test_recursion_is_whole_or_marked(warm_perfd, cgroup, version, levels, mark)
 
 def test_names_survive_lost_samples(warm_perfd, cgroup):
     perfd = warm_perfd(PYTHON, settings=["Sampling.StackCopy=512", "Sampling.LiveStackMax=32K"])
-    process = cgroup.start(PYTHON, PROGRAM, 2.4, "plain", "objects", "objects", "objects")
-    cgroup.wait_for_cpu(0.2)
+    process = cgroup.start(PYTHON, PROGRAM, 2.4 * SLOWDOWN, "plain", *["objects"] * 3)
+    cgroup.wait_for_cpu(0.2 * SLOWDOWN)
     perfd.process.send_signal(signal.SIGSTOP)
-    cgroup.wait_for_cpu(0.8)
+    cgroup.wait_for_cpu(0.8 * SLOWDOWN)
     perfd.process.send_signal(signal.SIGCONT)
     process.wait()
     stacks = json_stacks(perfd)
@@ -339,8 +341,8 @@ def test_names_survive_lost_samples(warm_perfd, cgroup):
     ("debian", "Sampling.Interpreters=no", None)])
 def test_an_unread_one_stays_native(start_perfd, cgroup, version, setting, problem):
     python = interpreter(version)
-    perfd = start_perfd(setting, frequency=999)
-    cgroup.run(python, PROGRAM, 0.4, "plain")
+    perfd = start_perfd(setting, frequency=HZ)
+    cgroup.run(python, PROGRAM, 0.4 * SLOWDOWN, "plain")
     stacks = perfd.report()
     assert not any(map(python_names, stacks))
     assert share(stacks, lambda s: s.mark is None and "_PyEval_EvalFrameDefault" in s.frames) > 0.5

@@ -106,7 +106,7 @@ def threads():
 def forked():
     if os.fork() == 0:
         start = time.process_time()
-        while time.process_time() < start + 0.5:
+        while time.process_time() < start + float(sys.argv[1]) / 2:
             leaf()  # calls leaf
         os._exit(0)
     os.wait()

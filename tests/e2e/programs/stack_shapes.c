@@ -14,10 +14,13 @@
 #define KEPT __attribute__((noinline, used))
 #define AFTER_CALL(value) __asm__ volatile("" : : "r"(value) : "memory")
 #define KIB ((size_t)1024)
+#ifndef SPIN_SECONDS
+#define SPIN_SECONDS 1
+#endif
 
 KEPT static void spin(void) {
     struct timespec used = {0};
-    while (used.tv_sec < 1) {
+    while (used.tv_sec < SPIN_SECONDS) {
         for (int i = 0; i < 1000000; i++)
             AFTER_CALL(i);
         clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
