@@ -346,7 +346,7 @@ def test_a_program_that_is_written_with_an_old_time_names_no_earlier_run(perfd, 
     cgroup.start(twins / "run_b", 1000000)
     cgroup.wait_for_cpu(0.1)
     perfd.process.send_signal(signal.SIGCONT)
-    wait_for(lambda: total(perfd.report("--comm", "run_b"), lambda s: "scan_b" in s.frames), "names")
+    wait_for(lambda: total(perfd.report("--comm", "run_b"), lambda s: "scan_b" in s.frames), "b")
     assert share(perfd.report("--comm", "run_a"), lambda stack: "scan_b" in stack.frames) == 0
 
 

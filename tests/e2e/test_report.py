@@ -268,8 +268,9 @@ def changes(*args):
 def test_a_culprit_is_a_change_though_each_of_its_callees_is_noise(tmp_path):
     steady = samples("main;work", busy(0, 10, 0.5))
     callees = [samples(f"main;extra;leaf{i}", [0.1 * i + 0.005]) for i in range(90)]
-    text = report(write(tmp_path / "a.perfd.zst", chunk(0, 10, steady)),
-                  write(tmp_path / "b.perfd.zst", chunk(0, 10, steady, *callees)), verb="diff").stdout
+    old = write(tmp_path / "old.perfd.zst", chunk(0, 10, steady))
+    new = write(tmp_path / "new.perfd.zst", chunk(0, 10, steady, *callees))
+    text = report(old, new, verb="diff").stdout
     assert "extra" in text.split("Culprits")[1] and "Nothing changed" not in text
 
 

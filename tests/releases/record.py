@@ -235,7 +235,8 @@ def record_tables(snapshots, out):
             for table in "perfd_functions", "perfd_stacks", "perfd_counts":
                 create = node.sql(f"SHOW CREATE TABLE {table} FORMAT TSVRaw")
                 rows = node.sql(f"SELECT * FROM {table} FORMAT Values").replace("),(", "),\n(")
-                dump.write(f"{create.replace('default.', '')};\nINSERT INTO {table} VALUES\n{rows};\n")
+                dump.write(f"{create.replace('default.', '')};\n"
+                           f"INSERT INTO {table} VALUES\n{rows};\n")
         (out / "report.folded").write_text(
             perfctl("report", "--clickhouse", node.url, "--format", "folded").stdout)
 
