@@ -43,14 +43,14 @@ while time.process_time() < {SLOWDOWN}:
 """
 
 MANY_THREADS = f"""
-import hashlib, sys, threading, time
+import sys, threading, time, zlib
 threading.stack_size(1 << 17)
 def spin(end):
     while time.process_time() < end:
         sum(range(9999))
 def without_the_lock(end):
     while time.process_time() < end:
-        hashlib.sha256(bytes(1 << 20))
+        zlib.crc32(bytes(1 << 20))
 def oldest():
     go.wait()
     spin(time.process_time() + {0.2 * SLOWDOWN})
