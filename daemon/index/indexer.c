@@ -152,9 +152,11 @@ static bool was_rewritten(const IndexRequest *q) {
             (uint64_t)st.st_size != q->stamp.size || !st.st_size);
 }
 
-static bool may_become_binary(int fd) {
+/* It was found to be no binary, but only in the middle of a copy. */
+static bool was_read_while_empty(const IndexRequest *q) {
     char start[SELFMAG];
-    return pread(fd, start, SELFMAG, 0) != SELFMAG || memcmp(start, ELFMAG, SELFMAG) == 0;
+    return text_equal(q->problem.text, INDEX_PROBLEM_NOT_ELF) &&
+           (pread(q->fd, start, SELFMAG, 0) != SELFMAG || memcmp(start, ELFMAG, SELFMAG) == 0);
 }
 
 static void request_run(Job *job) {
@@ -166,7 +168,7 @@ static void request_run(Job *job) {
     }
     /* An old file that is no binary stays so: a JIT writes to its own all the time. */
     if (was_rewritten(q) &&
-        (q->index || (q->was_held && !*q->problem.text) || may_become_binary(q->fd))) {
+        (q->index || (q->was_held && !*q->problem.text) || was_read_while_empty(q))) {
         index_unref(TAKE(q->index));
         problem_format(&q->problem, "it was rewritten before it was read");
     }
