@@ -159,9 +159,9 @@ int text_diff(const Look *look, Report *report) {
     bool has_culprits = r > 0;
     AUTO(tally_done) Tally tally = {0};
     r = tally_build_as_asked(&tally, report);
-    if (r >= 0 && !has_culprits && tally.rows.count &&
-        report_change(report, tally_row(&tally, 0)->self).is_noise)
-        fputs("\nNothing changed by more than sampling noise.\n", look->out);
+    if (r >= 0 && tally.rows.count && report_change(report, tally_row(&tally, 0)->self).is_noise)
+        fprintf(look->out, "\nNothing changed by more than sampling noise.%s\n",
+                has_culprits ? " That leaves out callees, which the culprits include." : "");
     for (Direction direction = GREW; r >= 0 && direction <= NOISE; direction++)
         r = print_changes(look, &tally, direction);
     return r;

@@ -271,7 +271,7 @@ def test_a_culprit_is_a_change_though_each_of_its_callees_is_noise(tmp_path):
     old = write(tmp_path / "old.perfd.zst", chunk(0, 10, steady))
     new = write(tmp_path / "new.perfd.zst", chunk(0, 10, steady, *callees))
     text = report(old, new, verb="diff").stdout
-    assert "extra" in text.split("Culprits")[1] and "Nothing changed" not in text
+    assert "extra" in text.split("Culprits")[1] and "That leaves out callees" in text
 
 
 def test_diff_matches_builds_and_marks_noise(tmp_path):
