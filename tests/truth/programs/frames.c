@@ -23,7 +23,11 @@ static KEEP void plain(void) {
     outer(FOREVER);
 }
 
+static volatile sig_atomic_t is_interruptible;
+
 static KEEP void handler(int number) {
+    if (number == SIGALRM && !is_interruptible)
+        return;
     outer(number == SIGUSR1 ? 1000 : FOREVER);
 }
 
@@ -39,13 +43,14 @@ static KEEP void signals(void) {
 }
 
 static KEEP void interrupted(void) {
+    is_interruptible = 1;
     for (;;)
         sink++;
 }
 
 static KEEP void timer_signal(void) {
     handle(SIGALRM, SA_SIGINFO);
-    ualarm(1000, 0);
+    ualarm(1000, 1000);
     interrupted();
 }
 
