@@ -37,7 +37,7 @@ def test_a_module_loaded_after_the_start_has_names(service):
 def test_binaries_in_homes_and_private_tmp_have_names(service):
     service.run("install -D -m 700 -o nobody /usr/bin/python3 /home/nobody/python3")
     service.start_python("home", "-p User=nobody", "/home/nobody/python3")
-    service.start_python("tmp", "-p PrivateTmp=yes -p 'ExecStartPre=cp /bin/python3 /tmp/py'",
+    service.start_python("tmp", "-p PrivateTmp=yes -p 'ExecStartPre=cp /usr/bin/python3 /tmp/py'",
                          "env /tmp/py")
     for unit in ("home", "tmp"):
         stacks = service.folded(f"capture --unit load-{unit}.service --secs 3")
@@ -91,7 +91,9 @@ def test_systemctl_reload_applies_the_config(service):
 
 
 def test_systemd_accepts_the_units_and_rates_the_service(service):
-    assert service.run("systemd-analyze verify --man=no perfd.service perfd.socket").stderr == ""
+    remarks = service.run("systemd-analyze verify --man=no perfd.service perfd.socket").stderr
+    # Debian 11's systemd is one release too old for that setting, and goes without it.
+    assert all(service.image.is_old and "'PrivateIPC'" in line for line in remarks.splitlines())
     rating = re.search(r"Overall exposure level.*: ([\d.]+)",
                        service.output("systemd-analyze security perfd"))
     assert float(rating[1]) <= 3.6
