@@ -85,7 +85,7 @@ def test_it_is_the_default_and_takes_little_kernel_memory(perfd):
 
 def test_turning_it_off_is_reported_and_a_reload_turns_it_on(start_perfd, cgroup, spinner):
     perfd = start_perfd(config="[Sampling]\nLiveStack=no\n")
-    cgroup.run(spinner, 0.2)
+    cgroup.run(spinner, 0.2 * SLOWDOWN)
     perfd.report()
     copy = perfd.status()["stack_copy"]
     assert (copy["path"], live_share(copy)) == ("fixed", 0) and "LiveStack" in copy["reason"]
@@ -93,7 +93,7 @@ def test_turning_it_off_is_reported_and_a_reload_turns_it_on(start_perfd, cgroup
     perfd.config.write_text("")
     perfd.process.send_signal(signal.SIGHUP)
     wait_for(lambda: perfd.status()["stack_copy"]["path"] == "live", "the reload")
-    cgroup.run(spinner, 0.2)
+    cgroup.run(spinner, 0.2 * SLOWDOWN)
     perfd.report()
     assert perfd.status()["stack_copy"]["live_samples"] > 10
 

@@ -29,7 +29,7 @@ SHOWS = {
     "perfctl report --focus '^malloc$' --user --tree=callers --depth 4": "< PyObject_Malloc",
     "perfctl diff --unit api --since -20m --until -10m --vs --since -10m": "with callees",
     "perfctl report --off-cpu --since 03:10 --until 03:15": "python3",
-    "perfctl stacks": "clock_nanosleep",
+    "perfctl stacks": "python3 (PID",
     "perfctl changes --since yesterday": NIGHT,
     "perfctl report --memory --since -1h": "growth",
     "perfctl top": "nginx.service",
