@@ -41,7 +41,7 @@ def directory(public_directory):
 def check(case_run, path, stacks):
     score = judge.score(stacks, case_run.chains)
     story = "\n".join([f"{path}: {score[:3]} true, marked, false", *score.examples])
-    assert total(stacks) >= trial.FREQUENCY * trial.CPU_SECONDS / 4, story
+    assert total(stacks) >= trial.SAMPLES_MIN, story
     assert score.false == 0, story
     if case_run.cut != "always" and not (case_run.cut and path == "kernel copy"):
         assert score.true >= case_run.least_true * total(stacks), story

@@ -5,10 +5,11 @@ import subprocess
 import time
 from pathlib import Path
 
-from harness import SLOWDOWN, wait_for
+from harness import SLOWDOWN, total, wait_for
 
 CPU_SECONDS = 0.4 * SLOWDOWN
 FREQUENCY = 999 // SLOWDOWN
+SAMPLES_MIN = FREQUENCY * CPU_SECONDS / 4
 
 
 @contextlib.contextmanager
@@ -37,7 +38,12 @@ def sample(case_run, cgroup, daemons):
     for daemon in daemons:
         daemon.call("io.perfd.Flush")  # code is nameless until its changed perf map has been read
     since = time.time()
-    cgroup.wait_for_cpu(CPU_SECONDS * (4 if case_run.comm == "one" else 1))
-    selection = ["--since", f"@{since:.3f}", "--until", f"@{time.time():.3f}", "--cgroup",
-                 cgroup.path, *(["--comm", case_run.comm] if case_run.comm else [])]
-    return [daemon.report(*selection) for daemon in daemons]
+    # On a busy host an emulated machine misses its timer's ticks, and perfd lowers its rate.
+    for _ in range(1 if SLOWDOWN == 1 else 8):
+        cgroup.wait_for_cpu(CPU_SECONDS * (4 if case_run.comm == "one" else 1))
+        selection = ["--since", f"@{since:.3f}", "--until", f"@{time.time():.3f}", "--cgroup",
+                     cgroup.path, *(["--comm", case_run.comm] if case_run.comm else [])]
+        results = [daemon.report(*selection) for daemon in daemons]
+        if min(map(total, results)) >= SAMPLES_MIN:
+            break
+    return results
