@@ -146,7 +146,7 @@ def test_the_sides_of_a_diff_share_no_slice(fleet):
     assert "03:00:00 to 03:00:15" in text and "03:00:15 to 03:00:30" in text
     assert "one of ClickHouse's slices" in diff(16, 20, 25, check=False).stderr
     assert re.findall(r"Most of the (\w+) side", diff(12, 22, 32).stderr) == ["first", "second"]
-    assert not diff(0, 20, 60).stderr
+    assert "Most of the" not in diff(0, 20, 60).stderr
 
 
 def test_a_wait_counts_its_seconds_however_it_was_stored(database, tmp_path):

@@ -1,4 +1,8 @@
-use std::hint::black_box;
+// Debian 12's rustc has no std::hint::black_box.
+#[inline(always)]
+fn black_box(n: u64) -> u64 {
+    unsafe { std::ptr::read_volatile(&n) }
+}
 
 #[inline(never)]
 fn inner(n: u64) -> u64 {
