@@ -326,7 +326,7 @@ int binaries_resolve(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid)
     if (mapping_recall_file(m))
         return 1;
     /* The file has changed since. Only the mapping itself can show that it was no write. */
-    if (m->was_followed && binary->versions[0].file &&
+    if (m->was_followed && !binary->opening && binary->versions[0].file &&
         m->mapped_ns <= binary->versions[0].until_ns) {
         binary->error = -ESTALE;
         return 0;

@@ -327,9 +327,15 @@ def test_a_deleted_program_is_known_for_processes_of_any_age(perfd, cgroup, twin
     cgroup.wait_for_cpu(0.1)
     run("rm", "run_a", "run_b", cwd=twins)
     perfd.process.send_signal(signal.SIGCONT)
-    for name in "run_b", "run_a":
-        wait_for(lambda: total(perfd.report("--comm", name), lambda s: "innea" in s.frames), name)
-        older.send_signal(signal.SIGCONT)
+    wait_for(lambda: total(perfd.report("--comm", "run_b"), lambda s: "innea" in s.frames), "run_b")
+
+    # Many of its samples arrive together, and all wait while the file is opened once more.
+    perfd.process.send_signal(signal.SIGSTOP)
+    older.send_signal(signal.SIGCONT)
+    cgroup.wait_for_cpu(0.3)
+    perfd.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: total(perfd.report("--comm", "run_a"), lambda s: "innea" in s.frames), "run_a")
+    assert not [stack for stack in perfd.report("--comm", "run_a") if "run_a+0x" in stack.frames[0]]
 
 
 def test_a_program_that_is_written_with_an_old_time_names_no_earlier_run(perfd, cgroup, twins):
