@@ -102,9 +102,7 @@ int fleet_query(Input *in, Side *side) {
                            lacking);
 
     /* The report must name the window that was really used, which is of whole slices. */
-    in->window.since -= in->window.since % FLEET_SLICE_NS;
-    if (in->window.until != WINDOW_ALL.until)
-        in->window.until = roundup(in->window.until, FLEET_SLICE_NS);
+    in->window = fleet_slices(in->window);
     in->is_selected = true;
     unsigned detail = in->detail | (o->peak_ns || (in->detail & DETAIL_TICKS) ? DETAIL_SLICES : 0);
     in->resolution_ns = detail & (DETAIL_SLICES | DETAIL_SAMPLES) ? FLEET_SLICE_NS : UINT64_MAX;

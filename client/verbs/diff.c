@@ -29,8 +29,7 @@ static int choose_sides(Options *o, Side *before, Side *after) {
 static int keep_slices_apart(Side *a, Side *b) {
     Window *early = a->window.since < b->window.since ? &a->window : &b->window;
     Window *late = early == &a->window ? &b->window : &a->window;
-    Window shared = {late->since - late->since % FLEET_SLICE_NS, 0};
-    shared.until = shared.since + FLEET_SLICE_NS;
+    Window shared = fleet_slices((Window){late->since, late->since + 1});
     if (early->until > late->since || early->until <= shared.since)
         return 0;
     if (early->since >= shared.since && late->until <= shared.until)
@@ -44,8 +43,7 @@ static int keep_slices_apart(Side *a, Side *b) {
 }
 
 static void warn_if_mostly_other_times(const char *name, Window asked, Window kept) {
-    Window whole = {kept.since - kept.since % FLEET_SLICE_NS,
-                    roundup(MIN(kept.until, INT64_MAX), FLEET_SLICE_NS)};
+    Window whole = fleet_slices(kept);
     if (window_length_ns(window_overlap(asked, whole)) < window_length_ns(whole) / 2)
         log_warning(
             "Most of the %s side is outside its window, since ClickHouse has only slices of "
