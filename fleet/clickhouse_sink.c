@@ -37,14 +37,14 @@ typedef struct Tally {
     uint64_t count, weight;
 } Tally;
 
-/* Where a row is in the body of stacks. */
+/* Where a row is in `new_stacks`. */
 typedef struct StackRow {
     uint32_t start, functions, end;
 } StackRow;
 
 typedef struct ClickHouseSink {
     Sink sink;
-    Buffer stack_rows;
+    Buffer new_stacks, stack_rows; /* not yet sorted into their body */
     Buffer bodies[TABLE_COUNT];
     uint64_t body_samples;
     Table sent;            /* hashes of functions and stacks */
@@ -117,7 +117,7 @@ static void put_stack(ClickHouseSink *s, StackId id, uint64_t hash) {
     size_t depth = 0;
     for (; id >= STACK_ROOTS; id = profile_node(s->profile, id)->parent)
         functions[PROFILE_DEPTH_MAX - ++depth] = hash_node_function(s, id);
-    Buffer *out = &s->bodies[STACKS];
+    Buffer *out = &s->new_stacks;
     StackRow row = {.start = out->size};
     buffer_uint(out, hash, 8);
     buffer_uint(out, id, 1);
@@ -138,15 +138,15 @@ static int compare_stacks(const void *left, const void *right, void *body) {
 /* Hashes do not compress, except as a repeat. In this order a stack repeats its neighbour's
  * callers. */
 static void sort_stacks(ClickHouseSink *s) {
-    AUTO(buffer_done) Buffer body = s->bodies[STACKS];
     Buffer *sorted = &s->bodies[STACKS];
-    *sorted = (Buffer){.failed = body.failed || s->stack_rows.failed};
+    sorted->failed |= s->new_stacks.failed || s->stack_rows.failed;
     StackRow *rows = (StackRow *)s->stack_rows.data;
     size_t count = sorted->failed ? 0 : s->stack_rows.size / sizeof *rows;
     if (count)
-        qsort_r(rows, count, sizeof *rows, compare_stacks, body.data);
+        qsort_r(rows, count, sizeof *rows, compare_stacks, s->new_stacks.data);
     for (size_t i = 0; i < count; i++)
-        buffer_append(sorted, body.data + rows[i].start, rows[i].end - rows[i].start);
+        buffer_append(sorted, s->new_stacks.data + rows[i].start, rows[i].end - rows[i].start);
+    buffer_clear(&s->new_stacks);
     buffer_clear(&s->stack_rows);
 }
 
@@ -213,7 +213,7 @@ static int tally_sample(ClickHouseSink *s, const Sample *sample, uint64_t wall_n
     tally->count += sample->count;
     tally->weight += sample->values[0];
     s->body_samples += sample->count;
-    bool is_full = MAX(s->bodies[FUNCTIONS].size, s->bodies[STACKS].size) >= BODY_BYTES_FULL;
+    bool is_full = MAX(s->bodies[FUNCTIONS].size, s->new_stacks.size) >= BODY_BYTES_FULL;
     return is_full ? send_bodies(s, COUNTS) : 0;
 }
 
@@ -397,6 +397,7 @@ static void release(Sink *sink) {
     sent_cache_done(&s->cache);
     side_array_done(&s->function_hashes);
     side_array_done(&s->node_hashes);
+    buffer_done(&s->new_stacks);
     buffer_done(&s->stack_rows);
     buffer_done(&s->scratch);
     free(s);
