@@ -72,6 +72,12 @@ def share(stacks, matches):
     return total(stacks, matches) / total(stacks)
 
 
+def assert_little_kernel_memory(status, linux):
+    """Before Linux 6.1 the table of processes has all its memory, and until 6.4 is said to have."""
+    table_bytes = 2_400_000 / status["sampling"]["cpus"] if linux < (6, 4) else 0
+    assert 1 << 20 < status["usage"]["kernel_bytes_per_cpu"] <= 2_000_000 + table_bytes
+
+
 def has_chain(stack, *names):
     """Whether these frames are in the stack, next to each other and in this order."""
     return any(tuple(stack.frames[i:i + len(names)]) == names for i in range(len(stack.frames)))

@@ -7,7 +7,8 @@ import signal
 
 import pytest
 
-from harness import ROOT, SLOWDOWN, compile_program, has_chain, run, share, total, wait_for
+from harness import (ROOT, SLOWDOWN, assert_little_kernel_memory, compile_program, has_chain, run,
+                     share, total, wait_for)
 
 SOURCE = ROOT / "tests/e2e/programs/stack_shapes.c"
 SPIN = f"-DSPIN_SECONDS={SLOWDOWN}"
@@ -76,10 +77,7 @@ def test_it_is_the_default_and_takes_little_kernel_memory(perfd):
     status = perfd.status()
     assert status["stack_copy"]["path"] == "live", status["stack_copy"]["reason"]
     assert status["usage"]["bpf_bytes"] > 0
-    # Before Linux 6.4 the table of processes is said to have all its memory.
-    linux = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
-    table_bytes = 2_400_000 / status["sampling"]["cpus"] if linux < (6, 4) else 0
-    assert 1 << 20 < status["usage"]["kernel_bytes_per_cpu"] <= 2_000_000 + table_bytes
+    assert_little_kernel_memory(status, tuple(map(int, re.findall(r"\d+", platform.release())[:2])))
     assert "live, up to" in perfd.ctl("status").stdout
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import ROOT, has_chain, share, total
+from harness import ROOT, assert_little_kernel_memory, has_chain, share, total
 
 PROGRAM = """
 import threading
@@ -72,9 +72,7 @@ def test_it_loads_and_reads_python_frames(service):
     service.run("perfctl capture --unit load-calls.service --secs 3")
     stacks = service.folded("capture --unit load-calls.service --secs 3")
     assert share(stacks, lambda s: s.mark is None and has_chain(s, "run_[j]", "outer_[j]")) > 0.95
-    # Before Linux 6.1 the table of processes has all its memory, and until 6.4 is said to have.
-    table_bytes = 2_400_000 if service.image.linux < (6, 4) else 0
-    assert service.status()["usage"]["kernel_bytes_per_cpu"] <= 2_000_000 + table_bytes / 2
+    assert_little_kernel_memory(service.status(), service.image.linux)
 
 
 def test_a_software_event_has_python_frames_and_the_idle_task(service):
