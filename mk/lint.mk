@@ -24,7 +24,7 @@ lint-shell:
 
 lint-viewer: $(NODE_MODULES)
 	@node_modules/.bin/tsc -p client/viewer
-	@node_modules/.bin/eslint --max-warnings=0 client/viewer tests/browser
+	@node_modules/.bin/eslint --max-warnings=0 client/viewer
 
 lint-tidy: $(LINT_TIDY)
 

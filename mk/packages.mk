@@ -9,7 +9,7 @@ SUBMAKE = $(MAKE) --no-print-directory $(JOBS)
 packages-%:
 	@.ci/install-packages $(sort build $* $(if $(filter lint,$*),test))
 
-# Only the viewer's tests and checks need node.
+# For `make lint` and `make bench`. The tests that need one of these packages skip without it.
 NODE_MODULES := node_modules/.package-lock.json
 $(NODE_MODULES): package.json package-lock.json
 	@npm ci --loglevel=error

@@ -23,7 +23,7 @@ test-runtimes: packages-test
 	+@$(SUBMAKE) all
 	@PERFD_BUILD=$(BUILD) $(PYTHON) -B -m pytest $(or $(ONLY:%=tests/runtimes/test_%.py),tests/runtimes)
 
-test-programs: all man unit-programs $(TOOLS) $(NODE_MODULES)
+test-programs: all man unit-programs $(TOOLS)
 	@:
 
 unit-programs: $(UNIT_PROGRAMS)

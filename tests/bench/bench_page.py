@@ -26,13 +26,13 @@ for (const type of ['pointerup', 'keydown']) addEventListener(type, () => {
 
 def measure_page(browser, page):
     browser.open(page)
-    yield Row("open", browser("evaluate", "performance.now()"), unit="ms", at_most=OPEN_MS)
-    yield Row("  CPU time of the page", browser("cpuMs"), unit="ms")
+    yield Row("open", browser.evaluate("performance.now()"), unit="ms", at_most=OPEN_MS)
+    yield Row("  CPU time of the page", browser.cpu_ms(), unit="ms")
     browser.press("0")
-    browser("evaluate", STOPWATCH)
+    browser.evaluate(STOPWATCH)
 
     steps = {
-        "zoom": lambda: browser("mouse.click", *browser.frame_point(3, 0.9)),
+        "zoom": lambda: browser.click_at(*browser.frame_point(3, 0.9)),
         "select a window": lambda: browser.drag_timeline(0.1, 0.9),
         "choose a process": lambda: browser.press("p", "ArrowDown"),
         "search": lambda: browser.press("/", "a"),
@@ -44,16 +44,16 @@ def measure_page(browser, page):
     for name, step in steps.items():
         times, cpu_times = [], []
         for _ in range(3):
-            start = browser("cpuMs")
+            start = browser.cpu_ms()
             step()
-            times.append(browser("evaluate", "window.painted"))
-            cpu_times.append(browser("cpuMs") - start)
-            browser("focus", "#flame")
+            times.append(browser.evaluate("window.painted"))
+            cpu_times.append(browser.cpu_ms() - start)
+            browser.element("#flame", "it.focus()")
             browser.press("0")
-            browser("evaluate", "window.painted")
+            browser.evaluate("window.painted")
         yield Row(name, statistics.median(times), unit="ms", at_most=STALL_MS)
         yield Row("  CPU time of the page", statistics.median(cpu_times), unit="ms")
-    assert browser("problems") == []
+    assert browser.problems() == []
 
 
 def measure():

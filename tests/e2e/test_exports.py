@@ -9,8 +9,8 @@ import re
 import pytest
 
 import scenes
-from browser import NODE_MODULES, Browser
-from harness import run
+from browser import Browser
+from harness import ROOT, run
 from history import T0, at, chunk, folded, frame, report, samples, write
 
 MS = 10**6
@@ -116,15 +116,16 @@ def without_suffixes(counts, scale):
 @pytest.fixture(scope="module")
 def through_speedscope(tool):
     """Opens a file as speedscope's command does, and gives what speedscope then saves."""
+    tool(ROOT / "node_modules/.bin/speedscope")
     with Browser(tool("chromium")) as browser:
         def load(path):
             loader, saved = path.with_suffix(".js"), path.with_suffix(".saved")
             content = base64.b64encode(path.read_bytes()).decode()
             loader.write_text(f'speedscope.loadFileFromBase64("{path.name}", "{content}")')
-            browser.open(NODE_MODULES / "speedscope/dist/release/index.html",
+            browser.open(ROOT / "node_modules/speedscope/dist/release/index.html",
                          f"#localProfilePath={loader}", width=600, height=300)
-            browser("waitForSelector", "text=Left Heavy")
-            browser("download", "Control+s", str(saved))
+            browser.wait_until("document.body.innerText.includes('Left Heavy')")
+            browser.download("Control+s", saved)
             return json.loads(saved.read_text())
         yield load
 

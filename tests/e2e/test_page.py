@@ -6,6 +6,7 @@ import re
 import pytest
 
 import scenes
+from browser import Browser
 from history import at, busy, chunk, frame, report_json, samples, write
 
 
@@ -20,7 +21,7 @@ def figures(page):
 
 def table(page):
     """{function: (self, total)}, in the page's order. A diff and waits have `own` first."""
-    rows = page("evaluate", """[...document.querySelectorAll('#rows tr')].map((row) => [
+    rows = page.evaluate("""[...document.querySelectorAll('#rows tr')].map((row) => [
         [...row.querySelector('button').childNodes].find((node) => node instanceof Text).data,
         ...[...row.querySelectorAll('.figure')].map((cell) => cell.textContent)])""")
     return {name: tuple(cells) for name, *cells in rows}
@@ -33,13 +34,13 @@ def pointed(page):
 
 
 def frame_at(page, depth, fraction):
-    page("mouse.move", *page.frame_point(depth, fraction))
+    page.point_at(*page.frame_point(depth, fraction))
     return pointed(page)
 
 
 def colors_at(page, depth, fraction):
     """Of eight pixels in a row, near the frame's upper edge."""
-    data = page("evaluate", f"""(() => {{
+    data = page.evaluate(f"""(() => {{
         const canvas = document.getElementById('flame-canvas');
         return [...canvas.getContext('2d')
             .getImageData(canvas.width * {fraction}, 18 * {depth} + 1, 8, 1).data];
@@ -48,7 +49,7 @@ def colors_at(page, depth, fraction):
 
 
 def test_the_page_opens_with_its_totals_losses_and_cuts(show):
-    page = show(scenes.incident, timezoneId="Asia/Tokyo")
+    page = show(scenes.incident, zone="Asia/Tokyo")
     assert page.texts("h1") == ["CPU time on alpha"]
     assert page.texts("#windows") == ["2025-12-25 03:00:00.000 to 03:00:20.000 UTC (20 s)"]
     assert figures(page) == {"of 4 cores": "2.00", "CPU time": "40 s", "samples": "4,000",
@@ -71,35 +72,34 @@ def test_the_mouse_selects_filters_and_zooms(show):
     page.drag_timeline(0.502, 0.752)
     assert page.texts("#windows") == ["2025-12-25 03:00:10.000 to 03:00:15.100 UTC (5.1 s)"]
     assert figures(page)["of 4 cores"] == "3.00" and table(page)["scan"][0][:3] == "66."
-    page("click", "#reset")
-    page("click", "#process-key >> text=api")
+    page.click("#reset")
+    page.click("#process-key button", "api")
     assert page.texts("h1") == ["CPU time of api on alpha"] and "scan" not in table(page)
 
-    page("mouse.click", *page.frame_point(4, 0.7))
+    page.click_at(*page.frame_point(4, 0.7))
     assert frame_at(page, 5, 0.02) == frame_at(page, 5, 0.98) == ("vfs_write", "100.0% of write")
-    page("reload")
-    page("waitForSelector", "body:not([aria-busy])")
+    page.reload()
     assert frame_at(page, 5, 0.5) == ("vfs_write", "100.0% of write"), "the address keeps it"
-    page("mouse.click", *page.frame_point(0, 0.5))
+    page.click_at(*page.frame_point(0, 0.5))
     assert frame_at(page, 5, 0.1) == ("parse", "50.0% of api")
 
 
 def test_search_counts_a_sample_once_and_inversion_shows_callers(show):
     page = show(scenes.incident)
     plain = colors_at(page, 1, 0.3)
-    page("fill", "#search", "PARSE|^memcpy$")
+    page.fill("#search", "PARSE|^memcpy$")
     assert page.texts("#matched") == ["32.5% of all · 13 s · 0.650 cores · 1,300 samples"]
     assert list(table(page)) == ["memcpy", "parse"] and colors_at(page, 1, 0.3) != plain
-    page("fill", "#search", "parse(")
+    page.fill("#search", "parse(")
     assert "unterminated group" in page.texts("#matched")[0]
-    page("click", "#invert")
+    page.click("#invert")
     assert [frame_at(page, depth, 0.8) for depth in range(1, 5)] == [
         ("memcpy", "32.5% of all"),
         *((name, "7.5% of all") for name in ("deep", "[truncated]", "api"))]
 
 
 def test_the_keyboard_does_it_all(show):
-    page = show(scenes.incident, colorScheme="dark")
+    page = show(scenes.incident, scheme="dark")
     page.press("t", "ArrowRight", *["Shift+ArrowRight"] * 3, "ArrowRight")
     assert "03:00:00.500 to 03:00:02.500" in page.texts("#windows")[0]
     page.press("f", *["ArrowDown"] * 4, "ArrowRight")
@@ -116,9 +116,9 @@ def test_the_keyboard_does_it_all(show):
     assert figures(page)["samples"] == "2,000"
 
     background = "getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]"
-    assert int(page("evaluate", background)) < 40
+    assert int(page.evaluate(background)) < 40
     page.press("d")
-    assert int(page("evaluate", background)) > 220, "keys work in the list of processes too"
+    assert int(page.evaluate(background)) > 220, "keys work in the list of processes too"
 
 
 def test_events_show_in_their_own_units(show):
@@ -126,7 +126,7 @@ def test_events_show_in_their_own_units(show):
     for label, rate, total, function in [
             ("page-faults", "50/s", "500", "touch"), ("off-cpu", "300 ms/s", "3 s", "wait"),
             ("kmem: allocated", "410 B/s", "4 KiB", "kmalloc")]:
-        page("selectOption", "#measure", {"label": label})
+        page.choose("#measure", label)
         assert (figures(page)["rate"], figures(page)["in all"]) == (rate, total)
         assert table(page) == {function: ("100.0%", "100.0%"), "main": ("0.0%", "100.0%")}
 
@@ -159,7 +159,7 @@ def test_an_empty_window_and_a_gap_say_so(show, tmp_path):
     page = show(scenes.incident, "--comm", "</script>")
     assert "nothing matched --comm </script>" in page.texts("#notes")[0].replace("'", "")
     page.press("i", "ArrowDown", "Enter", "t", "ArrowRight", "n")
-    assert page("isVisible", "#nothing")
+    assert page.shows("#nothing")
 
     page = show(scenes.incident, "--vs", tmp_path / "in.perfd.zst", "--since", at(99), verb="diff")
     page.drag_timeline(0.2, 0.4, index=1)
@@ -179,7 +179,7 @@ def test_a_huge_tree_is_merged_and_says_so(show, tmp_path):
     page = show(write(tmp_path / "a.perfd.zst", chunk(0, 10, deep, *rare)))
     assert "[merged]" in page.texts("#notes")[0] and figures(page)["samples"] == "10,000"
     assert table(page)["leaf"] == ("80.0%", "80.0%") and table(page)["again"][1] == "20.0%"
-    page("evaluate", "document.getElementById('flame').scrollTop = 1e6")
+    page.evaluate("document.getElementById('flame').scrollTop = 1e6")
     assert frame_at(page, 10, 0.1) == ("again", "20.0% of all")
 
 
@@ -190,25 +190,25 @@ def lanes(page):
 
 
 def tip_at(page, fraction, index=0, y=30):
-    page("mouse.move", *page.timeline_point(fraction, index, y))
+    page.point_at(*page.timeline_point(fraction, index, y))
     return page.texts("#tip > *")
 
 
 def drawn_texts(page, action):
     """What the action writes on canvases."""
-    page("evaluate", """window.drawn = [];
+    page.evaluate("""window.drawn = [];
         window.fill ??= CanvasRenderingContext2D.prototype.fillText;
         CanvasRenderingContext2D.prototype.fillText = function (...values) {
           drawn.push(values[0]);
           fill.apply(this, values);
         }; 0""")
     action()
-    return page("evaluate", "drawn")
+    return page.evaluate("drawn")
 
 
 def go(page, steps):
     """As the browser's Back and Forward do."""
-    page("evaluate", f"""new Promise((resolve) => {{
+    page.evaluate(f"""new Promise((resolve) => {{
         addEventListener('popstate', () => resolve(), {{ once: true }});
         history.go({steps});
     }})""")
@@ -231,11 +231,10 @@ def test_the_page_opens_on_the_largest_change(show, hour):
     assert "a gap of 5min" in page.texts("#notes")[0] and figures(page)["lost"] == "9"
 
     assert "scan in db" in tip_at(page, 0.9, y=6)[0]
-    page("mouse.click", *page.timeline_point(0.9, y=6))
+    page.click_at(*page.timeline_point(0.9, y=6))
     assert pointed(page) == ("scan", "0.100 → 0.200 cores")
-    page("click", "#reset")
-    page("reload")
-    page("waitForSelector", "body:not([aria-busy])")
+    page.click("#reset")
+    page.reload()
     assert page.texts("h1") == ["CPU time on alpha"]
 
 
@@ -257,7 +256,7 @@ def test_the_page_opens_on_a_wait_and_scrolls_to_its_culprit(show, tmp_path):
 
 def test_a_steady_page_has_no_changes_and_opens_whole(show):
     page = show(scenes.several_events, fragment="")
-    assert not page("isVisible", "#changes") and page.texts("h1") == ["CPU time on alpha"]
+    assert not page.shows("#changes") and page.texts("h1") == ["CPU time on alpha"]
 
 
 def test_cpu_waits_and_memory_share_one_window(show, hour):
@@ -269,15 +268,15 @@ def test_cpu_waits_and_memory_share_one_window(show, hour):
     assert tip_at(page, 0.3, index=2)[1:] == ["Nothing was sampled then"]
     assert tip_at(page, 0.677, index=2, y=6) == ["hog was killed for lack of memory"]
 
-    page("click", ".lane >> text=Waiting time")
+    page.click(".lane button", "Waiting time")
     assert "03:30:00 to 03:32:00" in page.texts("#windows")[0], "the window stays"
     assert figures(page)["threads on average"] == "6.00" and "asleep" in page.texts("#meaning")[0]
     assert {name: own for name, (own, *_) in list(table(page).items())[:3]} == {
         "take_lock": "8 min", "flush": "2 min", "serve": "2 min"}
-    assert not re.search(r"off_cpu|runnable|s/s", page("innerText", "body"))
-    page("selectOption", "#measure", {"label": "Time waiting for a CPU"})
+    assert not re.search(r"off_cpu|runnable|s/s", page.evaluate("document.body.innerText"))
+    page.choose("#measure", "Time waiting for a CPU")
     assert figures(page)["threads on average"] == "1.00" and "quota" in page.texts("#meaning")[0]
-    page("selectOption", "#measure", {"label": "Waiting time of idle threads"})
+    page.choose("#measure", "Waiting time of idle threads")
     assert figures(page)["threads on average"] == "40.00" and list(table(page))[0] == "spare"
 
 
@@ -289,23 +288,23 @@ def test_an_anonymized_page_has_changes_but_no_process_names(show, hour):
 
 def test_the_timeline_draws_matches_and_rescales_to_a_process(show, hour):
     page = show(hour)
-    page("fill", "#search", "check_")
+    page.fill("#search", "check_")
     assert [tip_at(page, x)[-1] for x in (0.1, 0.51)] == ["matches: 0.020 cores",
                                                           "matches: 0.220 cores"]
-    labels = drawn_texts(page, lambda: page("click", "#process-key >> text=db"))
+    labels = drawn_texts(page, lambda: page.click("#process-key button", "db"))
     assert {"0.2 cores", "1 thread", "500 MiB"} <= set(labels) and "0.6 cores" not in labels
 
 
 def test_a_selection_is_compared_with_the_rest(show):
     page = show(scenes.incident)
-    assert page("isDisabled", "#compare")
+    assert page.element("#compare", "it.disabled")
     page.drag_timeline(0.001, 0.249)
-    page("click", "#compare")
+    page.click("#compare")
     assert [figures(page)[key] for key in ("cores in the rest", "cores in the selection")] == [
         "2.33", "1.00"]
     assert list(table(page).items())[0] == ("scan", ("−1.33",) * 3)
     assert "Change in cores" in page.texts("#caption")[0]
-    page("mouse.click", *page.timeline_point(0.8))
+    page.click_at(*page.timeline_point(0.8))
     assert figures(page)["of 4 cores"] == "2.00"
 
 
@@ -314,7 +313,7 @@ def test_shares_follow_the_zoom_and_the_window_and_say_so(show):
     assert "db (50.0% of all)" in page.texts("option")
     page.drag_timeline(0.501, 0.999)
     assert "db (66.7% of the selection)" in page.texts("option")
-    page("mouse.click", *page.frame_point(1, 0.9))
+    page.click_at(*page.frame_point(1, 0.9))
     frame_at(page, 4, 0.1)
     assert page.texts("#status .figures")[0].startswith("50.0% of api · 16.7% of the selection")
     assert page.texts("#caption") == ["Shares of api (10 s)."]
@@ -326,13 +325,13 @@ def test_one_view_has_all_callers_and_callees_of_a_function(show, tmp_path):
         0, 10, samples("main;load;parse;parse;lex", busy(0, 10, 0.6)),
         samples("main;reload;parse;alloc", busy(0, 10, 0.3)),
         samples("main;reload;parse", busy(0, 10, 0.1)), samples("main;other", busy(0, 10)))))
-    page("click", "#rows >> text=parse")
-    page("click", "#center")
+    page.click("#rows button", "parse")
+    page.click("#center")
     assert frame_at(page, 3, 0.5) == ("parse", "50.0% of all")
     assert [frame_at(page, row, x) for row in (2, 4) for x in (0.3, 0.7)] == [
         ("load", "60.0% of parse"), ("reload", "40.0% of parse"),
         ("parse", "60.0% of parse"), ("alloc", "30.0% of parse")]
-    page("mouse.click", *page.frame_point(2, 0.7))
+    page.click_at(*page.frame_point(2, 0.7))
     assert "All callers of reload" in page.texts("#about")[0]
     page.press("ArrowUp")
     assert pointed(page) == ("main", "100.0% of reload")
@@ -342,12 +341,13 @@ def test_one_view_has_all_callers_and_callees_of_a_function(show, tmp_path):
 
 def test_back_undoes_a_step(show, hour):
     page = show(hour, fragment="")
-    assert "The address holds this view" in page("innerText", "body")
+    assert "The address holds this view" in page.evaluate("document.body.innerText")
     page.press("0", "/", *"scan", "Enter", "i")
     go(page, -1)
-    assert page("inputValue", "#search") == "scan" and "Inverted" not in page.texts("#about")[0]
+    assert page.element("#search", "it.value") == "scan"
+    assert "Inverted" not in page.texts("#about")[0]
     go(page, -1)
-    assert page("inputValue", "#search") == "" and page.texts("h1") == ["CPU time on alpha"]
+    assert page.element("#search", "it.value") == "" and page.texts("h1") == ["CPU time on alpha"]
     go(page, -1)
     assert pointed(page)[0] == "check_address"
     go(page, 3)
@@ -358,7 +358,7 @@ def test_search_finds_libraries_and_takes_brackets_as_text(show, hour):
     page = show(hour)
     for text, found in [("[kernel]", {"vfs_write"}), ("LIBC.so", {"memcpy", "write"}),
                         ("[vdso]", set()), ("^re[np]", {"render", "reply"})]:
-        page("fill", "#search", text)
+        page.fill("#search", text)
         assert set(table(page)) == found
 
 
@@ -369,11 +369,11 @@ def test_every_match_can_be_reached(show, tmp_path, keys):
         0, 10, samples("main;hot", busy(0, 10, 4)), samples("main;rare;needle;leaf", [5]),
         samples(f"main;{deep};needle;{deep}", busy(0, 10, 0.5)))))
     page.press(*keys)
-    page("mouse.click", *page.frame_point(1 if keys else 3, 0.1))
-    page("fill", "#search", "needle")
+    page.click_at(*page.frame_point(1 if keys else 3, 0.1))
+    page.fill("#search", "needle")
     assert "No match within hot" in page.texts("#matched")[0]
     for position, count in [("1 of 2", "500 samples"), ("2 of 2", "1 sample")]:
-        page("click", "#next")
+        page.click("#next")
         assert pointed(page)[0] == "needle" and page.texts("#status .figures")[0].endswith(count)
         cursor, view = page.box("#cursor"), page.box("#flame")
         assert view["top"] <= cursor["top"] < view["bottom"] and cursor["width"] > 20
@@ -397,7 +397,7 @@ def test_a_diff_opens_on_the_culprit_and_not_on_nameless_code(show, tmp_path):
 def test_the_picture_says_what_it_shows(show, tmp_path):
     page = show(scenes.incident, width=390)
     page.press("i", "ArrowDown", "ArrowRight", "Enter", "/", *"parse", "Enter")
-    text = " ".join(drawn_texts(page, lambda: page("download", "s", str(tmp_path / "view.png"))))
+    text = " ".join(drawn_texts(page, lambda: page.download("s", tmp_path / "view.png")))
     for part in ["Inverted", "Zoomed into memcpy.", "Found “parse” 76.9% of memcpy · 25.0% of all",
                  "Outlined: parse app 76.9% of memcpy", "7 samples were lost"]:
         assert part in text
@@ -420,23 +420,32 @@ CLIPPED = """[...document.querySelectorAll(
 @pytest.mark.parametrize("width", [360, 900, 1120])
 def test_no_figure_is_clipped_on_a_narrow_page(show, hour, width):
     page = show(hour, fragment="", width=width)
-    assert page("evaluate", CLIPPED) == [] and page("isVisible", "#legend")
+    assert page.evaluate(CLIPPED) == [] and page.shows("#legend")
     page.press("0", *["ArrowDown"] * 3, "Enter", "/", *"memcpy", "Enter")
-    assert page("evaluate", CLIPPED) == []
-    assert page("evaluate", "document.documentElement.scrollWidth") <= width
+    assert page.evaluate(CLIPPED) == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
 
     page = show(scenes.several_events, "--event", "kmem", "--column", "allocated", width=width)
     page.drag_timeline(0.001, 0.15)
     page.press("r", "/", "k")
-    assert "B/s" in table(page)["kmalloc"][-1] and page("evaluate", CLIPPED) == []
+    assert "B/s" in table(page)["kmalloc"][-1] and page.evaluate(CLIPPED) == []
 
 
 def test_a_finger_scrolls_over_the_timeline_and_selects_along_it(show):
-    page = show(scenes.incident, width=390, height=600, hasTouch=True, isMobile=True)
-    page("swipe", page.timeline_point(0.1), page.timeline_point(0.6))
+    page = show(scenes.incident, width=390, height=600, phone=True)
+    page.swipe(page.timeline_point(0.1), page.timeline_point(0.6))
     selected = page.texts("#windows")
     assert "(20 s)" not in selected[0]
     x, y = page.timeline_point(0.8)
-    page("swipe", (x, y), (x, y - 150))
-    page("waitForFunction", "() => scrollY > 0")
+    page.swipe((x, y), (x, y - 150))
+    page.wait_until("scrollY > 0")
     assert page.texts("#windows") == selected
+
+
+@pytest.mark.parametrize("html", ["<script>missing()</script>", "<img src=other.png>",
+                                  "<script>console.error('x')</script>"])
+def test_these_tests_would_notice_a_fault(tool, tmp_path, html):
+    (tmp_path / "faulty.html").write_text(html)
+    with Browser(tool("chromium")) as browser:
+        browser.open(tmp_path / "faulty.html")
+        assert browser.problems()

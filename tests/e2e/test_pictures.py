@@ -21,7 +21,7 @@ def test_svg_is_a_flame_graph_whose_labels_fit(show, tmp_path):
     assert float(frames["vfs_write (600 samples, 6s, 15.00%)"]["width"]) == 0.15 * 1180 - 0.5
     assert frames["[truncated] (300 samples, 3s, 7.50%)"]["fill"] == "url(#mark)"
     assert any("7 samples were lost" in text for text in page.texts("text"))
-    assert page("evaluate", """[...document.querySelectorAll('g text')].every((text) =>
+    assert page.evaluate("""[...document.querySelectorAll('g text')].every((text) =>
         text.getBBox().width < text.previousSibling.getBBox().width)""")
 
 
