@@ -34,6 +34,12 @@ def stop(perfd, capture):
     return capture.finish()
 
 
+def perf(tool, *arguments):
+    return run("unshare", "--mount", "sh", "-c",
+               'mount -t tracefs none /sys/kernel/tracing; exec "$@"', "-", tool("perf"),
+               *arguments)
+
+
 def measured(result):
     return {name: int(value) for name, value in map(str.split, result.stdout.splitlines())}
 
@@ -211,22 +217,27 @@ def test_a_flood_that_ends_on_another_cpu_keeps_its_total(perfd, waits):
     assert total(stop(perfd, capture).stacks(column=0)) == 2000007
 
 
-def test_a_hit_that_completes_many_periods_counts_once(perfd, spinner):
-    capture = Capture(perfd, event="sched:sched_stat_runtime", period=200000, secs=600)
-    perfd.cgroup.run(spinner, 0.3)
+def run_times(perfd, spinner, tool, period):
+    """A capture of sched_stat_runtime, and perf's count of it. That can exceed the cgroup's CPU
+    time: a wake-up also accounts for whatever runs on the woken thread's CPU."""
+    event = "sched:sched_stat_runtime"
+    capture = Capture(perfd, event=event, period=period, secs=600)
+    counts = perf(tool, "stat", "-x,", "-a", "-e", event, "-G", perfd.cgroup.name, "--", "sh", "-c",
+                  'echo 0 >"$0" && exec "$@"', perfd.cgroup.path / "cgroup.procs", spinner, 0.3)
     stop(perfd, capture)
-    used_ns = perfd.cgroup.cpu_seconds() * 1e9
-    assert 0.8 * used_ns < total(capture.stacks(column=0)) < 1.02 * used_ns
+    return capture, int(re.search(r"^(\d+),", counts.stderr, re.MULTILINE)[1])
 
 
-def test_events_count_while_the_kernel_throttles_their_sampling(perfd, spinner):
+def test_a_hit_that_completes_many_periods_counts_once(perfd, spinner, tool):
+    capture, counted_ns = run_times(perfd, spinner, tool, period=200000)
+    assert total(capture.stacks(column=0)) == approx(counted_ns, rel=0.02)
+
+
+def test_events_count_while_the_kernel_throttles_their_sampling(perfd, spinner, tool):
     """Each hit completes a million periods, which is more than the kernel allows in a tick."""
-    capture = Capture(perfd, event="sched:sched_stat_runtime", period=1, secs=600)
-    perfd.cgroup.run(spinner, 0.3)
-    stop(perfd, capture)
-    used_ns = perfd.cgroup.cpu_seconds() * 1e9
+    capture, counted_ns = run_times(perfd, spinner, tool, period=1)
     assert capture.counter("throttles") > 0
-    assert 0.8 * used_ns < total(capture.stacks(column=0)) < 1.02 * used_ns
+    assert total(capture.stacks(column=0)) == approx(counted_ns, rel=0.02)
 
 
 def test_events_are_listed_and_unknown_ones_get_suggestions(perfd):
@@ -290,9 +301,8 @@ def test_kmem_of_a_recording_agrees_with_perf(cgroup, waits, tool, tmp_path):
     """perf kmem record samples the whole machine, so this records its tracepoints for a command."""
     data = tmp_path / "perf.data"
     events = "kmem:kmalloc,kmem:kmem_cache_alloc,kmem:kfree,kmem:kmem_cache_free"
-    run("unshare", "--mount", "sh", "-c", 'mount -t tracefs none /sys/kernel/tracing; exec "$@"',
-        "-", tool("perf"), "record", "-R", "-c", 1, "-m", "8M", "-e", events, "-o", data, "--",
-        waits, "churn", 300)
+    perf(tool, "record", "-R", "-c", 1, "-m", "8M", "-e", events, "-o", data, "--", waits, "churn",
+         300)
     theirs = {}
     for line in run("perf", "kmem", "--slab", "--caller", "-i", data, "stat").stdout.splitlines():
         if row := re.match(r" (\w+)\+(\w+) *\| *(\d+)/\d+ *\| *(\d+)/\d+ *\| *(\d+) \|", line):
