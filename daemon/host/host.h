@@ -26,6 +26,7 @@ typedef struct OpenedFile {
     FileStamp stamp;
     uint32_t uid;                /* of its owner */
     uint64_t unchanged_since_ns; /* what was mapped before this may have been other contents */
+    uint64_t written_ns;         /* a mapping from before this may still show other contents */
     char build_id[2 * PERF_BUILD_ID_MAX + 1]; /* if not "", use the file only if it has this one */
 } OpenedFile;
 

@@ -26,22 +26,26 @@ static uint64_t file_time_ns(uint64_t wall_ns) {
     return time_ns > clock_now_ns() ? 0 : time_ns;
 }
 
+static long file_system_type(int fd) {
+    struct statfs fs;
+    return fstatfs(fd, &fs) == 0 ? fs.f_type : 0;
+}
+
 /* btrfs and overlayfs show stat another device than they show perf, and overlayfs may put its
  * layer in the high bits of the inode number. */
 static bool has_inode(int fd, const struct stat *st, const PerfMmap *mmap) {
     if (st->st_ino == mmap->inode && st->st_dev == makedev(mmap->major, mmap->minor))
         return true;
-    struct statfs fs;
-    return (uint32_t)st->st_ino == (uint32_t)mmap->inode && fstatfs(fd, &fs) == 0 &&
-           (fs.f_type == OVERLAYFS_SUPER_MAGIC || fs.f_type == BTRFS_SUPER_MAGIC);
+    long type = file_system_type(fd);
+    return (uint32_t)st->st_ino == (uint32_t)mmap->inode &&
+           (type == OVERLAYFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC);
 }
 
 /* A file that overlayfs has copied up has one inode number for stat and another for perf. */
 static bool is_copied_up(int fd, const PerfMmap *mmap) {
     char link[32], path[PATH_MAX] = "";
-    struct statfs fs;
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    return fstatfs(fd, &fs) == 0 && fs.f_type == OVERLAYFS_SUPER_MAGIC &&
+    return file_system_type(fd) == OVERLAYFS_SUPER_MAGIC &&
            readlink(link, path, sizeof path - 1) > 0 && text_ends_with(path, mmap->path);
 }
 
@@ -57,6 +61,10 @@ static int accept_file(int fd, const struct stat *st, const FileStamp *known, Op
     ret->unchanged_since_ns = file_time_ns(ret->stamp.changed_wall_ns);
     if (known && memcmp(known, &ret->stamp, sizeof *known) == 0)
         return 0;
+    /* Any change copies a file of overlayfs up, and leaves its mappings with the lower one. */
+    ret->written_ns = file_system_type(fd) == OVERLAYFS_SUPER_MAGIC
+                          ? ret->unchanged_since_ns
+                          : file_time_ns(ret->stamp.modified_wall_ns);
     ret->fd = file_reopen_regular(fd);
     return MIN(ret->fd, 0);
 }
@@ -87,10 +95,9 @@ static int open_through_process(const MappedFile *file, const FileStamp *known, 
     int r = accept_file(fd, &st, known, ret);
     if (r < 0)
         return r;
-    /* The mapping keeps the inode from being reused, so only a write makes it another file, and
-     * not the unlink or rename that also sets its change time. That says nothing of the time before
-     * the mapping, since `cp -p` sets the time of a write back. */
-    if (is_exact)
+    /* The mapping keeps the inode from being reused, and the last change to a deleted file was its
+     * deletion. That says nothing of the time before the mapping. */
+    if (is_exact && !st.st_nlink)
         ret->unchanged_since_ns =
             MIN(ret->unchanged_since_ns,
                 MAX(file->mapped_ns, file_time_ns(ret->stamp.modified_wall_ns)));

@@ -142,14 +142,22 @@ static void add_debug_file(IndexRequest *q) {
     }
 }
 
-/* A writer can set the time of modification back, but not that of the change. Only a deletion is
- * known to have changed nothing else. And a file is emptied before either time moves. */
-static bool was_rewritten(const IndexRequest *q) {
+typedef enum FileChange {
+    FILE_UNCHANGED,
+    FILE_TOUCHED, /* renamed, say; or written, with its size kept and its time set back */
+    FILE_WRITTEN,
+} FileChange;
+
+/* Only a deletion is known to change nothing else. A file is emptied before its times move. */
+static FileChange find_change(const IndexRequest *q) {
     struct stat st;
-    return q->stamp.changed_wall_ns && fstat(q->fd, &st) == 0 &&
-           (timespec_ns(st.st_mtim) != q->stamp.modified_wall_ns ||
-            (st.st_nlink && timespec_ns(st.st_ctim) != q->stamp.changed_wall_ns) ||
-            (uint64_t)st.st_size != q->stamp.size || !st.st_size);
+    if (!q->stamp.changed_wall_ns || fstat(q->fd, &st) < 0)
+        return FILE_UNCHANGED;
+    if (timespec_ns(st.st_mtim) != q->stamp.modified_wall_ns ||
+        (uint64_t)st.st_size != q->stamp.size || !st.st_size)
+        return FILE_WRITTEN;
+    return st.st_nlink && timespec_ns(st.st_ctim) != q->stamp.changed_wall_ns ? FILE_TOUCHED
+                                                                              : FILE_UNCHANGED;
 }
 
 /* It was found to be no binary, but only in the middle of a copy. */
@@ -161,16 +169,17 @@ static bool was_read_while_empty(const IndexRequest *q) {
 
 static void request_run(Job *job) {
     IndexRequest *q = (IndexRequest *)job;
-    if (!q->is_unwanted && !(q->was_held && was_rewritten(q)) &&
+    if (!q->is_unwanted && !(q->was_held && find_change(q)) &&
         load_or_build(q, -1, &q->index) >= 0) {
         add_debug_file(q);
         index_spare_fd(q->index);
     }
     /* An old file that is no binary stays so: a JIT writes to its own all the time. */
-    if (was_rewritten(q) &&
-        (q->index || (q->was_held && !*q->problem.text) || was_read_while_empty(q))) {
+    FileChange change = find_change(q);
+    if (change && (q->index || (q->was_held && !*q->problem.text) || was_read_while_empty(q))) {
         index_unref(TAKE(q->index));
         problem_format(&q->problem, "it was rewritten before it was read");
+        q->is_unwanted |= change == FILE_TOUCHED; /* so the next sample has it opened afresh */
     }
     close_at(&q->fd);
     close_at(&q->root_fd);

@@ -13,7 +13,8 @@
 /* Each answer drains the rings, so without a pause a process that keeps mapping a file would keep
  * perfd looking at it. */
 #define RECHECK_SAMPLED_AFTER_NS (10 * NS_PER_MS)
-#define UNUSED_FILES_MAX 4096 /* each keeps an index mapped */
+#define FILE_TIME_LAG_NS NS_PER_SEC /* a change may be this much later than its file says */
+#define UNUSED_FILES_MAX 4096       /* each keeps an index mapped */
 
 typedef struct OpenJob {
     Job job;
@@ -168,7 +169,8 @@ static int add_version(Binaries *b, Binary *binary, OpenedFile *opened, uint64_t
             return file ? -EBUSY : -ENOMEM;
         binary_file_unref(binary->versions[BINARY_VERSIONS_MAX - 1].file);
         memmove(latest + 1, latest, (BINARY_VERSIONS_MAX - 1) * sizeof *latest);
-        *latest = (BinaryVersion){.file = binary_file_ref(file), .from_ns = UINT64_MAX};
+        *latest = (BinaryVersion){
+            .file = binary_file_ref(file), .from_ns = UINT64_MAX, .written_ns = opened->written_ns};
     }
     latest->from_ns = MIN(latest->from_ns, opened->unchanged_since_ns);
     latest->until_ns = b->lookups->host->is_live ? looked_ns : UINT64_MAX;
@@ -321,13 +323,22 @@ void mapping_forget_file(Mapping *m) {
     binary_file_unref(TAKE(m->file));
 }
 
-int binaries_resolve(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid) {
+/* A file's times do not tell a rename, link or chmod from a write whose time was set back. But a
+ * mapping that is still in use after the change shows what the file has now. */
+static bool has_outlived_change(const Mapping *m, const BinaryVersion *v, uint64_t used_ns) {
+    return v->file && v->written_ns <= m->mapped_ns && m->mapped_ns < v->from_ns &&
+           used_ns >= v->from_ns + FILE_TIME_LAG_NS;
+}
+
+int binaries_resolve(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid, uint64_t used_ns) {
     Binary *binary = m->binary;
-    if (mapping_recall_file(m))
+    const BinaryVersion *latest = &binary->versions[0];
+    if (!mapping_recall_file(m) && has_outlived_change(m, latest, used_ns))
+        m->file = binary_file_ref(latest->file);
+    if (m->file)
         return 1;
-    /* The file has changed since. Only the mapping itself can show that it was no write. */
-    if (m->was_followed && !binary->opening && binary->versions[0].file &&
-        m->mapped_ns <= binary->versions[0].until_ns) {
+    /* The file has changed since. Only the mapping itself can show that it was just deleted. */
+    if (m->was_followed && !binary->opening && latest->file && m->mapped_ns <= latest->until_ns) {
         binary->error = -ESTALE;
         return 0;
     }

@@ -27,7 +27,7 @@ typedef struct BinaryFile {
 
 typedef struct BinaryVersion {
     BinaryFile *file;
-    uint64_t from_ns, until_ns;
+    uint64_t from_ns, until_ns, written_ns;
 } BinaryVersion;
 
 /* A file as MMAP records identify it, by device and inode. Its contents are BinaryFiles. */
@@ -70,8 +70,9 @@ int binaries_describe(Binaries *b, const PerfMmap *mmap, uint64_t time_ns, Mappi
 /* Starts opening a newly mapped file, while its process is still there. */
 void binaries_prefetch(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid, bool is_sampled);
 
-/* Sets m->file (1), finds that it cannot be had (0), or returns -EAGAIN while it is sought. */
-int binaries_resolve(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid);
+/* Sets m->file (1), finds that it cannot be had (0), or returns -EAGAIN while it is sought. The
+ * mapping was in use at `used_ns`, or that is 0. */
+int binaries_resolve(Binaries *b, Mapping *m, uint32_t tid, uint32_t parent_pid, uint64_t used_ns);
 
 /* Forgets what no mapping has used since that time. */
 void binaries_sweep(Binaries *b, uint64_t now_ns, uint64_t unused_ns);

@@ -76,6 +76,7 @@ typedef struct SampleContext {
     Mappings *mappings;
     Cgroup *cgroup; /* may be NULL */
     uint64_t lineage;
+    uint64_t time_ns; /* of its sample, or 0 */
     bool is_in_exec;
     char thread_name[TASK_NAME_SIZE];
 } SampleContext;

@@ -426,6 +426,7 @@ int tracker_context(Tracker *t, const RawSample *sample, SampleContext *ret) {
         .process = p,
         .mappings = mappings_ref(p->mappings),
         .lineage = p->lineage,
+        .time_ns = sample->time_ns,
         .is_in_exec = p->is_in_exec,
     };
     tracker_review_exec(t, sample, ret);
@@ -480,7 +481,7 @@ bool tracker_context_is_excluded(const Tracker *t, const SampleContext *context)
 
 int tracker_find_file(Tracker *t, const SampleContext *context, Mapping *mapping) {
     return binaries_resolve(&t->binaries, mapping, context->thread->tid,
-                            context->process->parent_pid);
+                            context->process->parent_pid, context->time_ns);
 }
 
 void tracker_reload_maps(Tracker *t, const SampleContext *context) {

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import stat
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -354,6 +355,78 @@ def test_a_program_that_is_written_with_an_old_time_names_no_earlier_run(perfd, 
     perfd.process.send_signal(signal.SIGCONT)
     wait_for(lambda: total(perfd.report("--comm", "run_b"), lambda s: "scan_b" in s.frames), "b")
     assert share(perfd.report("--comm", "run_a"), lambda stack: "scan_b" in stack.frames) == 0
+
+
+PLUGIN_HOST = """
+#include <dlfcn.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+int main(void) {
+    char name[16], ms[16];
+    for (void *plugin = NULL; scanf("%15s %15s", name, ms) == 2; fflush(stdout)) {
+        if (plugin) dlclose(plugin);
+        prctl(PR_SET_NAME, name);
+        if (*ms != '-') {
+            plugin = dlopen("./plugin.so", RTLD_NOW);
+            ((int (*)(int, char **))dlsym(plugin, "main"))(2, (char *[]){name, ms});
+        } else plugin = NULL;
+        puts("done");
+    }
+}
+"""
+
+
+@pytest.mark.parametrize("holder", ["itself", "bystander"])
+def test_a_library_that_is_written_with_an_old_time_names_no_earlier_run(perfd, cgroup, tmp_path,
+                                                                         holder):
+    """Either way a mapping from before the write seems to lead to the new contents."""
+    def start():
+        return cgroup.start(host, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                            text=True)
+
+    def tell(process, line):
+        print(line, file=process.stdin, flush=True)
+        assert process.stdout.readline() == "done\n"
+
+    def copy(version):
+        (tmp_path / "plugin.so").write_bytes(library.replace(b"\0scan_a\0", version))
+        os.utime(tmp_path / "plugin.so", (1000, 1000))
+
+    host = compile_program(PLUGIN_HOST, tmp_path / "host")
+    library = compile_program(SCANNER, tmp_path / "a.so", "-shared", "-fPIC",
+                              "-Wl,-Bsymbolic").read_bytes()
+    copy(b"\0scan_a\0")
+    perfd.process.send_signal(signal.SIGSTOP)
+    if holder == "bystander":
+        tell(start(), "idle 0")
+    first = start()
+    tell(first, "run_a 300")
+    tell(first, "unloaded -")
+    copy(b"\0scan_b\0")
+    second = first if holder == "itself" else start()
+    tell(second, "run_b 400")
+    perfd.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: total(perfd.report("--comm", "run_b"), lambda s: "scan_b" in s.frames), "b")
+    assert share(perfd.report("--comm", "run_a"), lambda stack: "scan_b" in stack.frames) == 0
+
+
+@pytest.mark.parametrize("change", ["mv run_a moved", "chmod 700 run_a"])
+@pytest.mark.parametrize("is_held", [False, True], ids=["unopened", "held"])
+def test_a_program_that_is_only_touched_is_cut_for_a_second_at_most(perfd, cgroup, twins, change,
+                                                                    is_held):
+    (twins / "run_a").write_bytes((twins / "a").read_bytes())
+    perfd.process.send_signal(signal.SIGSTOP)
+    program = cgroup.start(twins / "run_a")
+    program.send_signal(signal.SIGSTOP)
+    if is_held:
+        perfd.process.send_signal(signal.SIGCONT)
+        perfd.report()
+    time.sleep(0.1)
+    run("sh", "-c", change, cwd=twins)
+    for process in perfd.process, program:
+        process.send_signal(signal.SIGCONT)
+    cgroup.wait_for_cpu(2)
+    assert share(perfd.report("--comm", "run_a"), lambda stack: "innea" in stack.frames) > 0.4
 
 
 @pytest.mark.parametrize("backdate", ["", "touch -d 2020-01-01 run_a;"], ids=["now", "backdated"])

@@ -354,6 +354,8 @@ static void a_binary_that_is_rewritten_while_it_waits_gets_no_index(void **state
     assert_non_null(index);
     shell("cat same > stripped; touch -d @1000 stripped");
     assert_null(index_of("stripped"));
+    shell("cat same > stripped");
+    assert_null(index_of("stripped"));
     assert_string_equal(problem, "it was rewritten before it was read");
 }
 
