@@ -153,7 +153,7 @@ int text_diff(const Look *look, Report *report) {
         print_name(look->out, report->why_empty, 0);
         fputc('\n', look->out);
     }
-    int r = report->options->sort.count ? 0 : print_culprits(look, report);
+    int r = report->options->sort.count || report->why_empty ? 0 : print_culprits(look, report);
     if (r < 0 || report->options->tree)
         return r < 0 ? r : text_tree(look, report);
     bool has_culprits = r > 0;

@@ -24,6 +24,11 @@ static int choose_sides(Options *o, Side *before, Side *after) {
     return 0;
 }
 
+/* No slice after the present has samples. */
+static Window until_now(Window w) {
+    return window_overlap(w, (Window){0, MAX(clock_wall_ns(), w.since + 1)});
+}
+
 /* ClickHouse has only whole slices. Widened to them, windows that are apart could share one. It
  * goes to neither, unless it is all that one of them has. */
 static int keep_slices_apart(Side *a, Side *b) {
@@ -32,18 +37,19 @@ static int keep_slices_apart(Side *a, Side *b) {
     Window shared = fleet_slices((Window){late->since, late->since + 1});
     if (early->until > late->since || early->until <= shared.since)
         return 0;
-    if (early->since >= shared.since && late->until <= shared.until)
+    bool has_later_slice = until_now(*late).until > shared.until;
+    if (early->since >= shared.since && !has_later_slice)
         return usage_error(
             "Both windows lie in one of ClickHouse's slices of 15 s; that needs the snapshots");
     if (early->since < shared.since)
         early->until = shared.since;
-    if (late->until > shared.until)
+    if (has_later_slice)
         late->since = shared.until;
     return 0;
 }
 
 static void warn_if_mostly_other_times(const char *name, Window asked, Window kept) {
-    Window whole = fleet_slices(kept);
+    Window whole = until_now(fleet_slices(kept));
     if (window_length_ns(window_overlap(asked, whole)) < window_length_ns(whole) / 2)
         log_warning(
             "Most of the %s side is outside its window, since ClickHouse has only slices of "

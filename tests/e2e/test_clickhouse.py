@@ -5,6 +5,7 @@ With $PERFD_CHDB, the path of npm's package chdb, they also run on one node of t
 
 import os
 import re
+import time
 
 import pytest
 
@@ -147,6 +148,19 @@ def test_the_sides_of_a_diff_share_no_slice(fleet):
     assert "one of ClickHouse's slices" in diff(16, 20, 25, check=False).stderr
     assert re.findall(r"Most of the (\w+) side", diff(12, 22, 32).stderr) == ["first", "second"]
     assert "Most of the" not in diff(0, 20, 60).stderr
+
+
+def test_a_side_that_has_just_begun_keeps_its_slice(fleet):
+    """It begins in the future, so that the clock cannot reach another slice meanwhile."""
+    edge = int(time.time()) // 15 * 15 + 3607
+    text = report(*fleet, "--until", f"@{edge}", "--vs", "--since", f"@{edge}", verb="diff").stdout
+    assert time.strftime("%H:%M:%S", time.gmtime(edge + 8)) not in text
+    assert time.strftime("%H:%M:%S", time.gmtime(edge - 7)) in text
+
+
+def test_an_empty_side_makes_no_culprit(fleet):
+    text = report(*fleet, "--until", at(8), "--vs", "--since", at(8), verb="diff").stdout
+    assert "No samples" in text and "Culprits" not in text
 
 
 def test_a_wait_counts_its_seconds_however_it_was_stored(database, tmp_path):
