@@ -50,7 +50,7 @@ $(BUILD)/tools/load_readers: $(call archives,daemon runtime)
 $(BUILD)/tools/load_readers: TOOL_LIBS = $(call archives,common) $(DAEMON_LIBS)
 
 # ONLY="NAME..." picks tests/vm/test_NAME.py. Another architecture or Debian release runs a few.
-GUEST_TESTS = $(or $(ONLY),$(if $(ARCH),service live_stacks truth runtimes),$(if $(RELEASE),service live_stacks memory))
+GUEST_TESTS = $(or $(ONLY),$(if $(ARCH),service live_stacks truth runtimes),$(if $(RELEASE),service live_stacks memory timer))
 test-vm: packages-vm $(if $(ARCH),packages-cross)
 	@$(AS_ROOT) env PERFD_BUILD=$(BUILD) ARCH=$(ARCH) RELEASE=$(RELEASE) CASES="$(CASES)" \
 		DEBIAN_MIRROR=$(DEBIAN_MIRROR) \

@@ -13,8 +13,8 @@ with Pyroscope() as store:
 """
 
 
-def test_the_timer_pushes(packaged, afterwards):
-    guest = packaged
+def test_the_timer_pushes(request, image, afterwards):
+    guest = request.getfixturevalue("packaged" if image.is_full else "service")
     assert guest.output("systemctl is-enabled perfd-push.timer", check=False) == "disabled"
     afterwards("systemctl disable --now perfd-push.timer; rm -rf /etc/credstore /run/pushed")
     guest.write("/run/store.py", STORE)
