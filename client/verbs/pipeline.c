@@ -264,7 +264,9 @@ static Scan plan_scan(const Pass *pass, const Query *query) {
 static int read_whole(Pass *pass, const Query *query) {
     Scan scan = plan_scan(pass, query);
     int r = scan_history(&pass->input->history, &scan, &pass->result);
-    pass->has_samples = result_sample_count(&pass->result) > 0;
+    /* A file that is summed whole may have all its samples outside the window. */
+    pass->has_samples =
+        result_sample_count(&pass->result) > 0 && (!scan.by_file || pass->result.coverage.count);
     if (r >= 0 && (query->detail & DETAIL_LEVELS))
         r = levels_of_result(&pass->result, pass->input->selector, &pass->levels);
     table_done(&pass->result.levels);

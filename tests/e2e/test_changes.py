@@ -269,3 +269,9 @@ def test_no_native_keeps_every_sample(regression):
     assert sum(stacks.values()) == sum(folded(regression).values())
     assert "app;<module>_[j];serve_[j];render_[j]" in stacks
     assert not any("memcpy" in stack or "_[k]" in stack for stack in stacks)
+
+
+def test_a_long_window_that_ends_before_the_first_whole_minute_has_no_samples(tmp_path):
+    write(tmp_path / "a.perfd.zst", chunk(10, 20, samples(SERVE, range(10, 20))))
+    text = report(tmp_path, "--since", at(-200000), "--until", at(20), verb="changes").stdout
+    assert "No samples in" in text
