@@ -119,8 +119,8 @@ def show(chromium, tmp_path):
     def open_page(source, *flags, name="x.html", verb="report", fragment="#all", **options):
         path = source(tmp_path / "in.perfd.zst") if callable(source) else source
         report(path, *flags, "-o", tmp_path / name, verb=verb)
-        assert chromium.problems() == []
+        assert chromium.take_problems() == []
         chromium.open(tmp_path / name, fragment, **options)
         return chromium
     yield open_page
-    assert chromium.problems() == []
+    assert chromium.take_problems() == []

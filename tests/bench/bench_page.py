@@ -53,7 +53,7 @@ def measure_page(browser, page):
             browser.evaluate("window.painted")
         yield Row(name, statistics.median(times), unit="ms", at_most=STALL_MS)
         yield Row("  CPU time of the page", statistics.median(cpu_times), unit="ms")
-    assert browser.problems() == []
+    assert browser.take_problems() == []
 
 
 def measure():

@@ -64,7 +64,7 @@ class Browser:
     def _wait_until_drawn(self):
         self.evaluate("new Promise(requestAnimationFrame)")
 
-    def problems(self):
+    def take_problems(self):
         """The page's errors, and its requests for anything but itself."""
         def is_problem(method, params):
             if method == "Network.requestWillBeSent":
@@ -73,7 +73,8 @@ class Browser:
             return method == "Runtime.exceptionThrown" or level == "error"
         if self._session:
             self._wait_until_drawn()
-        return [each for each in self._tools.events if is_problem(each["method"], each["params"])]
+        events, self._tools.events = self._tools.events, []
+        return [each for each in events if is_problem(each["method"], each["params"])]
 
     def cpu_ms(self):
         """Of the page's main thread. Unlike the clock, it ignores a busy machine."""
@@ -154,6 +155,7 @@ class Browser:
         self._input("insertText", text=text)
 
     def choose(self, selector, label):
+        assert self.shows(selector) and not self.element(selector, "it.disabled")
         self.element(selector, f"""{{
             [...it.options].find((each) => each.label === {json.dumps(label)}).selected = true;
             for (const type of ['input', 'change'])

@@ -448,4 +448,4 @@ def test_these_tests_would_notice_a_fault(tool, tmp_path, html):
     (tmp_path / "faulty.html").write_text(html)
     with Browser(tool("chromium")) as browser:
         browser.open(tmp_path / "faulty.html")
-        assert browser.problems()
+        assert browser.take_problems()
