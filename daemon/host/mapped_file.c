@@ -49,6 +49,17 @@ static bool is_copied_up(int fd, const PerfMmap *mmap) {
            readlink(link, path, sizeof path - 1) > 0 && text_ends_with(path, mmap->path);
 }
 
+/* The latest time at which overlayfs may have copied a file up, which leaves its mappings with the
+ * lower one. The copy is born then. */
+static uint64_t copied_up_ns(int fd, const OpenedFile *file) {
+    struct statx st;
+    if (file_system_type(fd) != OVERLAYFS_SUPER_MAGIC)
+        return 0;
+    if (statx(fd, "", AT_EMPTY_PATH, STATX_BTIME, &st) < 0 || !(st.stx_mask & STATX_BTIME))
+        return file->unchanged_since_ns;
+    return file_time_ns(st.stx_btime.tv_sec * NS_PER_SEC + st.stx_btime.tv_nsec);
+}
+
 static int accept_file(int fd, const struct stat *st, const FileStamp *known, OpenedFile *ret) {
     ret->stamp = (FileStamp){
         .device = st->st_dev,
@@ -61,10 +72,7 @@ static int accept_file(int fd, const struct stat *st, const FileStamp *known, Op
     ret->unchanged_since_ns = file_time_ns(ret->stamp.changed_wall_ns);
     if (known && memcmp(known, &ret->stamp, sizeof *known) == 0)
         return 0;
-    /* Any change copies a file of overlayfs up, and leaves its mappings with the lower one. */
-    ret->written_ns = file_system_type(fd) == OVERLAYFS_SUPER_MAGIC
-                          ? ret->unchanged_since_ns
-                          : file_time_ns(ret->stamp.modified_wall_ns);
+    ret->written_ns = MAX(file_time_ns(ret->stamp.modified_wall_ns), copied_up_ns(fd, ret));
     ret->fd = file_reopen_regular(fd);
     return MIN(ret->fd, 0);
 }

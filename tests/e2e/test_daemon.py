@@ -410,23 +410,27 @@ def test_a_library_that_is_written_with_an_old_time_names_no_earlier_run(perfd, 
     assert share(perfd.report("--comm", "run_a"), lambda stack: "scan_b" in stack.frames) == 0
 
 
-def test_a_library_of_an_image_is_not_taken_for_what_was_copied_over_it(perfd, cgroup, tmp_path):
-    """On overlayfs its process goes on with the lower file, under the same inode number."""
+@pytest.mark.parametrize("layer", ["lower", "upper"])
+def test_a_library_on_overlayfs_is_cut_only_if_it_was_copied_up(perfd, cgroup, tmp_path, layer):
+    """Its process then goes on with the lower file, under the same inode number."""
     library = compile_program(SCANNER, tmp_path / "a.so", "-shared", "-fPIC", "-Wl,-Bsymbolic")
     host = compile_program(PLUGIN_HOST, tmp_path / "host")
     (tmp_path / "root").mkdir()
     perfd.process.send_signal(signal.SIGSTOP)
     process = cgroup.start("unshare", "--mount", "sh", "-ec", f"""
-        mount -t tmpfs none root; cd root; mkdir lower upper work all; cp ../a.so lower/plugin.so
+        mount -t tmpfs none root; cd root; mkdir lower upper work all; cp ../a.so {layer}/plugin.so
         mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none all
         cd all; echo run_a 60000 | {host}""", cwd=tmp_path)
     cgroup.wait_for_cpu(0.3)
     plugin = Path(f"/proc/{process.pid}/cwd/plugin.so")
-    plugin.write_bytes(library.read_bytes().replace(b"\0scan_a\0", b"\0scan_b\0"))
-    os.utime(plugin, (1000, 1000))
+    if layer == "lower":
+        plugin.write_bytes(library.read_bytes().replace(b"\0scan_a\0", b"\0scan_b\0"))
+        os.utime(plugin, (1000, 1000))
+    plugin.chmod(0o700)
     perfd.process.send_signal(signal.SIGCONT)
     cgroup.wait_for_cpu(1.5)
-    assert share(perfd.report("--comm", "run_a"), lambda stack: "scan_b" in stack.frames) == 0
+    names = {name for stack in perfd.report("--comm", "run_a") for name in stack.frames}
+    assert names & {"scan_a", "scan_b"} == ({"scan_a"} if layer == "upper" else set())
 
 
 @pytest.mark.parametrize("change", ["mv run_a moved", "chmod 700 run_a"])
