@@ -175,6 +175,8 @@ class Cgroup:
     def kill(self):
         """Ends every process here and below."""
         (self.path / "cgroup.kill").write_text("1")
+        for process in self._processes:  # Linux 6.1 misses one whose main thread has exited
+            process.kill()
         wait_for(lambda: "populated 0" in (self.path / "cgroup.events").read_text(),
                  f"{self.path} to empty")
         for process in self._processes:
