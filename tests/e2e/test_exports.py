@@ -28,7 +28,8 @@ def export(tmp_path):
 @pytest.fixture
 def pprof(tool):
     def call(path, *flags):
-        result = run(tool("go"), "tool", "pprof", *flags, path, env={"TZ": "UTC"})
+        # A newer Go compiles pprof at its first use.
+        result = run(tool("go"), "tool", "pprof", *flags, path, env={"TZ": "UTC"}, timeout=600)
         assert not re.sub("tagfocus:Interpreted.*\n", "", result.stderr)
         return result.stdout
     return call

@@ -1,6 +1,7 @@
 """Other events and triggers on a whole machine, under the hardened unit."""
 
 import json
+from collections import Counter
 
 import pytest
 from pytest import approx
@@ -50,9 +51,9 @@ def test_flood_is_scaled_and_the_always_on_stream_loses_nothing(machine, flood, 
 def test_every_sleeping_thread_sums_to_the_capture(machine):
     pid = machine.start("naps", f"{WAITS} naps {10**9}")
     report = capture(machine, "--wall --frequency 199 --secs 3")
-    threads = {}
-    for stack in report["stacks"]:
-        threads[stack["task"]["tid"]] = threads.get(stack["task"]["tid"], 0) + stack["weight"]
+    threads = Counter()
+    for stack in report["stacks"]:  # a thread that is still exiting once it is reaped has no ID
+        threads[stack["task"].get("tid")] += stack["weight"]
     assert [threads[1], threads[2], threads[pid]] == approx([3e9] * 3, rel=0.1)
     assert total(machine.folded(f"capture --off-cpu --pid {pid} --secs 1"),
                  lambda stack: "nap_long" in stack.frames and stack.frames[0] == "_start") > 10
