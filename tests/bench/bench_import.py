@@ -29,7 +29,7 @@ def record(home, call_graph, frequency, seconds):
         recorder = subprocess.Popen(
             ["perf", "record", "--quiet", "--no-bpf-event", "-e", "cpu-clock", "-F", str(frequency),
              "--call-graph", call_graph, "-o", path, "--",
-             "sh", "-c", 'echo 0 >"$0" && exec "$@"', load.path / "cgroup.procs", *MIXED],
+             *load.command(*MIXED)],
             env={**os.environ, "HOME": str(home)}, stderr=subprocess.DEVNULL)
         load.wait_for_cpu(seconds)
         load.kill()

@@ -42,7 +42,7 @@ def run_perf(command, frequency, seconds):
         record = home.start(
             "perf", "record", "--quiet", "--no-buildid", "--no-bpf-event", "-e", "cpu-clock",
             "-F", frequency, "--call-graph", "dwarf,65528", "-o", data, "--",
-            "sh", "-c", 'echo 0 >"$0" && exec "$@"', load.path / "cgroup.procs", *command)
+            *load.command(*command))
         load.wait_for_cpu(0.01)
         time.sleep(seconds)
         load.kill()

@@ -148,10 +148,13 @@ class Cgroup:
         self._processes.append(process)
         return process
 
+    def command(self, *argv):
+        """A command that moves itself here, and then becomes that program."""
+        return ["sh", "-c", 'echo 0 >"$0" && exec "$@"', self.path / "cgroup.procs", *argv]
+
     def run(self, *argv, **options):
         """A shell moves it here. A fork of this large process would use much CPU time in exec."""
-        return run("sh", "-c", 'echo 0 >"$0" && exec "$@"', self.path / "cgroup.procs", *argv,
-                   **options)
+        return run(*self.command(*argv), **options)
 
     def cpu_seconds(self):
         """All CPU time ever used here and below."""

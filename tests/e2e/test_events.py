@@ -222,8 +222,8 @@ def run_times(perfd, spinner, tool, period):
     time: a wake-up also accounts for whatever runs on the woken thread's CPU."""
     event = "sched:sched_stat_runtime"
     capture = Capture(perfd, event=event, period=period, secs=600)
-    counts = perf(tool, "stat", "-x,", "-a", "-e", event, "-G", perfd.cgroup.name, "--", "sh", "-c",
-                  'echo 0 >"$0" && exec "$@"', perfd.cgroup.path / "cgroup.procs", spinner, 0.3)
+    counts = perf(tool, "stat", "-x,", "-a", "-e", event, "-G", perfd.cgroup.name, "--",
+                  *perfd.cgroup.command(spinner, 0.3))
     stop(perfd, capture)
     return capture, int(re.search(r"^(\d+),", counts.stderr, re.MULTILINE)[1])
 
