@@ -36,6 +36,7 @@ class Run:
     when_ready: Callable | None = None  # gets the process, before samples count
     cut: str | None = None             # "always", or "by the copy": marks that are in order
     least_true: float = 0.99
+    length: int = 1                    # how many times longer than the others it is sampled
     before_perfd: bool = False
     needs_reader: bool = False         # its names come with the live copy only
 
@@ -106,13 +107,14 @@ def through_loader(shop):
 
 @case("throwing", "cxx")
 def throwing(shop):
-    """The unwinder's last instructions before a handler are cut: a few percent of this program."""
+    """The unwinder's last instructions before a handler are cut: up to 9% of this program, by the
+    CPU. It takes many samples to tell that from 10%."""
     runtime = "__cxa_*|_Unwind*|*@plt|free|libstdc++*+* > ..."
     chains = ("catcher", "catcher > guarded", "catcher > guarded > thrower")
     return Run([shop.build("throw.cc", "-Wl,-z,now", "-fno-reorder-blocks-and-partition",
                            compiler="g++")],
                [f"{MAIN} > {chain} > {runtime}" for chain in chains], must_see=["thrower"],
-               least_true=0.9 if IS_X86 else 0.8)
+               least_true=0.9 if IS_X86 else 0.8, length=25)
 
 
 @case("exceptions", "cxx")
@@ -359,7 +361,8 @@ def brief_lives(name, mode):
                     f"_start > __libc_start_main* > * > {runtime} > ...",
                     "_dl_start_user|ld-linux*+* > ...", "_start > _dl_*|ld-linux*+* > ...",
                     "_start > *@plt|one+*"],
-                   comm="one", must_see=["inner"], least_true=0.95 if SLOWDOWN == 1 else 0.8)
+                   comm="one", must_see=["inner"], least_true=0.95 if SLOWDOWN == 1 else 0.8,
+                   length=4)
 
 
 brief_lives("lives-20-ms", "spawn")

@@ -40,7 +40,7 @@ def sample(case_run, cgroup, daemons):
     since = time.time()
     # On a busy host an emulated machine misses its timer's ticks, and perfd lowers its rate.
     for _ in range(1 if SLOWDOWN == 1 else 8):
-        cgroup.wait_for_cpu(CPU_SECONDS * (4 if case_run.comm == "one" else 1))
+        cgroup.wait_for_cpu(CPU_SECONDS * case_run.length)
         selection = ["--since", f"@{since:.3f}", "--until", f"@{time.time():.3f}", "--cgroup",
                      cgroup.path, *(["--comm", case_run.comm] if case_run.comm else [])]
         results = [daemon.report(*selection) for daemon in daemons]
